@@ -8,7 +8,7 @@ BUILD     := CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TAGS      := compose,faults,fixture,system
 
-.PHONY: help build run test test-system test-faults test-compose lint bench dashboards dist clean
+.PHONY: help build run test test-system test-faults test-compose lint bench baseline dashboards dist clean
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,6 +37,9 @@ lint: ## Run go vet and golangci-lint on all code, tests too
 
 bench: build ## Run the benchmarks on a private MongoDB; BENCH adds flags
 	bin/spindle bench --private $(BENCH)
+
+baseline: ## Record the current API and names as released; run it on a release's commit
+	SPINDLE_TEST_RECORD=1 go test -count=1 -run Released ./...
 
 dashboards: ## Write the Grafana dashboards from their Go source
 	go generate ./deploy/...

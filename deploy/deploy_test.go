@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/signal-spindle/spindle/internal/metrics"
+	"github.com/signal-spindle/spindle/internal/released"
 )
 
 func read(t *testing.T, path string) string {
@@ -132,6 +134,20 @@ func TestEveryMetricIsInTheManual(t *testing.T) {
 		row := "| `" + name + "` | " + f.kind + " |"
 		assert.True(t, strings.Contains(manual, row), "docs/metrics.md has no row that starts %s", row)
 	}
+}
+
+func TestReleasedMetricsRemain(t *testing.T) {
+	var names []string
+	for name, f := range registered(t) {
+		names = append(names, fmt.Sprintf("%s %s", name, f.kind))
+		for _, label := range f.labels {
+			names = append(names, fmt.Sprintf("%s{%s}", name, label))
+		}
+	}
+	for _, rule := range rules(t) {
+		names = append(names, "alert "+rule.Alert)
+	}
+	released.Keeps(t, "testdata/released/metrics.txt", names)
 }
 
 func TestTheExampleSettingsAreTheDefaults(t *testing.T) {

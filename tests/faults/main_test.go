@@ -16,7 +16,8 @@ import (
 	"github.com/signal-spindle/spindle/tests/internal/rig"
 )
 
-var seed = flag.Uint64("seed", 0, "decides the load and the faults; 0 picks one")
+// The default is fixed, so that `make test` tries the same faults on every commit.
+var seed = flag.Uint64("seed", 1, "decides the load and the faults; 0 picks one")
 
 func TestMain(m *testing.M) {
 	flag.Parse()
