@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -124,8 +123,8 @@ func TestBulkCancel(t *testing.T) {
 
 func TestACancelThatLosesARaceWithAClaim(t *testing.T) {
 	t.Parallel()
-	r, tap := open(t), newTap(t, testdb.URI(t))
-	operator := r.another(onClient(tap.Client))
+	r := open(t)
+	operator, tap := r.tapped()
 	id := r.submit(store.Request{}).ID
 	tap.beforeWrite(func() { r.next() })
 	signal := operator.cancel(id)

@@ -19,13 +19,13 @@ import (
 const appName = "signal-spindle/store"
 
 // connect returns a client for uri, and the database that uri names, if any.
-func connect(uri string) (*mongo.Client, string, error) {
+func connect(uri string, driver *options.ClientOptions) (*mongo.Client, string, error) {
 	parsed, err := connstring.ParseAndValidate(uri)
 	if err != nil {
 		return nil, "", badURI(uri, err)
 	}
 	name := strings.TrimSpace(appName + " " + parsed.AppName)
-	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetAppName(name).SetRetryWrites(true))
+	client, err := mongo.Connect(options.Client().ApplyURI(uri).SetAppName(name).SetRetryWrites(true), driver)
 	if err != nil {
 		return nil, "", badURI(uri, err)
 	}

@@ -11,7 +11,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -71,8 +70,7 @@ func explainable(t *testing.T, raw bson.Raw) (commands []bson.D) {
 func TestClaimAndSweepExamineAHandfulOfKeys(t *testing.T) {
 	t.Parallel()
 	const crowd, handful = 100_000, 10
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
+	r, tap := unopened(t).tapped()
 	r.multiply(r.complete(r.spinning(store.Request{})), crowd, bson.M{})
 	r.multiply(r.submit(store.Request{Delay: time.Hour}).ID, crowd, bson.M{
 		"priority": bson.M{"$mod": bson.A{"$copy", 2}}, // half of them outrank what is due
@@ -106,13 +104,19 @@ func TestClaimAndSweepExamineAHandfulOfKeys(t *testing.T) {
 
 	r.submitN(100, plain)
 	check("a batch", 2*16+handful, func() { assert.NotEmpty(t, r.claim(store.ClaimRequest{Max: 16})) })
-	check("a full batch", 2*16+handful, func() { assert.Len(t, r.claim(store.ClaimRequest{Max: 16}), 16) })
+	var batch []*store.Claim
+	sent := tap.during(func() {
+		check("a full batch", 2*16+handful, func() { batch = r.claim(store.ClaimRequest{Max: 16, Acknowledge: true}) })
+	})
+	require.Len(t, batch, 16)
+	assert.Equal(t, !r.routed(), slices.ContainsFunc(sent, inTransaction), "a replica set claims a batch in a transaction")
+	check("its heartbeat", 2*16+handful, func() { r.heartbeat(batch...) })
+	check("its completion", 2*16+handful, func() { r.complete(batch...) })
 }
 
 func TestARareFilterDoesNotReadEverySignal(t *testing.T) {
 	t.Parallel()
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
+	r, tap := unopened(t).tapped()
 	r.multiply(r.complete(r.spinning(store.Request{})), 2000, bson.M{})
 	for _, filter := range []store.Filter{
 		{Worker: "nobody"}, {Worker: "nobody", Queue: queue}, {Worker: "w", Reclaimed: true}, {Worker: "w"},

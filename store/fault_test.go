@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
@@ -23,12 +25,12 @@ func (r *rig) throughProxy(opts ...option) (*rig, *testdb.Link) {
 	return r.another(append(opts, onURI(link.URI()))...), link
 }
 
-// unretried is throughProxy on a client whose driver does not try a write
-// again, so that one lost reply reaches the store.
-func (r *rig) unretried() (*rig, *testdb.Link) {
+// unretried is throughProxy with a driver that does not try a write again, so
+// that one lost reply reaches the store.
+func (r *rig) unretried(open opener, opts ...option) (*rig, *testdb.Link) {
 	r.t.Helper()
 	link := testdb.Proxy(r.t)
-	return r.another(onClient(newTap(r.t, link.URI()+"&retryWrites=false").Client)), link
+	return open(r, link.URI(), options.Client().SetRetryWrites(false), opts...), link
 }
 
 func requireLost(t *testing.T, reply <-chan struct{}) {
@@ -42,7 +44,7 @@ func requireLost(t *testing.T, reply <-chan struct{}) {
 
 func TestARepeatAfterALostReplySucceedsAndCountsOnce(t *testing.T) {
 	t.Parallel()
-	r, link := open(t).unretried()
+	r, link := open(t).unretried(byURI)
 	ctx := t.Context()
 	for i, tc := range []struct {
 		name             string
@@ -108,30 +110,94 @@ func TestALostReplyDoesNotDoubleASubmissionOrAStrike(t *testing.T) {
 	}
 }
 
-func TestStraysAreReleasedAfterAClaimWhoseReplyWasLost(t *testing.T) {
-	t.Parallel()
-	for name, n := range map[string]int{"one": 1, "batch": 20} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := open(t)
-			worker, link := r.unretried()
+// loseOutcome hides the outcome of the next batch write from the store. The driver
+// repeats a commit whatever it is told, so there the link stays dead until restored.
+func loseOutcome(link *testdb.Link, inTransaction bool) (lost <-chan struct{}) {
+	if !inTransaction {
+		return link.DropReply(writesSignals)
+	}
+	cut := make(chan struct{})
+	link.Set(proxy.Trap{
+		Request: proxy.Command("commitTransaction"),
+		Reply:   func([]byte) bool { return true },
+		Spring: func([]byte) bool {
+			link.Cut()
+			close(cut)
+			return false
+		},
+	})
+	return cut
+}
+
+func impatient(c *store.Config) { c.OpTimeout = 3 * time.Second }
+
+func TestOrphansAreReleasedAfterAClaimWhoseReplyWasLost(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
+		for _, n := range []int{1, 20} {
+			r := unopened(t).another()
+			worker, link := r.unretried(open, impatient)
 			r.submitN(n, func(i int) store.Request { return store.Request{AtMostOnce: i%2 == 1} })
-			lost := link.DropReply(writesSignals)
+			lost := loseOutcome(link, transactions && n > 1)
 			claims, err := worker.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Max: n, Acknowledge: true})
 			requireLost(t, lost)
 			require.Error(t, err)
 			require.Empty(t, claims)
+			link.Restore()
 			r.until("all are back, at no cost", func() bool {
 				return r.count(bson.M{"phase": store.Pending, "fence": 1, "attempt": 0}) == n
 			})
-		})
-	}
+		}
+	})
+}
+
+// Inside a transaction, a lost reply means that nothing was claimed.
+func TestABatchWhoseWriteLostItsReplyIsClaimedOnce(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	worker, link := r.throughProxy()
+	ids := r.submitN(20, plain)
+	lost := link.DropReply(writesSignals)
+	var claims []*store.Claim
+	r.until("all are claimed", func() bool {
+		more, _ := worker.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Max: len(ids), Acknowledge: true})
+		claims = append(claims, more...)
+		return len(claims) >= len(ids)
+	})
+	requireLost(t, lost)
+	assert.ElementsMatch(t, ids, idsOf(claims))
+	assert.Equal(t, len(ids), r.count(bson.M{"phase": store.Processing, "fence": 1, "attempt": 1}))
+}
+
+func TestABatchOfCompletionsWhoseReplyWasLostCountsOnce(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
+		const n = 64
+		r, link := unopened(t).unretried(open, impatient)
+		r.submitN(4*n, fingerprinted)
+		// Whether completions form a batch is up to the scheduler, so it may take another try.
+		lost, completed := loseOutcome(link, transactions), 0
+		for sprung := false; !sprung; completed += n {
+			require.Less(t, completed, 4*n, "no reply was lost")
+			claims := r.another().claim(store.ClaimRequest{Max: n, Acknowledge: true})
+			errs := together(n, func(i int) error { return r.Complete(t.Context(), claims[i]) })
+			select {
+			case <-lost:
+				sprung = true
+				require.Error(t, errors.Join(errs...))
+			default:
+			}
+			link.Restore()
+			r.until("the repeats succeed", func() bool {
+				return errors.Join(together(n, func(i int) error { return r.Complete(t.Context(), claims[i]) })...) == nil
+			})
+		}
+		assert.Equal(t, completed, r.count(bson.M{"phase": store.Completed, "attempt": 1}))
+		assert.Equal(t, store.Rate{Ended: int64(completed)}, r.rate())
+	})
 }
 
 func TestAClaimInFlightOutlivesItsContext(t *testing.T) {
 	t.Parallel()
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
+	r, tap := unopened(t).tapped()
 	id := r.submit(store.Request{}).ID
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

@@ -6,14 +6,12 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/event"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
@@ -81,11 +79,17 @@ func onClient(client *mongo.Client) option {
 // open returns a store with the default policies, on a database of its own.
 func open(t *testing.T, opts ...option) *rig {
 	t.Helper()
+	return unopened(t).another(opts...)
+}
+
+// unopened returns a database that is ready for its first store.
+func unopened(t *testing.T) *rig {
+	t.Helper()
 	r := blank(t)
 	if r.routed() { // or else the tests would meet only one shard
 		require.NoError(t, migrations.Shard(t.Context(), r.db))
 	}
-	return r.another(opts...)
+	return r
 }
 
 // routed reports whether the server is a mongos.
@@ -105,18 +109,28 @@ func blank(t *testing.T) *rig {
 // another opens one more store on r's database, as another process would.
 func (r *rig) another(opts ...option) *rig {
 	r.t.Helper()
-	st, err := r.tryOpen(opts...)
+	return r.anotherWith(options.Client(), opts...)
+}
+
+// anotherWith adds driver to the options of the store's own client.
+func (r *rig) anotherWith(driver *options.ClientOptions, opts ...option) *rig {
+	r.t.Helper()
+	st, err := r.tryOpenWith(driver, opts...)
 	require.NoError(r.t, err)
 	return &rig{Store: st, t: r.t, db: r.db}
 }
 
-// tryOpen is where every test's store is opened.
 func (r *rig) tryOpen(opts ...option) (*store.Store, error) {
+	return r.tryOpenWith(options.Client(), opts...)
+}
+
+// tryOpenWith is where every test's store is opened.
+func (r *rig) tryOpenWith(driver *options.ClientOptions, opts ...option) (*store.Store, error) {
 	cfg := store.Config{URI: testdb.URI(r.t), Database: r.db.Name()}
 	for _, opt := range opts {
 		opt(&cfg)
 	}
-	st, err := store.Open(r.t.Context(), cfg)
+	st, err := store.OpenWith(r.t.Context(), cfg, driver)
 	if err == nil {
 		r.t.Cleanup(func() { _ = st.Close(context.Background()) })
 	}
@@ -372,85 +386,6 @@ func (r *rig) until(what string, holds func() bool) {
 	for deadline := time.Now().Add(patience); !holds(); time.Sleep(tick) {
 		require.True(r.t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
-}
-
-// A tap is a client that records the commands which it sends.
-type tap struct {
-	*mongo.Client
-
-	mu       sync.Mutex
-	commands []bson.Raw
-	trip     func(command bson.Raw) (done bool)
-}
-
-func newTap(t *testing.T, uri string) *tap {
-	t.Helper()
-	tap := new(tap)
-	var err error
-	tap.Client, err = mongo.Connect(options.Client().ApplyURI(uri).SetMonitor(&event.CommandMonitor{Started: tap.started}))
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = tap.Disconnect(context.Background()) })
-	return tap
-}
-
-func (tap *tap) started(_ context.Context, e *event.CommandStartedEvent) {
-	tap.mu.Lock()
-	defer tap.mu.Unlock()
-	if len(e.Command) == 0 { // redacted, as authentication is
-		return
-	}
-	tap.commands = append(tap.commands, slices.Clone(e.Command))
-	if tap.trip != nil && tap.trip(e.Command) {
-		tap.trip = nil
-	}
-}
-
-// beforeWrite calls do just before the next write to a signal is sent, which
-// decides a race: the store has made up its mind, and do lands first.
-func (tap *tap) beforeWrite(do func()) {
-	tap.before(func(command bson.Raw) bool {
-		if writesSignals(command) {
-			do()
-		}
-		return writesSignals(command)
-	})
-}
-
-// before shows trip each command before it is sent, until trip is done.
-func (tap *tap) before(trip func(command bson.Raw) (done bool)) {
-	tap.mu.Lock()
-	defer tap.mu.Unlock()
-	tap.trip = trip
-}
-
-// during returns the commands that were sent while do ran.
-func (tap *tap) during(do func()) []bson.Raw {
-	take := func() (commands []bson.Raw) {
-		tap.mu.Lock()
-		defer tap.mu.Unlock()
-		commands, tap.commands = tap.commands, nil
-		return commands
-	}
-	take()
-	do()
-	return take()
-}
-
-// nameOf returns a command's name, and its collection if it has one. The
-// command may have more bytes after it, as it does in a proxy's hands.
-func nameOf(command bson.Raw) (name, collection string) {
-	first := command.Index(0)
-	collection, _ = first.Value().StringValueOK()
-	return first.Key(), collection
-}
-
-func isWrite(name string) bool {
-	return name == "insert" || name == "update" || name == "findAndModify" || name == "delete"
-}
-
-func writesSignals(command []byte) bool {
-	name, collection := nameOf(command)
-	return isWrite(name) && collection == schema.Signals
 }
 
 // together calls do n times at once, and returns the results in order.

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
@@ -16,38 +18,43 @@ import (
 )
 
 func TestWritesGoToAMajorityAndReadsToThePrimaryWhateverTheURISays(t *testing.T) {
-	t.Parallel()
-	base, query, _ := strings.Cut(testdb.URI(t), "?")
-	if strings.Count(base, "/") < 3 {
-		base += "/"
-	}
-	lax := strings.TrimSuffix(base+"?w=1&readPreference=secondary&readConcernLevel=available&"+query, "&")
-	tap := newTap(t, lax)
-	sent := tap.during(func() {
-		r := open(t, onClient(tap.Client))
-		r.blocked(flaky)
-		r.submitN(64, plain)
-		claims := r.claim(store.ClaimRequest{Max: 64, Acknowledge: true})
-		r.heartbeat(claims...)
-		r.complete(claims[1:]...)
-		r.cancel(r.reclaim(claims[0]).ID)
-		r.stats()
-		require.NoError(t, second(r.TryLock(t.Context(), "l", 0)))
-		require.NoError(t, r.Ping(t.Context()))
-		r.another(onURI(lax)).list(store.Filter{}, 0)
-	})
-	require.NotEmpty(t, sent)
-	for _, command := range sent {
-		name, _ := nameOf(command)
-		inTransaction := !command.Lookup("autocommit").IsZero()
-		if isWrite(name) && !inTransaction || name == "commitTransaction" || name == "createIndexes" {
-			w, _ := command.Lookup("writeConcern", "w").StringValueOK()
-			assert.Equal(t, "majority", w, "%v", command)
+	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
+		base, query, _ := strings.Cut(testdb.URI(t), "?")
+		if strings.Count(base, "/") < 3 {
+			base += "/"
 		}
-		// On a direct connection the driver spells "primary" as "primaryPreferred".
-		mode, _ := command.Lookup("$readPreference", "mode").StringValueOK()
-		assert.Contains(t, []string{"", "primary", "primaryPreferred"}, mode, "%v", command)
-	}
+		lax := strings.TrimSuffix(base+"?w=1&readPreference=secondary&readConcernLevel=available&"+query, "&")
+		tap := new(tap)
+		var r *rig
+		var claims []*store.Claim
+		sent := tap.during(func() {
+			r = open(unopened(t), lax, tap.driver())
+			r.blocked(flaky)
+			r.submitN(64, plain)
+		})
+		batch := tap.during(func() { claims = r.claim(store.ClaimRequest{Max: 64, Acknowledge: true}) })
+		assert.Equal(t, transactions, len(named("commitTransaction", batch)) > 0)
+		sent = slices.Concat(sent, batch, tap.during(func() {
+			r.heartbeat(claims...)
+			r.complete(claims[1:]...)
+			r.cancel(r.reclaim(claims[0]).ID)
+			r.stats()
+			require.NoError(t, second(r.TryLock(t.Context(), "l", 0)))
+			require.NoError(t, r.Ping(t.Context()))
+			r.list(store.Filter{}, 0)
+		}))
+		require.NotEmpty(t, sent)
+		for _, command := range sent {
+			name, _ := nameOf(command)
+			if isWrite(name) && !inTransaction(command) || name == "commitTransaction" || name == "createIndexes" {
+				w, _ := command.Lookup("writeConcern", "w").StringValueOK()
+				assert.Equal(t, "majority", w, "%v", command)
+			}
+			// On a direct connection the driver spells "primary" as "primaryPreferred".
+			mode, _ := command.Lookup("$readPreference", "mode").StringValueOK()
+			assert.Contains(t, []string{"", "primary", "primaryPreferred"}, mode, "%v", command)
+		}
+	})
 }
 
 func TestAPasswordIsNeverInAnError(t *testing.T) {
@@ -107,10 +114,10 @@ func TestSchemaVersions(t *testing.T) {
 
 func TestCloseLeavesTheCallersClientConnected(t *testing.T) {
 	t.Parallel()
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
+	client := callersClient(t, testdb.URI(t), options.Client())
+	r := open(t, onClient(client))
 	r.Wait(t.Context(), queue, tick)
 	require.NoError(t, r.Close(t.Context()))
 	require.NoError(t, r.Close(t.Context()))
-	assert.NoError(t, tap.Ping(t.Context(), nil))
+	assert.NoError(t, client.Ping(t.Context(), nil))
 }

@@ -13,7 +13,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
-	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -61,8 +60,7 @@ func TestClaimThenAcknowledge(t *testing.T) {
 
 func TestHeartbeatRenewsManyClaimsAndReportsEach(t *testing.T) {
 	t.Parallel()
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
+	r, tap := unopened(t).tapped()
 	r.submitN(300, plain)
 	claims := r.claimAll(store.ClaimRequest{Max: 300, Acknowledge: true})
 	r.reclaim(claims[0])

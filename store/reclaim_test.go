@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -126,8 +125,8 @@ func TestWhatAReclaimedSignalBecomes(t *testing.T) {
 
 func TestAWriteThatLandsFirstBeatsTheReclaim(t *testing.T) {
 	t.Parallel()
-	r, tap := open(t), newTap(t, testdb.URI(t))
-	distributor := r.another(onClient(tap.Client))
+	r := open(t)
+	distributor, tap := r.tapped()
 	for _, tc := range []struct {
 		name  string
 		write func(*store.Claim)

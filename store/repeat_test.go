@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,22 +13,23 @@ import (
 )
 
 // Completions are repeated when the database is slow, so repeats must be cheap.
-func TestRepeatedCompletionsNeedNoTransaction(t *testing.T) {
-	t.Parallel()
-	const n = 20
-	tap := newTap(t, testdb.URI(t))
-	r := open(t, onClient(tap.Client))
-	r.submitN(n, fingerprinted)
-	claims := r.claim(store.ClaimRequest{Max: n, Acknowledge: true})
-	require.Len(t, claims, n)
+func TestRepeatedCompletionsNeedNoTransactionEach(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
+		const n = 20 // one batch that is large enough for a transaction, and no more
+		tap := new(tap)
+		r := open(unopened(t), testdb.URI(t), tap.driver())
+		r.submitN(n, fingerprinted)
+		claims := r.claim(store.ClaimRequest{Max: n, Acknowledge: true})
+		require.Len(t, claims, n)
 
-	tap.before(func(command bson.Raw) bool {
-		name, _ := nameOf(command)
-		return !assert.NotEqual(t, "commitTransaction", name)
-	})
-	for range 2 {
-		for _, err := range together(n, func(i int) error { return r.Complete(t.Context(), claims[i]) }) {
-			require.NoError(t, err)
+		for range 2 {
+			sent := tap.during(func() { r.complete(claims...) })
+			assert.NotEmpty(t, slices.DeleteFunc(slices.Clone(sent), func(c bson.Raw) bool { return !writesSignals(c) }))
+			if commits := named("commitTransaction", sent); transactions {
+				assert.LessOrEqual(t, len(commits), 1)
+			} else {
+				assert.Empty(t, commits)
+			}
 		}
-	}
+	})
 }

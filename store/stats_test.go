@@ -64,7 +64,7 @@ func TestStats(t *testing.T) {
 func TestRatesAreSharedThroughTheDatabase(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	worker, link := r.unretried()
+	worker, link := r.unretried(byURI)
 	lost := link.DropReply(func(command []byte) bool {
 		name, collection := nameOf(command)
 		return isWrite(name) && collection == schema.Counters

@@ -10,6 +10,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/batch"
 	"github.com/signal-spindle/spindle/internal/metrics"
@@ -50,7 +51,9 @@ const (
 )
 
 // Open connects to the database and brings its schema up to date.
-func Open(ctx context.Context, cfg Config) (*Store, error) {
+func Open(ctx context.Context, cfg Config) (*Store, error) { return open(ctx, cfg, options.Client()) }
+
+func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Store, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
@@ -61,7 +64,7 @@ func Open(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{cfg: cfg.withDefaults(), client: cfg.Client, lockMetrics: lockMetrics}
 	var uriDatabase string
 	if s.client == nil {
-		if s.client, uriDatabase, err = connect(cfg.URI); err != nil {
+		if s.client, uriDatabase, err = connect(cfg.URI, driver); err != nil {
 			return nil, err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -68,8 +67,7 @@ func TestATargetPassesToItsWaitersInOrder(t *testing.T) {
 func TestATargetTakenInMidClaimSparesTheRest(t *testing.T) {
 	onEveryPath(t, func(t *testing.T, r *rig, req store.ClaimRequest) {
 		ids := r.submitN(req.Max, func(i int) store.Request { return store.Request{Target: fmt.Sprint(i)} })
-		tap := newTap(t, testdb.URI(t))
-		late := r.another(onClient(tap.Client))
+		late, tap := r.tapped()
 		var rival *store.Claim
 		tap.beforeWrite(func() {
 			_, err := r.Submit(t.Context(), store.Request{Target: "1", Priority: 1})
