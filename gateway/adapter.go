@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -41,7 +41,7 @@ func unmarshalForeign[T any](data []byte, what string, into *T) error {
 		return invalid(cmp.Or(mistyped.Field, what), "has a JSON %s where %s belongs", mistyped.Value, want)
 	}
 	if err != nil {
-		return submission.Malformed(what, err)
+		return wire.Malformed(what, err)
 	}
 	return nil
 }
@@ -50,7 +50,7 @@ func unmarshalForeign[T any](data []byte, what string, into *T) error {
 type exact string
 
 func (e *exact) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' && !submission.IsUnicode(data) {
+	if data[0] == '"' && !wire.IsUnicode(data) {
 		return &json.UnmarshalTypeError{Value: "string with broken Unicode", Type: reflect.TypeFor[string]()}
 	}
 	return json.Unmarshal(data, (*string)(e))

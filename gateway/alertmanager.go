@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -72,7 +72,7 @@ func adaptAlert(raw []byte, req store.Request, targetLabels []string) (item, err
 		return item{}, err
 	}
 	if a.StartsAt != "" {
-		if req.OccurredAt, err = submission.ParseTime(a.StartsAt); err != nil {
+		if req.OccurredAt, err = wire.ParseTime(a.StartsAt); err != nil {
 			return item{}, invalid("startsAt", "must be an RFC 3339 time, not %.40q", a.StartsAt)
 		}
 	}
@@ -94,7 +94,7 @@ func readLabels(raw []byte) (labels labelSet, err error) {
 		return nil, err
 	case len(labels) == 0:
 		return nil, invalid("labels", "are required: they tell one alert from another")
-	case !submission.IsUnicode(raw):
+	case !wire.IsUnicode(raw):
 		return nil, invalid("labels", "are not valid UTF-8, or have half of a surrogate pair")
 	}
 	return labels, nil

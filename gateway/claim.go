@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -62,7 +62,7 @@ func (s *server) claim(c *call) error {
 
 func (s *server) readClaimRequest(body []byte) (req store.ClaimRequest, wait time.Duration, err error) {
 	var asked claimRequest
-	if err := submission.Unmarshal(body, "body", &asked); err != nil {
+	if err := wire.Unmarshal(body, "body", &asked); err != nil {
 		return req, 0, err
 	}
 	n, wait := *cmp.Or(asked.Max, new(1)), time.Duration(asked.Wait)

@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/signal-spindle/spindle/internal/console"
+	"github.com/signal-spindle/spindle/gateway/internal/console"
 )
 
 // mountConsole adds the pages for people. Any other path outside the API gets a

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 )
 
 // A param is a query parameter that a route takes.
@@ -53,7 +53,7 @@ func parseQuery(raw string, params []param) (query, error) {
 		}
 		i := slices.IndexFunc(params, func(p param) bool { return strings.EqualFold(p.name, name) })
 		if i < 0 {
-			return query{}, submission.Unknown(name, "parameter", collect(params, func(p param) string { return p.name }))
+			return query{}, wire.Unknown(name, "parameter", collect(params, func(p param) string { return p.name }))
 		}
 		switch p := params[i]; {
 		case p.kind == list:
@@ -101,7 +101,7 @@ func (q *query) moment(name string) time.Time {
 		if i := strings.LastIndexByte(value, ' '); i > len(time.DateOnly) {
 			value = value[:i] + "+" + value[i+1:] // a zone's + is seldom escaped
 		}
-		return submission.ParseTime(value)
+		return wire.ParseTime(value)
 	})
 }
 

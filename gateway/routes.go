@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -44,7 +44,7 @@ func (s *server) routes() []route {
 		{
 			method: "POST", path: "/signals", name: "submit", summary: "Submit a signal, or an array of them",
 			class: s.submissions, handle: s.submit,
-			takes:   slices.Concat(takes[submission.Submission](), takes[[]submission.Submission]()),
+			takes:   slices.Concat(takes[wire.Submission](), takes[[]wire.Submission]()),
 			answers: slices.Concat(stored, gives[results](200, "An array's results, in order.")),
 		}, {
 			method: "POST", path: "/signals/prometheus", name: "submitAlerts", summary: "Receive an Alertmanager webhook",

@@ -10,8 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
-	"github.com/signal-spindle/spindle/internal/health"
 	"github.com/signal-spindle/spindle/internal/pace"
+	"github.com/signal-spindle/spindle/internal/probe"
 )
 
 const apiRoot = "/api/v1"
@@ -39,7 +39,7 @@ func newServer(running context.Context, g *Gateway) *server {
 // handler lays out everything that the gateway serves.
 func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
-	health.Register(mux, s.store.Ping)
+	probe.Register(mux, s.store.Ping)
 
 	guard := newGuard(s.cfg.Token)
 	routes := s.routes()

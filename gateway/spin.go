@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -19,16 +19,16 @@ type ackRequest struct {
 }
 
 type failRequest struct {
-	Token      string           `json:"token" doc:"The claim's."`
-	Error      submission.Prose `json:"error,omitempty" doc:"Kept in the signal's history, cut to 4 KiB."`
-	Permanent  bool             `json:"permanent,omitempty" doc:"Forbids a retry."`
-	RetryAfter store.Duration   `json:"retryAfter,omitempty" doc:"If above zero, replaces the backoff."`
-	Unknown    bool             `json:"unknown,omitempty" doc:"The spin was cut short and may have had its effect. An at-most-once signal goes to review."`
+	Token      string         `json:"token" doc:"The claim's."`
+	Error      wire.Prose     `json:"error,omitempty" doc:"Kept in the signal's history, cut to 4 KiB."`
+	Permanent  bool           `json:"permanent,omitempty" doc:"Forbids a retry."`
+	RetryAfter store.Duration `json:"retryAfter,omitempty" doc:"If above zero, replaces the backoff."`
+	Unknown    bool           `json:"unknown,omitempty" doc:"The spin was cut short and may have had its effect. An at-most-once signal goes to review."`
 }
 
 type releaseRequest struct {
-	Token  string           `json:"token" doc:"The claim's."`
-	Reason submission.Prose `json:"reason,omitempty" doc:"Kept in the signal's history."`
+	Token  string     `json:"token" doc:"The claim's."`
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's history."`
 }
 
 func (r tokenRequest) token() string   { return r.Token }
@@ -48,7 +48,7 @@ type ending struct {
 func underClaim[In interface{ token() string }, Out any](s *server, do func(context.Context, *store.Claim, In) (Out, error)) func(*call) error {
 	return func(c *call) error {
 		var in In
-		if err := submission.Unmarshal(c.body, "body", &in); err != nil {
+		if err := wire.Unmarshal(c.body, "body", &in); err != nil {
 			return err
 		}
 		if in.token() == "" {

@@ -9,7 +9,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/signal-spindle/spindle/internal/submission"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -50,7 +50,7 @@ type item struct {
 func (s *server) submit(c *call) error {
 	if c.body[0] == '[' {
 		items, err := c.readArray(c.body, "signals", func(i int, record []byte) (item, error) {
-			req, err := submission.Decode(record, store.Request{})
+			req, err := wire.Decode(record, store.Request{})
 			if refused, ok := errors.AsType[*store.InvalidError](err); ok {
 				err = invalid(fmt.Sprintf("[%d].%s", i, refused.Field), "%s", refused.Reason)
 			}
@@ -61,7 +61,7 @@ func (s *server) submit(c *call) error {
 		}
 		return s.submitMany(c, items)
 	}
-	req, err := submission.Decode(c.body, store.Request{})
+	req, err := wire.Decode(c.body, store.Request{})
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func (c *call) readArray(array []byte, what string, convert func(i int, element 
 		}
 		var element json.RawMessage
 		if err := decoder.Decode(&element); err != nil {
-			return nil, submission.Malformed(fmt.Sprintf("[%d]", len(items)), err)
+			return nil, wire.Malformed(fmt.Sprintf("[%d]", len(items)), err)
 		}
 		it, err := convert(len(items), element)
 		if err := cmp.Or(err, c.charge(signalOverhead)); err != nil {
@@ -87,7 +87,7 @@ func (c *call) readArray(array []byte, what string, convert func(i int, element 
 		items = append(items, it)
 	}
 	if _, err := decoder.Token(); err != nil {
-		return nil, submission.Malformed("body", err)
+		return nil, wire.Malformed("body", err)
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return nil, invalid("body", "has more text after its closing bracket")

@@ -12,10 +12,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/signal-spindle/spindle/internal/batch"
 	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/migrations"
+	"github.com/signal-spindle/spindle/store/internal/batch"
 )
 
 // A Store is a handle on one database of signals. It is safe for concurrent

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/term"
 
-	"github.com/signal-spindle/spindle/internal/monitor"
-	"github.com/signal-spindle/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/store"
 )
 

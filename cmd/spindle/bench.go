@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/bench"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/bench"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
 	"github.com/signal-spindle/spindle/internal/mongod"
-	"github.com/signal-spindle/spindle/internal/render"
 )
 
 func (a *app) benchCommand() *cobra.Command {

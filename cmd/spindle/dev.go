@@ -11,10 +11,10 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/demo"
-	"github.com/signal-spindle/spindle/internal/dev"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/demo"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/mongod"
-	"github.com/signal-spindle/spindle/internal/settings"
 )
 
 // devPort is the port of the default SPINDLE_MONGO_URI.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/gateway"
-	"github.com/signal-spindle/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/store"
 )
 

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/monitor"
-	"github.com/signal-spindle/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 )
 
 func (a *app) healthCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/render"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
 	"github.com/signal-spindle/spindle/store"
 )
 

@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/render"
-	"github.com/signal-spindle/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/internal/text"
 )
 
 const (
@@ -29,7 +29,7 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "spindle:", render.EscapeLines(err.Error()))
+	fmt.Fprintln(os.Stderr, "spindle:", text.EscapeLines(err.Error()))
 	if _, ok := errors.AsType[*settings.Error](err); ok {
 		os.Exit(exitUsage)
 	}

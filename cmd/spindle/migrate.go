@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/provision"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/provision"
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store"
 )

@@ -7,10 +7,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/signal-spindle/spindle/internal/bench"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/bench"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/send"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/released"
-	"github.com/signal-spindle/spindle/internal/send"
-	"github.com/signal-spindle/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/store"
 )
 

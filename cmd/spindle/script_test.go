@@ -21,7 +21,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/signal-spindle/spindle/internal/monitor"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
 )

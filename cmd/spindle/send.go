@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/signal-spindle/spindle/internal/send"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/send"
 	"github.com/signal-spindle/spindle/store"
 )
 

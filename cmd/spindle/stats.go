@@ -9,8 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
 	"github.com/signal-spindle/spindle/internal/pace"
-	"github.com/signal-spindle/spindle/internal/render"
+	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -74,11 +75,11 @@ func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Durati
 			break
 		}
 		if width, height, notTerminal := term.GetSize(int(os.Stdout.Fd())); notTerminal == nil && !asJSON {
-			text := a.statsView().Text(stats)
+			page := a.statsView().Text(stats)
 			if err != nil {
-				text = "WARNING: the database does not answer.\n  " + render.Escape(err.Error())
+				page = "WARNING: the database does not answer.\n  " + text.Escape(err.Error())
 			}
-			fmt.Print(render.Screen(fmt.Sprintf("%s, every %v. Ctrl-C stops.\n\n%s", time.Now().Format(time.TimeOnly), every, text), width, height))
+			fmt.Print(render.Screen(fmt.Sprintf("%s, every %v. Ctrl-C stops.\n\n%s", time.Now().Format(time.TimeOnly), every, page), width, height))
 			continue
 		}
 		if trouble.Report(err); err == nil {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/signal-spindle/spindle/internal/settings"
-	"github.com/signal-spindle/spindle/internal/simulate"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/simulate"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )

@@ -1,0 +1,137 @@
+package render
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// A Listing lays out signals that come page by page, and keeps no payload.
+type Listing interface {
+	Add(store.Signal) error
+	// End finishes the listing.
+	End() error
+}
+
+// TableListing returns a table that fits width, unless that is 0. With no
+// signals it writes nothing.
+func TableListing(w io.Writer, width int, now time.Time) Listing {
+	return &tableListing{w: w, width: width, now: now, table: table{columns: []column{
+		{title: "ID"},
+		{title: "QUEUE", least: 9, spare: 2},
+		{title: "PHASE"},
+		{title: "ATTEMPT", spare: 6, number: true},
+		{title: "SEEN", spare: 7, number: true},
+		{title: "CREATED", spare: 3},
+		{title: "FINGERPRINT", least: 14, spare: 4},
+		{title: "TARGET", least: 12, spare: 8},
+		{title: "WORKER", least: 12, spare: 5},
+		{title: "NOTE", least: 14, spare: 1},
+	}}}
+}
+
+type tableListing struct {
+	table
+	w     io.Writer
+	width int
+	now   time.Time
+}
+
+// noteWidth keeps a long error from swamping a table that has no width to fit.
+const noteWidth = 120
+
+func (l *tableListing) Add(s store.Signal) error {
+	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
+		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.now),
+		s.Fingerprint, s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
+	return nil
+}
+
+func (l *tableListing) End() error {
+	if len(l.rows) == 0 {
+		return nil
+	}
+	// A queue that is the same in every row is the first thing to spare.
+	const queue = 1
+	if !slices.ContainsFunc(l.rows, func(row []string) bool { return row[queue] != l.rows[0][queue] }) {
+		l.columns[queue].spare = len(l.columns)
+	}
+	_, err := io.WriteString(l.w, l.text(l.width))
+	return err
+}
+
+// note says what an operator would want to know first.
+func note(s store.Signal, now time.Time) string {
+	if s.Damage != "" {
+		return "damaged: " + s.Damage
+	}
+	var notes []string
+	switch {
+	case s.RequiresManualReview:
+		notes = append(notes, "awaits review")
+	case s.Phase == store.Blocked:
+		notes = append(notes, "unblocks "+text.Ago(s.BlockedUntil, now))
+	case s.Phase == store.Processing && s.CancelRequested:
+		notes = append(notes, "cancelling")
+	case s.Phase == store.Pending && s.RunAt.Sub(now) >= time.Second:
+		notes = append(notes, "due "+text.Ago(s.RunAt, now))
+	}
+	if n := len(s.History); n > 0 {
+		switch last := s.History[n-1]; {
+		case last.Outcome == store.OutcomeReclaimed:
+			notes = append(notes, "lost by "+last.Worker)
+		case s.Phase != store.Completed && last.Error != "":
+			notes = append(notes, last.Error)
+		}
+	}
+	if s.Storm.IsStorm {
+		notes = append(notes, "storm")
+	}
+	return strings.Join(notes, "; ")
+}
+
+// JSONListing returns a JSON array, with a signal on each line.
+func JSONListing(w io.Writer) Listing { return &jsonListing{w: w} }
+
+type jsonListing struct {
+	w     io.Writer
+	begun bool
+}
+
+func (l *jsonListing) Add(s store.Signal) error {
+	text, err := encode(encodable(s), "")
+	if err != nil {
+		return err
+	}
+	lead := ",\n"
+	if !l.begun {
+		lead, l.begun = "[\n", true
+	}
+	_, err = fmt.Fprintf(l.w, "%s%s", lead, bytes.TrimSpace(text))
+	return err
+}
+
+func (l *jsonListing) End() error {
+	end := "[]\n"
+	if l.begun {
+		end = "\n]\n"
+	}
+	_, err := io.WriteString(l.w, end)
+	return err
+}
+
+// encodable drops a payload that damage has left unfit to stand in a JSON text.
+func encodable(s store.Signal) store.Signal {
+	if !json.Valid(s.Payload) {
+		s.Payload = nil
+	}
+	return s
+}

@@ -1,0 +1,90 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// SignalJSON writes a signal as the gateway would.
+func SignalJSON(w io.Writer, s store.Signal) error { return JSON(w, encodable(s)) }
+
+// Signal tells all about one signal, and cuts nothing short.
+func Signal(s store.Signal, now time.Time) string {
+	var b strings.Builder
+	field := func(show bool, name, format string, args ...any) {
+		if show {
+			fmt.Fprintf(&b, "%-13s%s\n", name, text.Escape(fmt.Sprintf(format, args...)))
+		}
+	}
+	when := func(t time.Time) string {
+		return fmt.Sprintf("%s (%s)", text.Ago(t, now), t.UTC().Format(time.RFC3339))
+	}
+	processing, seen := s.Phase == store.Processing, s.Deduplication
+
+	field(true, "ID", "%s", s.ID)
+	field(s.Damage != "", "Damaged", "%s", s.Damage)
+	field(true, "Queue", "%s", s.Queue)
+	field(true, "Phase", "%s", s.Phase)
+	field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry or cancel it")
+	field(s.Phase == store.Blocked, "Blocked", "ends %s: %s", when(s.BlockedUntil), s.BlockReason)
+	field(processing && s.CancelRequested, "Cancel", "requested; the worker learns of it at its next heartbeat")
+	field(s.Fingerprint != "", "Fingerprint", "%s", s.Fingerprint)
+	field(s.Target != "", "Target", "%s", s.Target)
+	field(s.Priority != 0, "Priority", "%d", s.Priority)
+	field(true, "Attempt", "%d of %d", s.Attempt, s.MaxAttempts)
+	field(s.AtMostOnce, "At most once", "yes")
+	field(s.Cooldown != 0, "Cooldown", "%v", s.Cooldown)
+	field(seen.OccurrenceCount > 1, "Occurrences", "%d, the last %s", seen.OccurrenceCount, when(seen.LastSeenAt))
+	field(s.Storm.IsStorm, "Storm", "detected %s; %d in the latest burst", when(s.Storm.DetectedAt), s.Storm.AggregatedCount)
+	field(!s.CreatedAt.IsZero(), "Created", "%s", when(s.CreatedAt))
+	field(s.Phase == store.Pending && !s.RunAt.IsZero(), "Due", "%s", when(s.RunAt))
+	field(s.ClaimedBy != "", "Worker", "%s", s.ClaimedBy)
+	field(s.Fence > 0, "Fence", "%d", s.Fence)
+	field(processing && !s.Acknowledged, "Spin", "not begun")
+	field(processing, "Heartbeat", "%s", when(s.ClaimedAt))
+	field(processing && s.Timeout.After(now), "Timeout", "%s", when(s.Timeout))
+	field(!s.FinishedAt.IsZero(), "Finished", "%s", when(s.FinishedAt))
+
+	if len(s.History) > 0 {
+		b.WriteString("\nHistory\n")
+	}
+	for _, a := range s.History {
+		what := "claim"
+		if a.Number > 0 {
+			what = fmt.Sprintf("attempt %d", a.Number)
+		}
+		b.WriteString(indent(text.Escape(fmt.Sprintf("%s on %s: %s %s", what, a.Worker, a.Outcome, when(a.At))), "  "))
+		if a.Error != "" {
+			b.WriteString(indent(text.EscapeLines(a.Error), "    "))
+		}
+	}
+
+	payload := text.Escape(string(s.Payload))
+	if pretty, err := encode(s.Payload, "  "); err == nil {
+		payload = string(pretty)
+	}
+	return b.String() + "\nPayload\n" + indent(cmp.Or(payload, "null"), "  ")
+}
+
+func indent(text, margin string) string {
+	return margin + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n"+margin) + "\n"
+}
+
+// Summary says what an action did, or would do. The verb is a past participle.
+func Summary(summary store.Summary, verb string, dryRun bool) string {
+	changed := text.Count(summary.Changed, "signal")
+	lines := fmt.Sprintf("%s %s, %d skipped.\n", changed, verb, summary.Skipped)
+	if dryRun {
+		lines = fmt.Sprintf("Dry run: %s would be %s, %d skipped.\n", changed, verb, summary.Skipped)
+	}
+	for _, skip := range summary.Reasons {
+		lines += fmt.Sprintf("  %d skipped: %s\n", skip.Count, text.Escape(skip.Reason))
+	}
+	return lines
+}

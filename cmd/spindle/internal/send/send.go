@@ -1,0 +1,206 @@
+// Package send submits a stream of records in bounded memory, and accounts for
+// every one of them.
+package send
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/input"
+	"github.com/signal-spindle/spindle/internal/wire"
+	"github.com/signal-spindle/spindle/store"
+)
+
+const (
+	// maxRecordBytes is above the payload's limit, so that a refusal can name that one.
+	maxRecordBytes = 2 * store.MaxPayloadBytes
+	batchRecords   = 1000
+	batchBytes     = 4 << 20
+	// heldBytes covers the batch being written and the one being read.
+	heldBytes = 2 * (batchBytes + maxRecordBytes)
+	// linger is how long a batch waits to fill. A slow pipe is held up no longer,
+	// and a small file goes whole, so its duplicates cannot miss a quick spin.
+	linger = 100 * time.Millisecond
+)
+
+// A Status is what became of a record.
+type Status string
+
+// The statuses.
+const (
+	Created   Status = "created"
+	Duplicate Status = "duplicate"
+	Refused   Status = "refused"
+	// Unknown means that the database did not confirm the write, and may have made it.
+	Unknown Status = "unknown"
+	// Unread stands for this record and all after it. None was submitted.
+	Unread Status = "unread"
+)
+
+// A Position locates a record. Both parts count from 1, and many records may share a line.
+type Position struct {
+	Record int `json:"record,omitempty"`
+	Line   int `json:"line,omitempty"`
+}
+
+// A Result is the fate of one record.
+type Result struct {
+	Position
+	// EndLine is the last line that was skipped with a record that is not JSON.
+	EndLine         int    `json:"endLine,omitempty"`
+	Status          Status `json:"status"`
+	ID              string `json:"id,omitempty"`
+	OccurrenceCount int64  `json:"occurrenceCount,omitempty"`
+	Error           string `json:"error,omitempty"`
+}
+
+// An item is a record on its way. Its status is empty until its fate is known.
+type item struct {
+	Result
+	request store.Request
+}
+
+func (it item) size() int64 {
+	return int64(len(it.request.Payload) + len(it.request.Fingerprint) + len(it.request.Target))
+}
+
+// Stream submits the records of r, which take what they leave out from defaults,
+// and passes their results to report, batch by batch and in order.
+//
+// A bad record is refused alone. Stream stops early, with an error and a last
+// result of [Unread] for whatever follows, if r or the database fails or ctx
+// ends. It sees a write in flight through, but cannot interrupt a read of r.
+func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Request, report func([]Result)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	items, held := make(chan item, batchRecords), semaphore.NewWeighted(heldBytes)
+	var stopped error // may be read once items is closed
+	go func() {
+		defer close(items)
+		stopped = read(ctx, r, defaults, items, held)
+	}()
+
+	for done := 0; ; {
+		batch, size, ended := gather(ctx, items)
+		err := context.Cause(ctx)
+		if err == nil {
+			var results []Result
+			results, err = submit(context.WithoutCancel(ctx), st, batch)
+			report(results)
+			held.Release(size)
+			done, batch = done+len(batch), nil
+		}
+		rest := Position{Record: done + 1}
+		switch {
+		case len(batch) > 0:
+			rest = batch[0].Position
+		case ended && stopped == nil:
+			return err
+		case ended:
+			if at, ok := errors.AsType[*input.StoppedError](stopped); ok {
+				rest.Line, err = at.Line, errors.Join(err, stopped)
+			}
+			err = cmp.Or(err, context.Cause(ctx))
+		case err == nil:
+			continue
+		case len(items) > 0:
+			rest = (<-items).Position
+		}
+		report([]Result{{Position: rest, Status: Unread}})
+		return err
+	}
+}
+
+// One submits a request that came from no file.
+func One(ctx context.Context, st *store.Store, request store.Request, report func([]Result)) error {
+	results, err := submit(context.WithoutCancel(ctx), st, []item{{request: request}})
+	report(results)
+	return err
+}
+
+func read(ctx context.Context, r io.Reader, defaults store.Request, items chan<- item, held *semaphore.Weighted) error {
+	reader := input.NewReader(r, maxRecordBytes)
+	for n := 1; ; n++ {
+		record, err := reader.Next()
+		it := item{Result: Result{Position: Position{Record: n, Line: record.Line}}}
+		switch bad, skipped := errors.AsType[*input.BadRecordError](err); {
+		case skipped:
+			it.Line, it.EndLine, it.Status, it.Error = bad.Line, bad.EndLine, Refused, bad.Cause
+		case err == io.EOF: //nolint:errorlint // a StoppedError may wrap one
+			return nil
+		case err != nil:
+			return err
+		default:
+			if it.request, err = wire.Decode(record.JSON, defaults); err != nil {
+				it.Status, it.Error = Refused, err.Error()
+			}
+		}
+		if err := held.Acquire(ctx, it.size()); err != nil {
+			return err
+		}
+		select {
+		case items <- it:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// gather waits for a first item, and then lingers for more.
+func gather(ctx context.Context, items <-chan item) (batch []item, size int64, ended bool) {
+	var due <-chan time.Time
+	for len(batch) < batchRecords && size < batchBytes {
+		select {
+		case it, ok := <-items:
+			if !ok {
+				return batch, size, true
+			}
+			batch, size = append(batch, it), size+it.size()
+			if due == nil {
+				due = time.After(linger)
+			}
+		case <-due:
+			return batch, size, false
+		case <-ctx.Done():
+			return batch, size, false
+		}
+	}
+	return batch, size, false
+}
+
+func submit(ctx context.Context, st *store.Store, batch []item) ([]Result, error) {
+	var requests []store.Request
+	for _, it := range batch {
+		if it.Status == "" {
+			requests = append(requests, it.request)
+		}
+	}
+	stored := make([]store.Result, len(requests))
+	answers, err := st.SubmitBatch(ctx, requests)
+	copy(stored, answers)
+
+	results := make([]Result, len(batch))
+	for i, it := range batch {
+		if it.Status == "" {
+			it.Status, it.ID, it.OccurrenceCount = statusOf(stored[0]), stored[0].ID, stored[0].OccurrenceCount
+			stored = stored[1:]
+		}
+		results[i] = it.Result
+	}
+	return results, err
+}
+
+func statusOf(result store.Result) Status {
+	switch {
+	case result.ID == "":
+		return Unknown
+	case result.Duplicate:
+		return Duplicate
+	}
+	return Created
+}

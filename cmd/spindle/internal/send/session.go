@@ -1,0 +1,123 @@
+package send
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/rs/zerolog"
+	"github.com/schollz/progressbar/v3"
+
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// A Session is one run of the send command: it submits, and tells the user.
+type Session struct {
+	Store *store.Store
+	// Stdout gets the results, and Stderr the refusals.
+	Stdout, Stderr io.Writer
+	// JSON puts a line for each result in place of the summary.
+	JSON bool
+	// Progress draws a bar on Stderr.
+	Progress bool
+	// WillWait keeps the signals' ids, for [Session.Wait].
+	WillWait bool
+
+	tally   Tally
+	ids     []string
+	bar     *bar
+	unheard error // from writing to Stdout
+}
+
+// SendOne submits one request.
+func (s *Session) SendOne(ctx context.Context, request store.Request) error {
+	return s.conclude(One(ctx, s.Store, request, s.report))
+}
+
+// SendAll submits the records of r, whose size is 0 if it is not known. It fails
+// unless every one was stored.
+func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults store.Request) error {
+	if s.Progress {
+		s.bar = newBar(s.Stderr, size, progressbar.OptionShowBytes(true))
+	}
+	metered := &meter{Reader: r}
+	return s.conclude(Stream(ctx, s.Store, metered, defaults, func(results []Result) {
+		s.report(results)
+		s.bar.show(metered.bytes.Load(), fmt.Sprintf("%d stored", s.tally.Stored()))
+	}))
+}
+
+func (s *Session) report(results []Result) {
+	for _, result := range results {
+		s.tally.Add(result)
+		if s.WillWait && result.ID != "" {
+			s.ids = append(s.ids, result.ID)
+		}
+		if result.Status == Refused {
+			s.bar.clear()
+			fmt.Fprintln(s.Stderr, "refused", result.Refusal())
+		}
+		if s.JSON {
+			s.unheard = cmp.Or(s.unheard, render.JSON(s.Stdout, result))
+		}
+	}
+}
+
+func (s *Session) conclude(err error) error {
+	s.say(s.tally.String())
+	if err == nil && s.tally.Refused > 0 {
+		err = errors.New("not every record was stored")
+	}
+	return errors.Join(err, s.unheard)
+}
+
+func (s *Session) say(line string) {
+	s.bar.clear()
+	if !s.JSON {
+		_, err := fmt.Fprintln(s.Stdout, line)
+		s.unheard = cmp.Or(s.unheard, err)
+	}
+}
+
+// Wait waits for the signals that were stored, and fails unless all complete.
+func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
+	slices.Sort(s.ids)
+	ids := slices.Compact(s.ids)
+	if len(ids) == 0 {
+		return nil
+	}
+	if s.Progress {
+		s.bar = newBar(s.Stderr, int64(len(ids)), progressbar.OptionShowCount())
+		s.bar.show(0, "waiting")
+	}
+	ended, completed := 0, 0
+	err := Wait(ctx, s.Store, ids, log, func(outcome Outcome) {
+		ended++
+		if outcome.Phase == store.Completed {
+			completed++
+		} else {
+			line := fmt.Sprintf("%s %s", cmp.Or(outcome.Phase, "Expired"), outcome.ID)
+			if outcome.Error != "" {
+				line += ": " + outcome.Error
+			}
+			s.say(text.Escape(line))
+		}
+		if s.JSON {
+			s.unheard = cmp.Or(s.unheard, render.JSON(s.Stdout, outcome))
+		}
+		s.bar.show(int64(ended), "waiting")
+	})
+	s.say(fmt.Sprintf("Completed %d of %s.", completed, text.Count(len(ids), "signal")))
+	switch {
+	case err != nil:
+		return fmt.Errorf("stopped waiting for %s, still stored: %w", text.Count(len(ids)-ended, "signal"), err)
+	case completed < len(ids):
+		return errors.New("not every signal completed")
+	}
+	return s.unheard
+}

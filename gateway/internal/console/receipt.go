@@ -1,0 +1,74 @@
+package console
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/store"
+)
+
+const (
+	receiptCookie = "spindle_receipt"
+	// refreshHeader marks the requests of console.js.
+	refreshHeader = "Spindle-Refresh"
+)
+
+// A receipt says what an action did. It travels in a cookie to the page that
+// follows, so that reloading that page repeats nothing and no link can forge one.
+type receipt struct {
+	Headline string
+	Reasons  []store.SkipReason
+	Note     string
+	Warn     bool
+}
+
+// conclude ends an action, which err may have cut short, by returning to the page it began on.
+func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done store.Summary, err error) error {
+	c.stats.drop()
+	c.losses.drop()
+	c.cfg.Logger.Info().Str("action", v.path).Int("changed", done.Changed).Int("skipped", done.Skipped).
+		Str("from", r.RemoteAddr).Err(err).Msg("an operator acted in the console")
+
+	rec := receipt{
+		Headline: fmt.Sprintf("%s: %s changed, %d skipped.", v.Name, text.Count(done.Changed, v.Noun), done.Skipped),
+		Reasons:  done.Reasons, Warn: done.Changed == 0,
+	}
+	if err != nil {
+		if failureOf(err) != errStorage {
+			return err
+		}
+		c.cfg.Report(err)
+		return &failure{http.StatusServiceUnavailable, "The action was cut short", rec.Headline +
+			" Then the database stopped answering, or time ran out. More may have changed: look, and repeat the action for the rest."}
+	}
+	if done.Changed > 0 {
+		rec.Note = v.note
+	}
+	encoded, _ := json.Marshal(rec) // it holds only strings and numbers
+	setCookie(w, r, receiptCookie, base64.RawURLEncoding.EncodeToString(encoded), time.Minute)
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	http.Redirect(w, r, backOf(r), http.StatusSeeOther)
+	fmt.Fprintln(w, rec.Headline) // for a client that follows no redirect
+	for _, reason := range rec.Reasons {
+		fmt.Fprintf(w, "%d skipped: %s\n", reason.Count, reason.Reason)
+	}
+	return nil
+}
+
+// takeReceipt returns a receipt once, and never to a refresh of some other tab.
+func (c *Console) takeReceipt(w http.ResponseWriter, r *http.Request) *receipt {
+	cookie, err := r.Cookie(receiptCookie)
+	if err != nil || r.Header.Get(refreshHeader) != "" || !c.allows(r) {
+		return nil
+	}
+	clearCookie(w, r, receiptCookie)
+	var rec receipt
+	if encoded, err := base64.RawURLEncoding.DecodeString(cookie.Value); err != nil || json.Unmarshal(encoded, &rec) != nil {
+		return nil
+	}
+	return &rec
+}
