@@ -1,10 +1,8 @@
 package input
 
 import (
-	"cmp"
+	"encoding/json"
 	"errors"
-	"fmt"
-	"strings"
 )
 
 type arrayState int
@@ -18,19 +16,21 @@ const (
 // opensArray reports whether the bracket ahead opens an array of records, and
 // not a stray line such as "[INFO] done" or, among JSON Lines, "[1, 2]".
 func (r *Reader) opensArray() bool {
-	c, offset, ok := r.src.afterSpace(1, r.limit+1)
-	if !ok || c == '{' || c == ']' || countLineEnds(r.src.peek(offset)) > 0 {
+	if c, offset := r.src.afterSpace(1, r.limit); c == '{' || c == ']' || r.src.lineEnd(0, offset+1) <= offset {
 		return true
 	}
-	if r.layout != unknownLayout || strings.IndexByte(`"[-0123456789tfn`, c) < 0 {
+	if r.sawRecord {
 		return false
 	}
-	end, whole := r.frame(0)
-	return !whole || r.endsCleanly(end)
+	end, err := r.frame(0)
+	if _, broken := errors.AsType[*json.SyntaxError](err); broken {
+		return r.src.lineEnd(0, end) < end // its first line is sound
+	}
+	return err != nil || r.endsCleanly(end)
 }
 
 // punctuate consumes c if it is the array's own comma or closing bracket.
-// A comma before that bracket loses nothing, and is let pass.
+// A comma before that bracket loses nothing, so it is accepted.
 func (r *Reader) punctuate(c byte) bool {
 	switch {
 	case c == ']':
@@ -44,55 +44,42 @@ func (r *Reader) punctuate(c byte) bool {
 	return true
 }
 
-// element reads the array's element that begins with c. Lines mean nothing in an
-// array, so only an element whose brackets and quotes pair up can be skipped.
+// element reads the array's element that begins with c.
 func (r *Reader) element(c byte, ok bool) (Record, error) {
-	p := r.newPassage()
-	stop := func(cause string) (Record, error) {
-		return Record{}, &StoppedError{Line: p.line, Err: errors.New(cause)}
-	}
 	switch {
 	case !ok:
-		return stop("the input ends before the array's closing bracket")
+		return Record{}, r.stop("the input ends before the array's closing bracket")
 	case r.array == wantComma:
-		return stop("a comma is missing between the records of the array")
+		return Record{}, r.stop("a comma is missing between the records of the array")
 	case c == ',':
-		return stop("the array has a comma where a record should be")
-	}
-
-	bracketed := c == '{' || c == '['
-	for ok && !p.flawed() {
-		p.consume(r.src, c)
-		c, ok = r.src.at(0)
-		if p.closed() && (bracketed || c == ',' || c == ']' || isSpace(c)) {
-			break
-		}
-	}
-	cause := p.fault()
-	if p.flawed() || !p.closed() || (!bracketed && p.last == ':') || !r.arrayGoesOn(cause == "") {
-		cause = cmp.Or(cause, "the text after its closing brace does not belong in an array")
-		return stop(fmt.Sprintf("cannot tell where this record ends (%s)", cause))
+		return Record{}, r.stop("the array has a comma where a record should be")
 	}
 	r.array = wantComma
-	if cause != "" {
-		return Record{}, &BadRecordError{Line: p.line, EndLine: p.endLine, Cause: cause}
+	size, err := r.frame(0)
+	switch {
+	case errors.Is(err, errTooLarge):
+		return Record{}, r.refuseOversized()
+	case err != nil:
+		return Record{}, r.stopAtSyntaxError(size)
+	case !r.arrayGoesOn(size):
+		return Record{}, r.stop("cannot tell where this record ends: the text after it does not belong in an array")
 	}
-	return Record{Line: p.line, JSON: p.text}, nil
+	return r.take(size)
 }
 
-// arrayGoesOn reports whether what comes after an element shows that it ended
-// there, and was not closed too soon by a stray brace.
-func (r *Reader) arrayGoesOn(valid bool) bool {
-	c, ok := r.src.skipSpace()
-	if !ok || c != ',' {
-		return !ok || c == ']' || (c == '{' && valid)
+// arrayGoesOn reports whether what follows an element shows that it ends at offset,
+// and that no stray brace has closed it too soon.
+func (r *Reader) arrayGoesOn(offset int) bool {
+	c, offset := r.src.afterSpace(offset, r.limit)
+	if c != ',' {
+		return c == 0 || c == ']' || c == '{' || isSpace(c)
 	}
-	c, offset, _ := r.src.afterSpace(1, r.limit)
+	c, offset = r.src.afterSpace(offset+1, r.limit)
 	if c != '"' {
 		return true
 	}
 	// A string and a colon would be one more field of the element.
-	end, whole := r.frame(offset)
-	c, _, _ = r.src.afterSpace(end, end+r.limit)
-	return whole && c != ':'
+	end, err := r.frame(offset)
+	c, _ = r.src.afterSpace(end, r.limit)
+	return errors.Is(err, errTooLarge) || err == nil && c != ':'
 }

@@ -1,9 +1,9 @@
 // Package input reads signals from files as people save them.
 //
-// A Reader takes JSON objects, one to a line or pretty-printed, and arrays of
-// them, in UTF-8 or UTF-16 and with any line ending. It goes on after a bad
-// record where it can tell where the next one begins, and stops where it cannot:
-// a part of a broken record must not be submitted as a signal of its own.
+// A Reader takes JSON objects, one to a line or pretty-printed, and arrays of them,
+// in UTF-8 or UTF-16 and with any line ending. A bad line of JSON Lines is refused
+// alone. A syntax error in an array or a pretty-printed record ends the reading,
+// because a part of a broken record must not be submitted as a signal of its own.
 package input
 
 import (
@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 )
 
 // A Record is one JSON object of the input.
@@ -53,21 +52,17 @@ type Reader struct {
 	src   *source
 	limit int
 
-	layout layout
-	array  arrayState
-	ended  error // io.EOF or a *StoppedError, once there is no more to read
+	array arrayState
+	// sawRecord is set once a record has been read outside an array.
+	sawRecord bool
+	// unclosed describes the refused lines since then that left something open.
+	unclosed unclosed
+	// ended is io.EOF or a *StoppedError, once there is no more to read.
+	ended error
 }
 
-// layout is how the last good record outside an array was written.
-type layout int
-
-const (
-	unknownLayout layout = iota
-	oneLine
-	manyLines
-)
-
-// NewReader returns a reader to which a record of more than limit bytes is a bad one.
+// NewReader returns a reader that refuses a record of more than limit bytes. It waits
+// for the first bytes of r.
 func NewReader(r io.Reader, limit int) *Reader {
 	return &Reader{src: newSource(r), limit: limit}
 }
@@ -123,56 +118,65 @@ func (r *Reader) next() (Record, error) {
 // topLevel reads what begins with c, outside any array.
 func (r *Reader) topLevel(c byte) (Record, error) {
 	if c != '{' {
-		return Record{}, r.skipBroken()
+		return Record{}, r.refuseLine(false)
 	}
-	// What follows on its line can show that an object was closed too soon.
-	size, ok := r.frame(0)
-	if !ok || !json.Valid(r.src.peek(size)) || !r.endsCleanly(size) {
-		return Record{}, r.skipBroken()
+	size, err := r.frame(0)
+	switch {
+	case err == nil && r.endsCleanly(size):
+		if r.unclosed.line > 0 && r.continuesUnclosed(size) {
+			return Record{}, r.stop(fmt.Sprintf("cannot tell whether this is a new record or part of the broken one on line %d", r.unclosed.line))
+		}
+		r.sawRecord, r.unclosed = true, unclosed{}
+		return r.take(size)
+	case !r.prettyPrinted():
+		return Record{}, r.refuseLine(errors.Is(err, errTooLarge))
+	case errors.Is(err, errTooLarge):
+		return Record{}, r.refuseOversized()
 	}
-	r.layout = oneLine
-	if bytes.ContainsAny(r.src.peek(size), "\r\n") {
-		r.layout = manyLines
-	}
-	return r.take(size)
+	return Record{}, r.stopAtSyntaxError(size)
 }
 
-// frame returns the end of the bracketed value that begins at offset start, if
-// its brackets and quotes pair up within the size limit.
-func (r *Reader) frame(start int) (end int, ok bool) {
-	var n nesting
-	for end = start; end-start < r.limit; end++ {
-		c, ok := r.src.at(end)
-		if !ok {
-			break
-		}
-		if n.feed(c); n.flawed() {
-			break
-		}
-		if n.closed() {
-			return end + 1, true
-		}
+// frame parses the JSON value at offset start. It returns the offset at which that
+// ends, or at which it went wrong. A value that is sound as far as the limit gives errTooLarge.
+func (r *Reader) frame(start int) (end int, err error) {
+	ahead := &lookahead{r.src, start, start + r.limit}
+	decoder := json.NewDecoder(ahead)
+	err = decoder.Decode(new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return start + int(syntax.Offset) - 1, err
 	}
-	return end, false
+	if err != nil {
+		return ahead.offset, err
+	}
+	return start + int(decoder.InputOffset()), nil
 }
 
 // endsCleanly reports whether the line ends at offset, or goes on with another record.
+// Anything else suggests that a stray brace has closed the record too soon.
 func (r *Reader) endsCleanly(offset int) bool {
 	for i := offset; i-offset < r.limit; i++ {
-		c, ok := r.src.at(i)
-		if !ok || (c != ' ' && c != '\t') {
-			return !ok || strings.IndexByte("\r\n{[", c) >= 0 || r.src.bomAt(i)
+		if c, ok := r.src.at(i); c != ' ' && c != '\t' {
+			return !ok || c == '{' || c == '[' || r.src.spaceAt(i) > 0
 		}
 	}
 	return true
 }
 
-// take consumes a value of the given size, whose extent is not in doubt.
+// take consumes a JSON value of the given size.
 func (r *Reader) take(size int) (Record, error) {
-	line, text := r.src.line, bytes.Clone(r.src.peek(size))
+	line, text := r.src.line, bytes.Clone(r.src.window[:size])
 	r.src.discard(size)
-	if cause := fault(text, line); cause != "" {
+	cause := r.encodingFault(text)
+	if cause == "" && text[0] != '{' {
+		cause = notAnObject
+	}
+	if cause != "" {
 		return Record{}, &BadRecordError{Line: line, EndLine: r.src.line, Cause: cause}
 	}
 	return Record{Line: line, JSON: text}, nil
+}
+
+// stop ends the reading at the current line.
+func (r *Reader) stop(cause string) error {
+	return &StoppedError{Line: r.src.line, Err: errors.New(cause)}
 }

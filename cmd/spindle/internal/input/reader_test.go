@@ -87,18 +87,25 @@ var cases = []struct{ name, in, want, message string }{
 	{"crowded line", `{"x":nope}` + a + "|" + b, "1-1 bad; 2 " + b, "rest of its line"},
 	{"curly quotes", `{“a”:1}`, "1-1 bad", "'“'"},
 	{"too large", big + "|" + a + "|" + big + b, "1-1 bad; 2 " + a + "; 3-3 bad; 3 " + b, "limit of 200 bytes"},
-	{"too deep", `{"x":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}|" + a, "1-1 bad; 2 " + a, "levels deep"},
+	{"too large to close", `{"x":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}|" + a, "1-1 bad; 2 " + a, "limit of 200 bytes"},
+	{"cut before a large line", `{"x":|` + big + "|" + a + "|" + b, "1-1 bad; 2-2 bad; 3 " + a + "; 4 " + b, "limit of 200 bytes"},
+	{"a line break in a string", a + `|{"x":"oo|"}|` + b + "|" + c, "1 " + a + "; 2-2 bad; 3-3 bad; 4 " + b + "; 5 " + c, ""},
+	{"cut before a log line", a + `|{"x":|[INFO] restarted|` + b, "1 " + a + "; 2-2 bad; 3-3 bad; 4 " + b, ""},
+	{"large and pretty", `{|"p": ` + big + `,|"l": [|` + b + "|]|}|" + a, "1-6 bad; 7 " + a, "limit of 200 bytes"},
+	{"large, pretty and cut", `{|"p": ` + big + `,|"l": [|` + b + "|" + a, "1 stop", "limit of 200 bytes"},
 
-	{"broken pretty", `{|  "x": nope,|  "l": [|    {"b":2}|  ]|}|` + a, "1-6 bad; 7 " + a, "on line 2"},
-	{"pretty, never closed", `{|  "l": [|    {"b":2}|  ]|{|  "a": 1|}`, "1-4 bad; 5 " + a, ""},
-	{"pretty, never opened", `  "l": [|    {"b":2}|  ]|}|` + a, "1-4 bad; 5 " + a, ""},
-	{"pretty, closed too soon", `{|  "x": 1},|  "l": [|    {"b":2}|  ]|}|` + a, "1-6 bad; 7 " + a, ""},
-	{"unindented", `{"x":nope,"l":[|` + b + ",|" + c + "|]}|" + a, "1-4 bad; 5 " + a, ""},
-	{"unindented, without commas", `{"l":[|` + b + "|" + c + "|" + c + "|]}|" + a, "1-5 bad; 6 " + a, ""},
-	{"value or record", `{|"p":|` + b + "|" + a, "1-2 bad; 3 stop", "part of the broken one on line 1"},
+	{"broken pretty", `{|  "x": nope,|  "l": [|    {"b":2}|  ]|}|` + a, "1 stop", "on line 2"},
+	{"unquoted keys", a + `|{|  x: 1,|  l: [|    {"b":2}|  ]|}`, "1 " + a + "; 2 stop", "on line 3"},
+	{"pretty, never closed", `{|  "l": [|    {"b":2}|  ]|{|  "a": 1|}`, "1 stop", "on line 5"},
+	{"pretty, never opened", `  "l": [|    {"b":2}|  ]|}|` + a, "1-1 bad; 2 stop", "part of the broken one on line 1"},
+	{"pretty, closed too soon", `{|  "x": 1},|  "l": [|    {"b":2}|  ]|}|` + a, "1 stop", "a comma follows"},
+	{"unindented", `{"x":nope,"l":[|` + b + ",|" + c + "|]}|" + a, "1-1 bad; 2-2 bad; 3 stop", "part of the broken one on line 1"},
+	{"unindented, without commas", `{"l":[|` + b + "|" + c + "|" + c + "|]}|" + a, "1-1 bad; 2 stop", "part of the broken one on line 1"},
+	{"value or record", `{|"p":|` + b + "|" + a, "1 stop", "on line 4"},
 	{"value or last line", `{"p":|` + b, "1-1 bad; 2 stop", "nothing was read from there on"},
 
-	{"bad elements", `[1,|{"x":nope,"l":[{"b":2}]},|"s",` + big + `,|` + a + "]", "1-1 bad; 2-2 bad; 3-3 bad; 3-3 bad; 4 " + a, ""},
+	{"bad elements", `[1,|[{"b":2}],|"s",` + big + `,|` + a + "]", "1-1 bad; 2-2 bad; 3-3 bad; 3-3 bad; 4 " + a, ""},
+	{"broken element", "[" + a + `,|{"x":nope,"l":[{"b":2}]},|` + c + "]", "1 " + a + "; 2 stop", "invalid character 'o'"},
 	{"element never closed", "[" + a + `,|{"x":1,|` + b + "]", "1 " + a + "; 2 stop", "cannot tell where"},
 	{"element closed too soon", `[{"a":1},"p":{"b":2}}]`, "1 stop", ""},
 	{"array without a comma", "[" + a + "|" + b + "]", "1 " + a + "; 2 stop", "comma is missing"},
@@ -136,12 +143,25 @@ func TestBrokenTextIsRefusedNotReplaced(t *testing.T) {
 		{le(`{"s":"`) + "\x00\xd8" + le("\"}\n"+a), "1-1 bad; 2 " + a, "not valid text"},
 		{le(a+"\n") + "{", "1 " + a + "; 2-2 bad", "not valid text"},
 		{a + "\n" + le(b), "1 " + a + "; 2-2 bad", "another encoding"},
-		{"\xff\xfe\x00\x00{\x00\x00\x00", "1 stop", "UTF-32"},
+		{"\xff\xfe\x00\x00{\x00\x00\x00", "1-1 bad", "UTF-32"},
+		{bom + "{\"s\":\"caf\xe9\"}\n" + a, "1-1 bad; 2 " + a, "not valid text"},
+		{le(bom+`{"s":"`) + "\x00\xd8" + le("\"}\n"+a), "1-1 bad; 2 " + a, "not valid text"},
+		{"{\"s\":\"\ufffd\"}", "1 {\"s\":\"\ufffd\"}", ""},
 	} {
 		events, messages := readAll(t, strings.NewReader(tc.in))
 		require.Equal(t, tc.want, strings.Join(events, "; "))
 		require.Contains(t, messages, tc.message)
 	}
+}
+
+func TestALineThatIsTooDeepIsRefusedAlone(t *testing.T) {
+	r := NewReader(strings.NewReader(`{"x":`+strings.Repeat("[", 20_000)+strings.Repeat("]", 20_000)+"}\n"+a), 1<<20)
+	_, err := r.Next()
+	require.ErrorAs(t, err, new(*BadRecordError))
+	require.ErrorContains(t, err, "max depth")
+	record, err := r.Next()
+	require.NoError(t, err)
+	require.Equal(t, a, string(record.JSON))
 }
 
 func TestBytesStayExactUpToTheLimit(t *testing.T) {
@@ -185,12 +205,15 @@ func TestWindowStaysSmall(t *testing.T) {
 		var r *Reader
 		widest := 0
 		r = NewReader(readerFunc(func(p []byte) (int, error) {
-			widest = max(widest, cap(r.src.window))
+			if r != nil {
+				widest = max(widest, cap(r.src.window))
+			}
 			return in.Read(p)
 		}), testLimit)
 		for r.ended == nil {
 			_, _ = r.Next()
 		}
+		require.Positive(t, widest)
 		require.Less(t, widest, 128<<10, "%+v", tc)
 	}
 }

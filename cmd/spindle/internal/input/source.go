@@ -1,48 +1,67 @@
 package input
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"slices"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const bom = "\xef\xbb\xbf"
+const bom = "\ufeff"
 
 // A source is the input as UTF-8, with a window for looking ahead. Offsets count
 // from the first byte that has not been discarded.
 type source struct {
-	r       io.Reader
-	window  []byte
-	err     error // what ended r
-	starved bool  // a byte was asked for that r could not give
-
-	line    int // of offset 0
-	indent  int // of that line
-	inText  bool
+	text io.Reader
+	// wasUTF16 says that the decoder has put U+FFFD for whatever it could not decode.
+	wasUTF16 bool
+	window   []byte
+	// err is what ended text, and starved says that a byte beyond that was asked for.
+	err     error
+	starved bool
+	// line is that of offset 0.
+	line    int
 	afterCR bool
 }
 
-func newSource(r io.Reader) *source { return &source{r: &decoder{raw: r}, line: 1} }
+// newSource waits for the first two bytes. JSON begins with an ASCII character, so
+// UTF-16 without a byte order mark has a zero in one of them.
+func newSource(r io.Reader) *source {
+	head, err := io.ReadAll(io.LimitReader(r, 2))
+	if len(head) < 2 || err != nil {
+		return &source{window: head, err: cmp.Or(err, io.EOF), line: 1}
+	}
+	unmarked := encoding.Nop // which leaves bad UTF-8 as it is, to be refused
+	switch {
+	case head[0] == 0:
+		unmarked = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+	case head[1] == 0:
+		unmarked = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	}
+	text := transform.NewReader(io.MultiReader(bytes.NewReader(head), r), unicode.BOMOverride(unmarked.NewDecoder()))
+	return &source{text: text, wasUTF16: unmarked != encoding.Nop || head[0] >= 0xfe, line: 1}
+}
 
 // at returns the byte at offset i, or false at the end of the input.
 func (s *source) at(i int) (byte, bool) {
-	if i >= len(s.window) && !s.fill(i) {
-		return 0, false
-	}
-	return s.window[i], true
-}
-
-func (s *source) fill(i int) bool {
 	for i >= len(s.window) && s.err == nil {
 		if len(s.window) == cap(s.window) {
 			s.window = slices.Grow(s.window, max(len(s.window), 64<<10))
 		}
 		var n int
-		n, s.err = s.r.Read(s.window[len(s.window):cap(s.window)])
+		n, s.err = s.text.Read(s.window[len(s.window):cap(s.window)])
 		s.window = s.window[:len(s.window)+n]
 	}
-	s.starved = s.starved || i >= len(s.window)
-	return i < len(s.window)
+	if i >= len(s.window) {
+		s.starved = true
+		return 0, false
+	}
+	return s.window[i], true
 }
 
 // failure returns the error that kept a byte from being read, if any did.
@@ -53,63 +72,77 @@ func (s *source) failure() error {
 	return s.err
 }
 
-// peek returns the first n bytes, which must have been seen through at.
-func (s *source) peek(n int) []byte { return s.window[:n] }
-
 // discard consumes the first n bytes, which must have been seen through at.
 func (s *source) discard(n int) {
 	for _, c := range s.window[:n] {
-		switch {
-		case c == '\n' && s.afterCR:
-		case isLineEnd(c):
-			s.line, s.indent, s.inText = s.line+1, 0, false
-		case isSpace(c) && !s.inText:
-			s.indent++
-		default:
-			s.inText = true
+		if c == '\r' || c == '\n' && !s.afterCR {
+			s.line++
 		}
 		s.afterCR = c == '\r'
 	}
 	s.window = s.window[n:]
 }
 
-// skipSpace discards white space and byte order marks, and returns the byte after them.
-func (s *source) skipSpace() (byte, bool) {
-	for {
-		switch c, ok := s.at(0); {
-		case ok && isSpace(c):
-			s.discard(1)
-		case s.bomAt(0):
-			s.window, s.afterCR = s.window[len(bom):], false
-		default:
-			return c, ok
-		}
+// spaceAt returns the length of the white space character at offset i, or 0. A byte
+// order mark counts as one, because files that were joined have theirs in the middle.
+func (s *source) spaceAt(i int) int {
+	if c, _ := s.at(i); isSpace(c) {
+		return 1
 	}
-}
-
-// afterSpace looks past the white space at offset i, as far as offset limit.
-// It returns the next byte and its offset, or false if there is none so near.
-func (s *source) afterSpace(i, limit int) (c byte, offset int, ok bool) {
-	for i < limit {
-		switch c, ok := s.at(i); {
-		case ok && isSpace(c):
-			i++
-		case s.bomAt(i):
-			i += len(bom)
-		default:
-			return c, i, ok
-		}
-	}
-	return 0, i, false
-}
-
-func (s *source) bomAt(i int) bool {
 	for j := range len(bom) {
 		if c, _ := s.at(i + j); c != bom[j] {
-			return false
+			return 0
 		}
 	}
-	return true
+	return len(bom)
+}
+
+// skipSpace discards white space, and returns the byte after it.
+func (s *source) skipSpace() (byte, bool) {
+	for n := s.spaceAt(0); n > 0; n = s.spaceAt(0) {
+		s.discard(n)
+	}
+	return s.at(0)
+}
+
+// afterSpace looks past up to limit bytes of white space at offset i. It returns
+// the next byte and its offset. The byte is 0 at the end of the input.
+func (s *source) afterSpace(i, limit int) (c byte, offset int) {
+	for end := i + limit; i < end && s.spaceAt(i) > 0; {
+		i += s.spaceAt(i)
+	}
+	c, _ = s.at(i)
+	return c, i
+}
+
+// lineEnd returns the offset at which the line of offset i ends, or limit if that is nearer.
+func (s *source) lineEnd(i, limit int) int {
+	for ; i < limit; i++ {
+		if c, ok := s.at(i); !ok || isLineEnd(c) {
+			break
+		}
+	}
+	return i
+}
+
+var errTooLarge = errors.New("the value is larger than the limit")
+
+// A lookahead reads the source from offset to end, and consumes nothing.
+type lookahead struct {
+	*source
+	offset, end int
+}
+
+func (l *lookahead) Read(p []byte) (int, error) {
+	if l.offset == l.end {
+		return 0, errTooLarge
+	}
+	if _, ok := l.at(l.offset); !ok {
+		return 0, io.EOF
+	}
+	n := copy(p, l.window[l.offset:min(len(l.window), l.end)])
+	l.offset += n
+	return n, nil
 }
 
 func isLineEnd(c byte) bool { return c == '\n' || c == '\r' }
