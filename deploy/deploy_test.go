@@ -13,9 +13,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
+	"github.com/signal-spindle/spindle/distributor"
+	"github.com/signal-spindle/spindle/gateway"
 	"github.com/signal-spindle/spindle/internal/released"
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/worker"
 )
+
+func TestMain(m *testing.M) { os.Exit(testdb.Main(m)) }
 
 func read(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
@@ -87,13 +93,16 @@ func (c catalog) Register(collector prometheus.Collector) error {
 	return nil
 }
 
+// registered returns the metrics that the real components register.
 func registered(t *testing.T) map[string]family {
 	c := catalog{families: map[string]family{}}
-	_, distributorErr := metrics.NewDistributor(c)
-	_, workerErr := metrics.NewWorker(c, nil)
-	_, gatewayErr := metrics.NewGateway(c)
-	_, locksErr := metrics.NewLocks(c)
-	require.NoError(t, errors.Join(distributorErr, workerErr, gatewayErr, locksErr))
+	st, err := store.Open(t.Context(), store.Config{URI: testdb.URI(t), Database: testdb.Name(t), Registerer: c})
+	require.NoError(t, err)
+	defer st.Close(t.Context())
+	_, distributorErr := distributor.New(st, distributor.Config{Registerer: c})
+	_, workerErr := worker.New(st, worker.Config{Registerer: c}, worker.HandlerFunc(nil))
+	_, gatewayErr := gateway.New(st, gateway.Config{Registerer: c})
+	require.NoError(t, errors.Join(distributorErr, workerErr, gatewayErr))
 	return c.families
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -35,9 +36,9 @@ type Config struct {
 func (c Config) withDefaults() Config {
 	timing := store.Timing{Heartbeat: c.Heartbeat, ReclaimAfter: c.ReclaimAfter}.WithDefaults()
 	c.Heartbeat, c.ReclaimAfter = timing.Heartbeat, timing.ReclaimAfter
-	c.SweepEvery = cmp.Or(c.SweepEvery, 5*time.Second)
-	c.LeaderLease = cmp.Or(c.LeaderLease, 30*time.Second)
-	c.ReclaimAlert = cmp.Or(c.ReclaimAlert, 0.05)
+	c.SweepEvery = cmp.Or(c.SweepEvery, defaults.SweepEvery)
+	c.LeaderLease = cmp.Or(c.LeaderLease, defaults.LeaderLease)
+	c.ReclaimAlert = cmp.Or(c.ReclaimAlert, defaults.ReclaimAlert)
 	return c
 }
 
@@ -50,7 +51,7 @@ func (c Config) Validate() error {
 		}
 		return nil
 	}
-	if !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1) { // so written to refuse NaN
+	if !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1) { // NaN fails both comparisons
 		return &store.InvalidError{Field: "ReclaimAlert", Reason: fmt.Sprintf("must be a ratio below 1, such as 0.05 for 5%%, not %v", c.ReclaimAlert)}
 	}
 	return cmp.Or(

@@ -22,7 +22,6 @@ import (
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -54,7 +53,7 @@ func New(st *store.Store, cfg Config) (*Distributor, error) {
 		return nil, err
 	}
 	cfg = cfg.withDefaults()
-	m, err := metrics.NewDistributor(cfg.Registerer)
+	m, err := newCollectors(cfg.Registerer)
 	if err != nil {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
@@ -142,7 +141,8 @@ func (d *Distributor) keepCounting(ctx context.Context, elected <-chan struct{})
 		case <-elected:
 		case <-time.After(wait):
 		}
-		if wait = d.cfg.SweepEvery; !d.report.leading() {
+		wait = d.cfg.SweepEvery
+		if !d.report.leading() {
 			continue
 		}
 		began := time.Now()

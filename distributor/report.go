@@ -10,13 +10,12 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // A report turns what the leader finds into metrics and log lines.
 type report struct {
-	metrics   *metrics.Distributor
+	metrics   *collectors
 	log       zerolog.Logger
 	threshold float64
 
@@ -32,14 +31,14 @@ func (r *report) lead() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.leader = true
-	r.metrics.Leader.Set(1)
+	r.metrics.leader.Set(1)
 }
 
 func (r *report) resign() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.leader, r.latest, r.alerting = false, store.Rates{}, nil
-	r.metrics.Resign()
+	r.metrics.resign()
 }
 
 func (r *report) leading() bool {
@@ -54,7 +53,7 @@ const loggedSignals = 10
 func (r *report) sweep(reclaims []store.Reclaim, whole bool) {
 	lost := map[string][]string{}
 	for _, reclaim := range reclaims {
-		r.metrics.Reclaimed(reclaim.Queue, outcomeOf(reclaim)).Inc()
+		r.metrics.reclaimed(reclaim.Queue, outcomeOf(reclaim)).Inc()
 		lost[reclaim.Worker] = append(lost[reclaim.Worker], reclaim.SignalID)
 	}
 	for worker, ids := range lost {
@@ -67,24 +66,24 @@ func (r *report) sweep(reclaims []store.Reclaim, whole bool) {
 	if !r.leader { // deposed while it swept
 		return
 	}
-	r.metrics.ReclaimedLastSweep.Replace(metrics.Of(float64(len(reclaims))))
+	r.metrics.reclaimedLastSweep.replace(sampleOf(float64(len(reclaims))))
 	if whole {
-		r.metrics.LastSweep.Replace(metrics.Of(float64(time.Now().UnixMilli()) / 1000))
+		r.metrics.lastSweep.replace(sampleOf(float64(time.Now().UnixMilli()) / 1000))
 	}
 }
 
 func outcomeOf(reclaim store.Reclaim) string {
 	switch {
 	case reclaim.RequiresManualReview:
-		return metrics.ReclaimReview
+		return outcomeReview
 	case reclaim.Phase == store.Pending:
-		return metrics.ReclaimRequeued
+		return outcomeRequeued
 	case reclaim.Phase == store.Cancelled:
-		return metrics.ReclaimCancelled
+		return outcomeCancelled
 	case reclaim.Phase == store.Blocked:
-		return metrics.ReclaimBlocked
+		return outcomeBlocked
 	}
-	return metrics.ReclaimTimeout
+	return outcomeTimeout
 }
 
 // worstWorkers is how many workers recent_reclaims names.
@@ -102,28 +101,28 @@ func (r *report) rates(rates store.Rates) {
 	workers := slices.SortedFunc(maps.Keys(rates.ByWorker), func(a, b string) int {
 		return cmp.Or(cmp.Compare(rates.ByWorker[b], rates.ByWorker[a]), cmp.Compare(a, b))
 	})
-	var samples []metrics.Sample
+	var samples []sample
 	for _, worker := range workers[:min(len(workers), worstWorkers)] {
-		samples = append(samples, metrics.Of(float64(rates.ByWorker[worker]), strings.ToValidUTF8(worker, "?")))
+		samples = append(samples, sampleOf(float64(rates.ByWorker[worker]), strings.ToValidUTF8(worker, "?")))
 	}
-	r.metrics.RecentReclaims.Replace(samples...)
+	r.metrics.recentReclaims.replace(samples...)
 }
 
 // publishRatios sets the rate and the alert of each queue. Queues that share a
 // label show the worst of them. The caller holds mu.
 func (r *report) publishRatios() {
-	var ratios, alerts []metrics.Sample
+	var ratios, alerts []sample
 	alerting := map[string]bool{}
 	for _, queue := range slices.Concat(r.queues, slices.Collect(maps.Keys(r.latest.ByQueue))) {
-		rate, label, alert := r.latest.ByQueue[queue], r.metrics.Queues.For(queue), 0.0
+		rate, label, alert := r.latest.ByQueue[queue], r.metrics.Queue(queue), 0.0
 		if rate.Ratio() > r.threshold {
 			alert, alerting[queue] = 1, true
 		}
-		ratios, alerts = append(ratios, metrics.Of(rate.Ratio(), label)), append(alerts, metrics.Of(alert, label))
-		r.metrics.Expect(queue)
+		ratios, alerts = append(ratios, sampleOf(rate.Ratio(), label)), append(alerts, sampleOf(alert, label))
+		r.metrics.startAtZero(queue)
 	}
-	r.metrics.Ratio.Replace(ratios...)
-	r.metrics.Alert.Replace(alerts...)
+	r.metrics.ratio.replace(ratios...)
+	r.metrics.alert.replace(alerts...)
 
 	for queue := range alerting {
 		if rate := r.latest.ByQueue[queue]; !r.alerting[queue] {
@@ -148,11 +147,11 @@ func (r *report) census(queues []store.QueueStats) {
 	r.queues = nil
 	byLabel := map[string][]store.QueueStats{}
 	for _, q := range queues {
-		label := r.metrics.Queues.For(q.Name)
+		label := r.metrics.Queue(q.Name)
 		r.queues, byLabel[label] = append(r.queues, q.Name), append(byLabel[label], q)
 	}
 
-	var signals, oldest, review []metrics.Sample
+	var signals, oldest, review []sample
 	for label, queues := range byLabel {
 		phases, awaiting := map[store.Phase]int64{}, int64(0)
 		for _, q := range queues {
@@ -160,16 +159,16 @@ func (r *report) census(queues []store.QueueStats) {
 				phases[phase] += n
 			}
 			awaiting += q.AwaitingReview
-			oldest = append(oldest, metrics.Of(time.Duration(q.OldestPending).Seconds(), label))
+			oldest = append(oldest, sampleOf(time.Duration(q.OldestPending).Seconds(), label))
 		}
 		for phase, n := range phases {
-			signals = append(signals, metrics.Of(float64(n), label, string(phase)))
+			signals = append(signals, sampleOf(float64(n), label, string(phase)))
 		}
-		review = append(review, metrics.Of(float64(awaiting), label))
+		review = append(review, sampleOf(float64(awaiting), label))
 	}
-	r.metrics.Signals.Replace(signals...)
-	r.metrics.OldestPending.Replace(oldest...)
-	r.metrics.Review.Replace(review...)
+	r.metrics.signals.replace(signals...)
+	r.metrics.oldestPending.replace(oldest...)
+	r.metrics.review.replace(review...)
 	if r.latest.ByQueue != nil { // or a new leader would show 0 before it knows
 		r.publishRatios()
 	}

@@ -18,7 +18,7 @@ func TestCapturedWebhooks(t *testing.T) {
 	const route = "/signals/prometheus?queue=fix&priority=7&atMostOnce=true&target=namespace,pod"
 	firing := fixture(t, "alertmanager-two-firing")
 	first := as[results](r.post(route, firing), 200).Results
-	require.Equal(t, []fate{created, created}, fates(first))
+	require.Equal(t, []status{created, created}, fates(first))
 
 	signal := r.signal(first[0].ID)
 	labels := "alertname\xffKubePodCrashLooping\xffnamespace\xffshop\xffpod\xffcheckout-7d9f\xffseverity\xffcritical\xff"
@@ -39,7 +39,7 @@ func TestCapturedWebhooks(t *testing.T) {
 	require.Equal(t, []result{{Status: duplicate, ID: signal.ID, OccurrenceCount: 2}, {Status: ignored}}, replay)
 
 	newIncident := strings.Replace(firing, "08:56:33.700199359Z", "09:30:00Z", 1)
-	require.Equal(t, []fate{created, duplicate}, fates(as[results](r.post(route, newIncident), 200).Results))
+	require.Equal(t, []status{created, duplicate}, fates(as[results](r.post(route, newIncident), 200).Results))
 }
 
 func TestAnUnusableAlertLosesNoOther(t *testing.T) {
@@ -57,7 +57,7 @@ func TestAnUnusableAlertLosesNoOther(t *testing.T) {
 	} {
 		body := fmt.Sprintf(`{"new":1,"alerts":[{"labels":{"before":"%d"},"new":1},%s,{"labels":{"after":"%[1]d"}}]}`, i, c.alert)
 		all := as[results](r.post("/signals/prometheus?target=pod", body), 200).Results
-		require.Equal(t, []fate{created, rejected, created}, fates(all))
+		require.Equal(t, []status{created, rejected, created}, fates(all))
 		require.Contains(t, all[1].Error, c.says)
 		require.Contains(t, string(r.signal(all[2].ID).Payload), "after")
 	}
@@ -68,13 +68,6 @@ func TestAnUnusableAlertLosesNoOther(t *testing.T) {
 		field, _, _ := strings.Cut(query, "=")
 		require.Equal(t, field, r.post("/signals/prometheus?"+query, `{"alerts":[]}`).refused(400, codeInvalid).Field)
 	}
-}
-
-func TestLabels(t *testing.T) {
-	require.NotEqual(t, labelSet{"a": "b,c=d"}.fingerprint(), labelSet{"a": "b", "c": "d"}.fingerprint())
-	require.NotEqual(t, labelSet{"a": "bc"}.fingerprint(), labelSet{"ab": "c"}.fingerprint())
-	require.Equal(t, "/p", labelSet{"pod": "p"}.target([]string{"namespace", "pod"}))
-	require.Empty(t, labelSet{"job": "j"}.target([]string{"namespace", "pod"}))
 }
 
 func TestKubernetesEvents(t *testing.T) {
@@ -102,34 +95,4 @@ func TestKubernetesEvents(t *testing.T) {
 		require.Equal(t, field, r.post(route, body).refused(400, codeInvalid).Field, body)
 	}
 	require.Len(t, r.find("queue=k8s"), 2)
-}
-
-// checkAdapted holds for any input: it is refused by name, ignored, or kept whole.
-func checkAdapted(t *testing.T, raw []byte, it item, err error) {
-	switch {
-	case err != nil:
-		require.IsType(t, &store.InvalidError{}, err)
-	case it.settled.Status != ignored:
-		require.NoError(t, it.Validate())
-		require.NotEmpty(t, it.Fingerprint)
-		require.Equal(t, raw, []byte(it.Payload))
-	}
-}
-
-func FuzzAlert(f *testing.F) {
-	f.Add([]byte(`{"status":"firing","labels":{"pod":"a","b":"\ud83d\ude00"},"startsAt":"2030-01-02T03:04:05Z"}`))
-	f.Add([]byte(`{"status":"resolved","labels":null}`))
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		it, err := adaptAlert(raw, store.Request{}, []string{"namespace", "pod"})
-		checkAdapted(t, raw, it, err)
-	})
-}
-
-func FuzzEvent(f *testing.F) {
-	f.Add([]byte(fixture(f, "event-v1")))
-	f.Add([]byte(fixture(f, "event-events-v1")))
-	f.Fuzz(func(t *testing.T, raw []byte) {
-		it, err := adaptEvent(raw, store.Request{})
-		checkAdapted(t, raw, it, err)
-	})
 }

@@ -11,23 +11,31 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
+	"github.com/signal-spindle/spindle/internal/wire"
 )
 
 // A call is one request to a route, from its admission to its reply.
 type call struct {
-	w     http.ResponseWriter
-	r     *http.Request
-	ctx   context.Context // ends if the client goes away
-	query query
-	body  []byte
+	w http.ResponseWriter
+	r *http.Request
+	// ctx ends if the client goes away.
+	ctx       context.Context
+	principal auth.Principal
+	query     wire.Values
+	body      []byte
 
-	class       *class // in which it has a slot
-	bytes, paid int64  // the memory that it uses, and how much of that is the class's
+	// class is set once the call has one of its slots.
+	class *class
+	// bytes is the memory that the call uses, and paid how much of that it has taken from its class.
+	bytes, paid int64
 }
 
 // begin admits the call and reads its input, cheapest refusals first.
 func (c *call) begin(rt route) (err error) {
-	if c.query, err = parseQuery(c.r.URL.RawQuery, rt.params); err != nil {
+	c.query, err = wire.ParseQuery(c.r.URL.RawQuery, rt.params)
+	if err != nil {
 		return err
 	}
 	if err := admit(c.ctx, rt.class.slots, 1, rt.class.name); err != nil {
@@ -47,8 +55,8 @@ func (c *call) leave() {
 	}
 }
 
-// charge counts n more bytes against the class. It never waits: calls that each
-// held a part of what they need would wait for one another.
+// charge counts n more bytes against the class. It never waits, because calls that
+// each had a part of what they need could wait for one another for ever.
 func (c *call) charge(n int) error {
 	c.bytes += int64(n)
 	if due := c.bytes - freeBytes - c.paid; due > 0 {

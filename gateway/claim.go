@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -17,8 +19,8 @@ const (
 	// maxClaims bounds an answer, in which each claim may bring 1 MiB.
 	maxClaims = 100
 	maxWait   = 10 * time.Minute
-	// lookTimeout bounds one look for work, with its wait behind others on the queue.
-	lookTimeout = 15 * time.Second
+	// claimTimeout bounds one try to claim, with its wait behind others on the queue.
+	claimTimeout = 15 * time.Second
 )
 
 type claimRequest struct {
@@ -72,7 +74,7 @@ func (s *server) readClaimRequest(body []byte) (req store.ClaimRequest, wait tim
 	case wait < 0 || wait > maxWait:
 		return req, 0, invalid("wait", "must be from 0s to 10m, not %v", wait)
 	}
-	req = store.ClaimRequest{Queue: cmp.Or(asked.Queue, defaultQueue), Worker: asked.Worker, Max: min(n, maxClaims), Timing: s.cfg.Timing}
+	req = store.ClaimRequest{Queue: cmp.Or(asked.Queue, defaults.Queue), Worker: asked.Worker, Max: min(n, maxClaims), Timing: s.cfg.Timing}
 	return req, wait, req.Validate()
 }
 
@@ -81,18 +83,19 @@ func (s *server) poll(ctx context.Context, req store.ClaimRequest, host string, 
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	for {
-		claims, err := s.look(ctx, req, host)
+		claims, err := s.tryClaim(ctx, req, host)
 		if len(claims) > 0 || err != nil || waiting.Err() != nil {
 			return claims, err
 		}
-		if s.store.Wait(waiting, req.Queue, s.cfg.PollEvery); waiting.Err() != nil {
+		s.store.Wait(waiting, req.Queue, s.cfg.PollEvery)
+		if waiting.Err() != nil {
 			return nil, nil
 		}
 	}
 }
 
-func (s *server) look(ctx context.Context, req store.ClaimRequest, host string) ([]*store.Claim, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+func (s *server) tryClaim(ctx context.Context, req store.ClaimRequest, host string) ([]*store.Claim, error) {
+	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
 	weight := int64(max(req.Max, minClaimWeight))
 	if s.claiming.Acquire(ctx, weight) != nil {
@@ -109,11 +112,11 @@ func (s *server) look(ctx context.Context, req store.ClaimRequest, host string) 
 }
 
 // deliver hands claims over, or gives them back if the client cannot have them.
-// Once the answer is written they are the client's, even if it then goes silent:
+// Once the answer is written they belong to the client, even if it then goes silent:
 // it may be spinning, and only the distributor may decide that it is not.
 func (s *server) deliver(c *call, claims []*store.Claim) error {
 	size := 0
-	answer := grants{collect(claims, func(claim *store.Claim) grant {
+	answer := grants{seq.Map(claims, func(claim *store.Claim) grant {
 		size += len(claim.Signal.Payload)
 		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
 	})}

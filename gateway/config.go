@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -31,7 +32,7 @@ type Config struct {
 	// it the distributor's value. The default is 0.05.
 	ReclaimAlert float64
 
-	// Logger hears of trouble. The zero value is silent.
+	// Logger gets warnings and errors. The zero value is silent.
 	Logger zerolog.Logger
 	// Registerer, if set, gets the gateway's metrics. If it is also a
 	// [prometheus.Gatherer], the gateway serves it at /metrics.
@@ -39,9 +40,9 @@ type Config struct {
 }
 
 func (c Config) withDefaults() Config {
-	c.Listen = cmp.Or(c.Listen, "127.0.0.1:9470")
-	c.PollEvery = cmp.Or(c.PollEvery, time.Second)
-	c.ReclaimAlert = cmp.Or(c.ReclaimAlert, 0.05)
+	c.Listen = cmp.Or(c.Listen, defaults.Listen)
+	c.PollEvery = cmp.Or(c.PollEvery, defaults.PollEvery)
+	c.ReclaimAlert = cmp.Or(c.ReclaimAlert, defaults.ReclaimAlert)
 	c.Timing = c.Timing.WithDefaults()
 	return c
 }
@@ -60,13 +61,13 @@ func (c Config) Validate() error {
 		return invalid("Token", "must be printable ASCII, with no space or line break")
 	case c.PollEvery < time.Millisecond:
 		return invalid("PollEvery", "must be 1ms or more, not %v", c.PollEvery)
-	case !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1): // so written to refuse NaN
+	case !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1): // NaN fails both comparisons
 		return invalid("ReclaimAlert", "must be a ratio below 1, such as 0.05 for 5%%, not %v", c.ReclaimAlert)
 	}
 	return c.Timing.Validate()
 }
 
-// isLoopback resolves no name: whoever owns one can point it at this machine.
+// isLoopback does not resolve names, because whoever owns one can point it at this machine.
 func isLoopback(host string) bool {
 	ip, _ := netip.ParseAddr(host)
 	return ip.IsLoopback() || strings.EqualFold(strings.TrimSuffix(host, "."), "localhost")

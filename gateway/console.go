@@ -11,17 +11,14 @@ import (
 // page if a browser asks for it, and goes to unknown if not.
 func (s *server) mountConsole(mux *http.ServeMux, unknown http.Handler) {
 	pages := console.New(s.store, console.Config{
-		Token: s.cfg.Token, ReclaimAlert: s.cfg.ReclaimAlert, Timing: s.cfg.Timing,
+		Auth: s.auth, ReclaimAlert: s.cfg.ReclaimAlert, Timing: s.cfg.Timing,
 		Admit: s.admitToConsole, Report: s.storage.Report, Logger: s.cfg.Logger,
 	})
-	guard := newGuard("")
-	if s.cfg.Token != "" { // the console asks for it, with a form
-		guard = func(next http.Handler) http.Handler { return next }
-	}
+	// With a token, the console asks for it with a form of its own.
 	for pattern, handler := range pages.Routes() {
-		mux.Handle(pattern, s.timed(strings.TrimSuffix(pattern, "{$}"), guard(handler)))
+		mux.Handle(pattern, s.timed(strings.TrimSuffix(pattern, "{$}"), s.localUnlessToken(handler)))
 	}
-	notFound := s.timed("other", guard(pages.NotFound()))
+	notFound := s.timed("other", s.localUnlessToken(pages.NotFound()))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && strings.Contains(r.Header.Get("Accept"), "text/html") {
 			notFound.ServeHTTP(w, r)

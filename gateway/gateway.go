@@ -20,9 +20,9 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -40,7 +40,7 @@ const (
 type Gateway struct {
 	store   *store.Store
 	cfg     Config
-	metrics *metrics.Gateway
+	metrics *collectors
 }
 
 // New checks cfg and registers the metrics. It starts nothing.
@@ -51,7 +51,7 @@ func New(st *store.Store, cfg Config) (*Gateway, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	m, err := metrics.NewGateway(cfg.Registerer)
+	m, err := newCollectors(cfg.Registerer)
 	if err != nil {
 		return nil, fmt.Errorf("register the gateway's metrics: %w", err)
 	}
@@ -90,6 +90,12 @@ func (s *server) serve(listener net.Listener) error {
 		ErrorLog:          log.New(s.cfg.Logger.With().Str("level", "error").Logger(), "", 0),
 	}
 	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.Token != "").Msg("the gateway is listening")
+
+	var upkeep sync.WaitGroup
+	defer upkeep.Wait()
+	serving, stop := context.WithCancel(s.running)
+	defer stop()
+	upkeep.Go(func() { s.keepCheckingSchema(serving) })
 
 	defer s.awaitRequests()
 	defer httpServer.Close()

@@ -12,7 +12,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/metrics"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -68,7 +74,7 @@ func TestShutdownEndsLongPolls(t *testing.T) {
 func TestATokenGuardsAllButTheProbes(t *testing.T) {
 	t.Parallel()
 	r := start(t, Config{Token: "secret", Registerer: prometheus.NewRegistry()})
-	patterns := append(collect(r.routes(), route.pattern), "GET /metrics", "GET /api/v1/openapi.json", "GET /api/v2", "GET /nothing")
+	patterns := append(seq.Map(r.routes(), route.pattern), "GET /metrics", "GET /api/v1/openapi.json", "GET /api/v2", "GET /nothing")
 	for _, pattern := range patterns {
 		method, path, _ := strings.Cut(wildcard.ReplaceAllString(pattern, "x"), " ")
 		for _, wrong := range []string{"", "Bearer", "Bearer secre", "Bearer secrets", "Basic secret", "secret"} {
@@ -212,7 +218,7 @@ func TestAnOutageGives503AndLosesNoClaim(t *testing.T) {
 	for _, request := range requests {
 		go func() { answers <- request() }()
 	}
-	require.Equal(t, []fate{unknown, ignored}, fates(r.post("/signals/prometheus", webhook).refused(503, codeStorage).Results))
+	require.Equal(t, []status{unknown, ignored}, fates(r.post("/signals/prometheus", webhook).refused(503, codeStorage).Results))
 	for range requests {
 		require.NotContains(t, (<-answers).refused(503, codeStorage).Detail, link.Addr())
 	}
@@ -223,4 +229,15 @@ func TestAnOutageGives503AndLosesNoClaim(t *testing.T) {
 	require.Eventually(t, func() bool { return r.under(g, "complete").status == 200 }, patience, glance)
 	require.Eventually(t, func() bool { return r.post("/signals/prometheus", webhook).status == 200 }, patience, glance)
 	require.Len(t, r.find("phase=Pending"), 1)
+}
+
+func TestAnIdleGatewayNoticesANewerSchema(t *testing.T) {
+	t.Parallel()
+	registry, database := prometheus.NewRegistry(), testdb.Name(t)
+	r := startOn(t, store.Config{Database: database, Registerer: registry}, Config{Timing: store.Timing{Heartbeat: 10 * time.Millisecond}})
+	_, err := testdb.Client(t).Database(database).Collection(schema.Meta).UpdateByID(t.Context(), schema.MetaSchema, bson.M{"$inc": bson.M{"version": 1}})
+	require.NoError(t, err)
+	behind := metrics.NewSet(registry).Gauge(metrics.SchemaBehind)
+	require.Eventually(t, func() bool { return testutil.ToFloat64(behind) == 1 }, patience, glance)
+	r.add(`{}`)
 }

@@ -1,54 +1,45 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"net/http"
 	"net/url"
-	"strings"
+
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 )
 
-// newGuard returns the middleware that decides who may use the gateway.
-func newGuard(token string) func(http.Handler) http.Handler {
-	check := localOnly()
-	if token != "" {
-		check = bearerOnly(token)
-	}
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if p := check(r); p != nil {
-				p.write(w)
-				return
-			}
-			next.ServeHTTP(w, r)
-		})
-	}
-}
-
-// bearerOnly compares digests, so that timing gives away neither the token nor its length.
-func bearerOnly(token string) func(*http.Request) *problem {
-	want := sha256.Sum256([]byte(token))
-	return func(r *http.Request) *problem {
-		scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		got := sha256.Sum256([]byte(strings.TrimSpace(given)))
-		if subtle.ConstantTimeCompare(got[:], want[:]) != 1 || !strings.EqualFold(scheme, "Bearer") {
-			return codeUnauthorized.problem(`send the gateway's token as "Authorization: Bearer TOKEN"`)
+// authenticated serves only requests that come from a principal.
+func (s *server) authenticated(next func(http.ResponseWriter, *http.Request, auth.Principal)) http.Handler {
+	return s.localUnlessToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		principal, ok := s.auth.Header(r.Header)
+		if !ok {
+			codeUnauthorized.problem(`send the gateway's token as "Authorization: Bearer TOKEN"`).write(w)
+			return
 		}
-		return nil
-	}
+		next(w, r, principal)
+	}))
 }
 
-// localOnly keeps web pages out of a gateway that trusts its whole machine. A page
-// can post across origins, or point its own name at loopback and be same-origin.
-func localOnly() func(*http.Request) *problem {
+// guard is authenticated for a handler that treats every principal alike.
+func (s *server) guard(next http.Handler) http.Handler {
+	return s.authenticated(func(w http.ResponseWriter, r *http.Request, _ auth.Principal) { next.ServeHTTP(w, r) })
+}
+
+// localUnlessToken keeps web pages out of a gateway that has no token, and so trusts
+// its whole machine. A page can post across origins, or point its own name at
+// loopback and so count as the same origin.
+func (s *server) localUnlessToken(next http.Handler) http.Handler {
+	if s.auth.TokenRequired() {
+		return next
+	}
 	origins := http.NewCrossOriginProtection()
-	return func(r *http.Request) *problem {
-		if !isLoopback((&url.URL{Host: r.Host}).Hostname()) {
-			return codeForeignHost.problem("without a token, the gateway answers only to localhost or a loopback address, not to the Host %.80q", r.Host)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+			codeForeignHost.problem("without a token, the gateway answers only to localhost or a loopback address, not to the Host %.80q", r.Host).write(w)
+		case origins.Check(r) != nil:
+			codeCrossOrigin.problem("a web page of another origin may not use the gateway").write(w)
+		default:
+			next.ServeHTTP(w, r)
 		}
-		if origins.Check(r) != nil {
-			return codeCrossOrigin.problem("a web page of another origin may not use the gateway")
-		}
-		return nil
-	}
+	})
 }

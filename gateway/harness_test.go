@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -198,8 +199,8 @@ func fixture(t testing.TB, name string) string {
 	return string(data)
 }
 
-func fates(all []result) []fate { return collect(all, func(r result) fate { return r.Status }) }
+func fates(all []result) []status { return seq.Map(all, func(r result) status { return r.Status }) }
 
 func ids(all []store.Signal) []string {
-	return collect(all, func(s store.Signal) string { return s.ID })
+	return seq.Map(all, func(s store.Signal) string { return s.ID })
 }

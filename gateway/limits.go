@@ -62,7 +62,7 @@ func newClass(name string, slots, maxBody, memory int64) *class {
 	return &class{name: name, size: slots, maxBody: maxBody, slots: semaphore.NewWeighted(slots), memory: semaphore.NewWeighted(memory)}
 }
 
-// admit takes n of a limited resource, or reports that there are too many of what.
+// admit takes n of a limited resource. If it cannot, its error says that there are too many of what.
 func admit(ctx context.Context, resource *semaphore.Weighted, n int64, what string) error {
 	if resource.TryAcquire(n) {
 		return nil

@@ -8,6 +8,10 @@ import (
 	"sync"
 
 	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/wire"
+	"github.com/signal-spindle/spindle/store"
 )
 
 func openAPIHandler(routes []route) http.Handler {
@@ -41,11 +45,31 @@ func describe(routes []route) *huma.OpenAPI {
 	return document
 }
 
+// submission stands for a request's JSON form, whose fields package wire lists.
+type submission struct{}
+
+// TransformSchema implements [huma.SchemaTransformer].
+func (submission) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
+	schema.Properties = map[string]*huma.Schema{}
+	for _, field := range wire.RequestFields {
+		value := field.In(new(store.Request))
+		property := &huma.Schema{Type: string(value.Kind()), Description: field.Doc}
+		switch value.(type) {
+		case *wire.Time:
+			property.Format = "date-time"
+		case *wire.Int:
+			property.Format = "int64"
+		}
+		schema.Properties[field.Name] = property
+	}
+	return schema
+}
+
 var wildcard = regexp.MustCompile(`\{(\w+)\}`)
 
 func (rt route) operation(schemas huma.Registry) *huma.Operation {
 	content := func(mediaType string, forms ...reflect.Type) map[string]*huma.MediaType {
-		choices := collect(forms, func(form reflect.Type) *huma.Schema { return schemas.Schema(form, true, "") })
+		choices := seq.Map(forms, func(form reflect.Type) *huma.Schema { return schemas.Schema(form, true, "") })
 		if len(choices) > 1 {
 			return map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{OneOf: choices}}}
 		}
@@ -61,11 +85,11 @@ func (rt route) operation(schemas huma.Registry) *huma.Operation {
 		op.Parameters = append(op.Parameters, &huma.Param{Name: match[1], In: "path", Required: true, Schema: &huma.Schema{Type: huma.TypeString}})
 	}
 	for _, p := range rt.params {
-		schema := &huma.Schema{Type: string(p.kind)}
-		if p.kind == list {
+		schema := &huma.Schema{Type: string(p.Kind)}
+		if p.Kind == wire.KindList {
 			schema.Items = &huma.Schema{Type: huma.TypeString}
 		}
-		op.Parameters = append(op.Parameters, &huma.Param{Name: p.name, In: "query", Description: p.doc, Schema: schema})
+		op.Parameters = append(op.Parameters, &huma.Param{Name: p.Name, In: "query", Description: p.Doc, Schema: schema})
 	}
 	if rt.takes != nil {
 		op.RequestBody = &huma.RequestBody{Required: true, Content: content("application/json", rt.takes...)}

@@ -1,45 +1,28 @@
 package gateway
 
 import (
-	"context"
+	"cmp"
+	"fmt"
 	"net/http"
+	"time"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-var listParams = []param{
-	{"queue", text, "Only this queue."},
-	{"phase", list, "Only these phases, in any letter case."},
-	{"fingerprint", text, "Compared whole."},
-	{"target", text, "Compared whole."},
-	{"worker", text, "What this worker holds, ended, or has in a history."},
-	{"since", text, "Created since an RFC 3339 time, or within a duration such as 1h."},
-	{"error", text, "Text in an error of the history, in any letter case."},
-	{"reclaimed", boolean, "Only signals with a reclaim in their history."},
-	{"review", boolean, "Only signals that await an operator's decision."},
-	{"limit", integer, "Up to 1,000. The default is 50."},
-	{"after", text, `The "next" of the page before.`},
-}
+var listParams = wire.FilterParams(
+	wire.Param{Name: "limit", Kind: wire.KindInteger, Doc: fmt.Sprintf("Up to 1,000. The default is %d.", defaults.PageSize)},
+	wire.Param{Name: "after", Kind: wire.KindString, Doc: `The "next" of the page before.`},
+)
 
 func (s *server) list(c *call) error {
-	q := &c.query
-	filter := store.Filter{
-		Queue: q.text("queue"), Fingerprint: q.text("fingerprint"), Target: q.text("target"),
-		Worker: q.text("worker"), Since: q.moment("since"), Error: q.text("error"),
-		Reclaimed: q.boolean("reclaimed"), Review: q.boolean("review"),
+	var limit wire.Int
+	filter, err := wire.ParseFilter(c.query, time.Now())
+	if err := cmp.Or(err, c.query.Read("limit", &limit)); err != nil {
+		return err
 	}
-	limit := q.integer("limit")
-	if q.err != nil {
-		return q.err
-	}
-	for _, name := range q.list("phase") {
-		phase, err := store.ParsePhase(name)
-		if err != nil {
-			return err
-		}
-		filter.Phases = append(filter.Phases, phase)
-	}
-	page, err := s.store.List(c.ctx, filter, q.text("after"), limit)
+	page, err := s.store.List(c.ctx, filter, c.query["after"], int(limit))
 	if err != nil {
 		return err
 	}
@@ -54,13 +37,27 @@ func (s *server) stats(c *call) error {
 	return reply(c, http.StatusOK, stats)
 }
 
-func onSignal(do func(ctx context.Context, id string) (store.Signal, error)) func(*call) error {
+func (s *server) get(c *call) error {
+	signal, err := s.store.Get(c.ctx, c.r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return reply(c, http.StatusOK, signal)
+}
+
+// onSignal serves an action on one signal. Naming an at-most-once signal is consent to run it again.
+func (s *server) onSignal(action store.Action) func(*call) error {
 	return func(c *call) error {
-		signal, err := do(c.ctx, c.r.PathValue("id"))
-		if err != nil {
+		report, err := s.store.Act(c.ctx, store.Decision{
+			Action: action, Filter: store.Filter{IDs: []string{c.r.PathValue("id")}}, Rerun: true, Actor: c.principal.Name,
+		})
+		switch {
+		case err != nil:
 			return err
+		case report.Refusal != nil:
+			return fmt.Errorf("%s: %w", action, report.Refusal)
 		}
-		return reply(c, http.StatusOK, signal)
+		return s.get(c)
 	}
 }
 
@@ -70,13 +67,13 @@ type queueState struct {
 	Changed bool   `json:"changed" doc:"False if it was so already."`
 }
 
-func onQueue(do func(ctx context.Context, queue string) (bool, error), paused bool) func(*call) error {
+func (s *server) onQueue(action store.Action) func(*call) error {
 	return func(c *call) error {
 		queue := c.r.PathValue("queue")
-		changed, err := do(c.ctx, queue)
+		report, err := s.store.Act(c.ctx, store.Decision{Action: action, Queues: []string{queue}, Actor: c.principal.Name})
 		if err != nil {
 			return err
 		}
-		return reply(c, http.StatusOK, queueState{queue, paused, changed})
+		return reply(c, http.StatusOK, queueState{queue, action == store.ActionPause, report.Changed > 0})
 	}
 }

@@ -22,6 +22,8 @@ func TestList(t *testing.T) {
 		"phase=Pending&phase=Cancelled":   {c, b, a},
 		"since=1h&queue=a":                {a},
 		"since=2999-01-01T00:00:00+02:00": {},
+		"id=" + a + "," + c:               {c, a},
+		"phase=failed+cancelled":          {b},
 		"review":                          {},
 	} {
 		require.Equal(t, want, ids(r.find(query)), query)

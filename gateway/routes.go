@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/signal-spindle/spindle/gateway/internal/adapter"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -15,7 +16,7 @@ type route struct {
 	class         *class
 	handle        func(*call) error
 
-	params  []param
+	params  []wire.Param
 	takes   []reflect.Type // the forms of its body, if it has one
 	answers []answer
 }
@@ -40,20 +41,20 @@ func (s *server) routes() []route {
 	theSignal := gives[store.Signal](200, "The signal as it now stands.")
 	theEnding := gives[ending](200, "The claim has ended this way, now or earlier.")
 	theQueue := gives[queueState](200, "The queue as it now stands.")
-	return []route{
+	routes := []route{
 		{
 			method: "POST", path: "/signals", name: "submit", summary: "Submit a signal, or an array of them",
 			class: s.submissions, handle: s.submit,
-			takes:   slices.Concat(takes[wire.Submission](), takes[[]wire.Submission]()),
+			takes:   slices.Concat(takes[submission](), takes[[]submission]()),
 			answers: slices.Concat(stored, gives[results](200, "An array's results, in order.")),
 		}, {
 			method: "POST", path: "/signals/prometheus", name: "submitAlerts", summary: "Receive an Alertmanager webhook",
 			class: s.submissions, handle: s.submitAlerts, params: alertParams,
-			takes: takes[webhook](), answers: gives[results](200, "One result for each alert, in order."),
+			takes: takes[adapter.Webhook](), answers: gives[results](200, "One result for each alert, in order."),
 		}, {
 			method: "POST", path: "/signals/kubernetes-event", name: "submitEvent", summary: "Receive a Kubernetes Event",
-			class: s.submissions, handle: s.submitEvent, params: adapterParams,
-			takes: takes[event](), answers: slices.Concat(stored, gives[result](200, "A Normal event, which is ignored.")),
+			class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(),
+			takes: takes[adapter.Event](), answers: slices.Concat(stored, gives[result](200, "A Normal event, which is ignored.")),
 		},
 
 		{
@@ -82,22 +83,23 @@ func (s *server) routes() []route {
 			class: s.listings, handle: s.list, params: listParams, answers: gives[store.Page](200, "A page. On the last, next is empty."),
 		}, {
 			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal",
-			class: s.actions, handle: onSignal(s.store.Get), answers: theSignal,
-		}, {
-			method: "POST", path: "/signals/{id}/retry", name: "retry", summary: "Make a signal Pending again, with its attempts afresh",
-			class: s.actions, handle: onSignal(s.store.Retry), answers: theSignal,
-		}, {
-			method: "POST", path: "/signals/{id}/cancel", name: "cancel", summary: "Cancel a signal, or ask its worker to stop",
-			class: s.actions, handle: onSignal(s.store.Cancel), answers: theSignal,
+			class: s.actions, handle: s.get, answers: theSignal,
 		}, {
 			method: "GET", path: "/stats", name: "stats", summary: "Describe the queues and workers",
 			class: s.listings, handle: s.stats, answers: gives[store.Stats](200, "The whole database."),
 		}, {
 			method: "POST", path: "/queues/{queue}/pause", name: "pause", summary: "Stop claims on a queue",
-			class: s.actions, handle: onQueue(s.store.Pause, true), answers: theQueue,
+			class: s.actions, handle: s.onQueue(store.ActionPause), answers: theQueue,
 		}, {
 			method: "POST", path: "/queues/{queue}/resume", name: "resume", summary: "Allow claims on a queue again",
-			class: s.actions, handle: onQueue(s.store.Resume, false), answers: theQueue,
+			class: s.actions, handle: s.onQueue(store.ActionResume), answers: theQueue,
 		},
 	}
+	for _, action := range wire.Actions {
+		routes = append(routes, route{
+			method: "POST", path: "/signals/{id}/" + string(action.Name), name: string(action.Name), summary: action.Summary,
+			class: s.actions, handle: s.onSignal(action.Name), answers: theSignal,
+		})
+	}
+	return routes
 }

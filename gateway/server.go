@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/probe"
 )
@@ -21,6 +22,7 @@ type server struct {
 	*Gateway
 	running context.Context // ends when shutdown begins
 	limits
+	auth   *auth.Authenticator
 	roster roster
 
 	storage, overload pace.Trouble
@@ -29,10 +31,18 @@ type server struct {
 
 func newServer(running context.Context, g *Gateway) *server {
 	return &server{
-		Gateway: g, running: running, limits: newLimits(),
+		Gateway: g, running: running, limits: newLimits(), auth: auth.New(g.cfg.Token),
 		storage:    pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
 		overload:   pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
 		rejections: g.cfg.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+	}
+}
+
+// keepCheckingSchema lets the store warn of a newer schema. Workers and distributors
+// learn of one as they check in and sweep, but a gateway may do neither.
+func (s *server) keepCheckingSchema(ctx context.Context) {
+	for pace.Sleep(ctx, s.cfg.Timing.Heartbeat) {
+		_ = s.store.CheckSchema(ctx) // the store logs a newer schema, and requests report an outage
 	}
 }
 
@@ -41,23 +51,22 @@ func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
 	probe.Register(mux, s.store.Ping)
 
-	guard := newGuard(s.cfg.Token)
 	routes := s.routes()
 	for _, rt := range routes {
-		mux.Handle(rt.pattern(), s.timed(rt.pattern(), guard(s.endpoint(rt))))
+		mux.Handle(rt.pattern(), s.timed(rt.pattern(), s.endpoint(rt)))
 	}
-	mux.Handle("GET "+apiRoot+"/openapi.json", guard(openAPIHandler(routes)))
+	mux.Handle("GET "+apiRoot+"/openapi.json", s.guard(openAPIHandler(routes)))
 	if gatherer, ok := s.cfg.Registerer.(prometheus.Gatherer); ok {
-		mux.Handle("GET /metrics", guard(promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})))
+		mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})))
 	}
-	unknown := s.timed("other", guard(unrouted(mux)))
+	unknown := s.timed("other", s.guard(unrouted(mux)))
 	mux.Handle("/api/", unknown)
 	s.mountConsole(mux, unknown)
 	return mux
 }
 
 func (s *server) timed(label string, next http.Handler) http.Handler {
-	seconds := s.metrics.Requests.WithLabelValues(label)
+	seconds := s.metrics.requests.WithLabelValues(label)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		began := time.Now()
 		next.ServeHTTP(w, r)
@@ -65,10 +74,10 @@ func (s *server) timed(label string, next http.Handler) http.Handler {
 	})
 }
 
-// endpoint does for a route what all have in common.
+// endpoint wraps a route in what all routes share: access, limits and the reporting of errors.
 func (s *server) endpoint(rt route) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := &call{w: w, r: r, ctx: r.Context()}
+	return s.authenticated(func(w http.ResponseWriter, r *http.Request, principal auth.Principal) {
+		c := &call{w: w, r: r, ctx: r.Context(), principal: principal}
 		defer c.leave()
 		// A long poll outlasts the server's deadline, so each reply sets its own.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})

@@ -10,16 +10,16 @@ import (
 )
 
 type tokenRequest struct {
-	Token string `json:"token" doc:"The claim's."`
+	Token string `json:"token" doc:"The token that came with the claim."`
 }
 
 type ackRequest struct {
-	Token   string          `json:"token" doc:"The claim's."`
+	Token   string          `json:"token" doc:"The token that came with the claim."`
 	Timeout *store.Duration `json:"timeout,omitempty" doc:"Protects the claim for this long even without heartbeats, up to 24h. It never moves earlier."`
 }
 
 type failRequest struct {
-	Token      string         `json:"token" doc:"The claim's."`
+	Token      string         `json:"token" doc:"The token that came with the claim."`
 	Error      wire.Prose     `json:"error,omitempty" doc:"Kept in the signal's history, cut to 4 KiB."`
 	Permanent  bool           `json:"permanent,omitempty" doc:"Forbids a retry."`
 	RetryAfter store.Duration `json:"retryAfter,omitempty" doc:"If above zero, replaces the backoff."`
@@ -27,7 +27,7 @@ type failRequest struct {
 }
 
 type releaseRequest struct {
-	Token  string     `json:"token" doc:"The claim's."`
+	Token  string     `json:"token" doc:"The token that came with the claim."`
 	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's history."`
 }
 
@@ -44,7 +44,7 @@ type ending struct {
 	Phase store.Phase `json:"phase" doc:"The phase that the signal entered."`
 }
 
-// underClaim makes a route of something done under the claim that a request names.
+// underClaim makes a route that finds the claim which a request names, and passes it to do.
 func underClaim[In interface{ token() string }, Out any](s *server, do func(context.Context, *store.Claim, In) (Out, error)) func(*call) error {
 	return func(c *call) error {
 		var in In

@@ -9,24 +9,26 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-// A fate is what became of a submission.
-type fate string
+// A status is what became of a submission.
+type status string
 
 const (
-	created   fate = "created"
-	duplicate fate = "duplicate"
-	ignored   fate = "ignored"  // a resolved alert or a Normal event
-	rejected  fate = "rejected" // an unusable alert
-	unknown   fate = "unknown"  // the database did not confirm it
+	created   status = "created"
+	duplicate status = "duplicate"
+	ignored   status = "ignored"  // a resolved alert or a Normal event
+	rejected  status = "rejected" // an unusable alert
+	unknown   status = "unknown"  // the database did not confirm it
 )
 
 type result struct {
-	Status          fate   `json:"status" enum:"created,duplicate,ignored,rejected,unknown"`
-	ID              string `json:"id,omitempty" doc:"The signal that stands for the submission."`
+	Status          status `json:"status" enum:"created,duplicate,ignored,rejected,unknown"`
+	ID              string `json:"id,omitempty" doc:"The signal that was created, or the one that absorbed the duplicate."`
 	OccurrenceCount int64  `json:"occurrenceCount,omitempty"`
 	Error           string `json:"error,omitempty" doc:"Why an alert was rejected."`
 }
@@ -127,7 +129,7 @@ func (s *server) submitMany(c *call, items []item) error {
 		return err
 	}
 
-	all := collect(items, func(it item) result {
+	all := seq.Map(items, func(it item) result {
 		if it.settled.Status == "" {
 			it.settled, stored = s.resultOf(stored[0]), stored[1:]
 		}
@@ -142,7 +144,7 @@ func (s *server) submitMany(c *call, items []item) error {
 // resultOf translates the store's result, and counts the storm that it began, if any.
 func (s *server) resultOf(stored store.Result) result {
 	if stored.BeganStorm {
-		s.metrics.Storms.Inc()
+		s.metrics.storms.Inc()
 	}
 	res := result{Status: created, ID: stored.ID, OccurrenceCount: stored.OccurrenceCount}
 	switch {
@@ -155,8 +157,6 @@ func (s *server) resultOf(stored store.Result) result {
 }
 
 func (s *server) count(queue string, res result) result {
-	s.metrics.Submissions.WithLabelValues(s.metrics.Queues.For(cmp.Or(queue, defaultQueue)), string(res.Status)).Inc()
+	s.metrics.submissions.WithLabelValues(s.metrics.Queue(cmp.Or(queue, defaults.Queue)), string(res.Status)).Inc()
 	return res
 }
-
-const defaultQueue = "default"

@@ -61,7 +61,7 @@ func TestSubmitAnArray(t *testing.T) {
 	t.Parallel()
 	r := start(t, Config{})
 	all := as[results](r.post("/signals", "\ufeff\r\n"+`[{"fingerprint":"a"},{"Queue":"b"},{"fingerprint":"a"}]`), 200).Results
-	require.Equal(t, []fate{created, created, duplicate}, fates(all))
+	require.Equal(t, []status{created, created, duplicate}, fates(all))
 	require.Equal(t, result{Status: duplicate, ID: all[0].ID, OccurrenceCount: 2}, all[2])
 	require.Equal(t, "b", r.signal(all[1].ID).Queue)
 	require.JSONEq(t, `{"results":[]}`, r.post("/signals", `[]`).body)

@@ -44,7 +44,7 @@ func Apply(ctx context.Context, db *mongo.Database) error {
 		if err := steps[version](ctx, db); err != nil {
 			return fmt.Errorf("migrate to schema version %d: %w", version+1, err)
 		}
-		_, err := db.Collection(schema.Meta).UpdateByID(ctx, "schema",
+		_, err := db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema,
 			bson.M{"$max": bson.M{"version": version + 1}}, options.UpdateOne().SetUpsert(true))
 		if err != nil {
 			return fmt.Errorf("record schema version %d: %w", version+1, err)
@@ -67,7 +67,7 @@ func storedVersion(ctx context.Context, db *mongo.Database) (int, error) {
 	var stored struct {
 		Version int `bson:"version"`
 	}
-	err := db.Collection(schema.Meta).FindOne(ctx, bson.M{"_id": "schema"}).Decode(&stored)
+	err := db.Collection(schema.Meta).FindOne(ctx, bson.M{"_id": schema.MetaSchema}).Decode(&stored)
 	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
 		return 0, fmt.Errorf("read the schema version: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/schema"
 )
@@ -45,7 +46,7 @@ func Shard(ctx context.Context, db *mongo.Database, queues ...string) error {
 	if err := signals.Distinct(ctx, "queue", bson.M{"queue": bson.M{"$gt": ""}}).Decode(&inUse); err != nil {
 		return fmt.Errorf("list the queues: %w", err)
 	}
-	for _, queue := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(inUse, queues, []string{"default"})))) {
+	for _, queue := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(inUse, queues, []string{defaults.Queue})))) {
 		if err := c.spread(ctx, queue, shards); err != nil {
 			return fmt.Errorf("spread the lanes of %q: %w", queue, err)
 		}

@@ -8,6 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
 )
 
 // Config says where the signals are and which policies apply to them. A zero
@@ -27,39 +29,46 @@ type Config struct {
 	// OpTimeout bounds each command sent to the database. The default is 10 s.
 	OpTimeout time.Duration
 
-	// A failed attempt waits up to RetryBase (1 s), and each later one up to
-	// twice as long, as far as RetryMax (10 min).
-	RetryBase, RetryMax time.Duration
-	// When BlockAfter (3) signals of one fingerprint fail in a row, the last is
-	// Blocked for BlockFor (1 h).
+	// RetryBase is the longest wait after a first failure. It doubles with each
+	// further one. The default is 1 s.
+	RetryBase time.Duration
+	// RetryMax is where the doubling stops. The default is 10 min.
+	RetryMax time.Duration
+	// BlockAfter is how many signals of one fingerprint must fail in a row for the
+	// last to be Blocked. The default is 3.
 	BlockAfter int
-	BlockFor   time.Duration
-	// StormThreshold (5) occurrences, with no gap over StormQuiet (60 s), make a storm.
+	// BlockFor is how long a block lasts. The default is 1 h.
+	BlockFor time.Duration
+	// StormThreshold is how many occurrences in one burst make a storm. The default is 5.
 	StormThreshold int
-	StormQuiet     time.Duration
-	// Completed and Cancelled signals are kept for Retention (24 h), and Failed
-	// and Timeout ones for FailedRetention (168 h).
-	Retention, FailedRetention time.Duration
+	// StormQuiet is the gap that ends a burst. The default is 1 min.
+	StormQuiet time.Duration
+	// Retention is how long Completed and Cancelled signals are kept. The default is 24 h.
+	Retention time.Duration
+	// FailedRetention is how long Failed and Timeout signals are kept. The default is 168 h.
+	FailedRetention time.Duration
 	// RateWindow is how far back the reclaim rate looks: 5 min by default, 1 h at most.
 	RateWindow time.Duration
 
-	// Logger hears of trouble that no caller is told about. The zero value is silent.
+	// Logger gets the problems that no call returns as an error. The zero value is silent.
 	Logger zerolog.Logger
-	// Registerer, if set, gets the lease locks' metrics.
+	// Registerer, if set, gets the store's metrics.
 	Registerer prometheus.Registerer
 }
 
+const maxRateWindow = time.Hour
+
 func (c Config) withDefaults() Config {
-	c.OpTimeout = cmp.Or(c.OpTimeout, 10*time.Second)
-	c.RetryBase = cmp.Or(c.RetryBase, time.Second)
-	c.RetryMax = cmp.Or(c.RetryMax, 10*time.Minute)
-	c.BlockAfter = cmp.Or(c.BlockAfter, 3)
-	c.BlockFor = cmp.Or(c.BlockFor, time.Hour)
-	c.StormThreshold = cmp.Or(c.StormThreshold, 5)
-	c.StormQuiet = cmp.Or(c.StormQuiet, time.Minute)
-	c.Retention = cmp.Or(c.Retention, 24*time.Hour)
-	c.FailedRetention = cmp.Or(c.FailedRetention, 7*24*time.Hour)
-	c.RateWindow = cmp.Or(c.RateWindow, 5*time.Minute)
+	c.OpTimeout = cmp.Or(c.OpTimeout, defaults.OpTimeout)
+	c.RetryBase = cmp.Or(c.RetryBase, defaults.RetryBase)
+	c.RetryMax = cmp.Or(c.RetryMax, defaults.RetryMax)
+	c.BlockAfter = cmp.Or(c.BlockAfter, defaults.BlockAfter)
+	c.BlockFor = cmp.Or(c.BlockFor, defaults.BlockFor)
+	c.StormThreshold = cmp.Or(c.StormThreshold, defaults.StormThreshold)
+	c.StormQuiet = cmp.Or(c.StormQuiet, defaults.StormQuiet)
+	c.Retention = cmp.Or(c.Retention, defaults.Retention)
+	c.FailedRetention = cmp.Or(c.FailedRetention, defaults.FailedRetention)
+	c.RateWindow = cmp.Or(c.RateWindow, defaults.RateWindow)
 	return c
 }
 
@@ -83,7 +92,7 @@ func (c Config) Validate() error {
 	case len(c.Database) > 63 || strings.ContainsAny(c.Database, "/\\. \"$\x00"):
 		return invalid("Database", `must be up to 63 bytes, with no space and none of / \ . " $, not %.70q`, c.Database)
 	case c.RetryMax < c.RetryBase:
-		return invalid("RetryMax", "(%v) must not be less than RetryBase (%v)", c.RetryMax, c.RetryBase)
+		return inconsistent("RetryMax", c.RetryMax, "must not be less than", "RetryBase", c.RetryBase)
 	case c.BlockAfter < 1:
 		return invalid("BlockAfter", "must be 1 or more, not %d", c.BlockAfter)
 	case c.StormThreshold < 1:
@@ -111,9 +120,9 @@ const maxAckTimeout = 24 * time.Hour
 // WithDefaults returns t with its zero fields filled in.
 func (t Timing) WithDefaults() Timing {
 	return Timing{
-		Heartbeat:    cmp.Or(t.Heartbeat, 30*time.Second),
-		ReclaimAfter: cmp.Or(t.ReclaimAfter, 3*time.Minute),
-		AckTimeout:   cmp.Or(t.AckTimeout, time.Minute),
+		Heartbeat:    cmp.Or(t.Heartbeat, defaults.Heartbeat),
+		ReclaimAfter: cmp.Or(t.ReclaimAfter, defaults.ReclaimAfter),
+		AckTimeout:   cmp.Or(t.AckTimeout, defaults.AckTimeout),
 	}
 }
 
@@ -124,7 +133,7 @@ func (t Timing) Validate() error {
 	case t.Heartbeat < time.Millisecond:
 		return invalid("Heartbeat", "must be 1ms or more, not %v", t.Heartbeat)
 	case t.ReclaimAfter/3 < t.Heartbeat:
-		return invalid("ReclaimAfter", "(%v) must be at least 3 times Heartbeat (%v)", t.ReclaimAfter, t.Heartbeat)
+		return inconsistent("ReclaimAfter", t.ReclaimAfter, "must be at least 3 times", "Heartbeat", t.Heartbeat)
 	}
 	return cmp.Or(checkSpan("ReclaimAfter", t.ReclaimAfter), checkAckTimeout("AckTimeout", t.AckTimeout))
 }

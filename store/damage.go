@@ -10,7 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// decode never fails. Of a damaged document it keeps the fields that can be
+// decode never fails. If the document is damaged, it keeps the fields that can be
 // read, so that an operator can still find the signal and cancel it.
 func decode(raw bson.Raw) *document {
 	d := new(document)
@@ -31,7 +31,8 @@ func decode(raw bson.Raw) *document {
 	if !json.Valid(d.Payload) {
 		d.Payload = nil
 	}
-	if d.rawID = raw.Lookup("_id"); d.rawID.Type != bson.TypeString {
+	d.rawID = raw.Lookup("_id")
+	if d.rawID.Type != bson.TypeString {
 		d.ID = d.rawID.String()
 	}
 	d.Damage = "the stored document cannot be decoded: " + err.Error()
@@ -39,7 +40,7 @@ func decode(raw bson.Raw) *document {
 }
 
 // checkDecoded finds damage that the decoder lets through but an update would
-// choke on, or never match: it takes 1 for true, and null for an empty list.
+// fail on, or never match. For example, the decoder takes 1 for true, and null for an empty list.
 func checkDecoded(raw bson.Raw, d *document) error {
 	const required = 7
 	found := 0
@@ -76,30 +77,32 @@ func checkDecoded(raw bson.Raw, d *document) error {
 	return err
 }
 
-// dropDamaged returns the sound documents, and quarantines the others where
-// they still meet conditions.
-func (s *Store) dropDamaged(ctx context.Context, documents []*document, conditions bson.M) ([]*document, error) {
+// dropDamaged returns the sound documents. It quarantines the others, if they are
+// still in phase and meet conditions.
+func (s *Store) dropDamaged(ctx context.Context, documents []*document, phase Phase, conditions bson.M) ([]*document, error) {
 	var err error
 	sound := slices.DeleteFunc(documents, func(d *document) bool {
 		if d.Damage != "" && err == nil {
-			err = s.quarantine(ctx, d, conditions)
+			err = s.quarantine(ctx, d, phase, conditions)
 		}
 		return d.Damage != ""
 	})
 	return sound, err
 }
 
-// quarantine sets a damaged signal aside for review, out of the way of the rest.
-// It only sets fields, which cannot fail whatever they held.
-func (s *Store) quarantine(ctx context.Context, d *document, conditions bson.M) error {
-	moved, err := s.updateOne(ctx, d.where(conditions), bson.M{
-		"$set":         bson.M{"phase": Failed, "requiresManualReview": true},
-		"$currentDate": bson.M{"finishedAt": true},
-	})
-	if moved {
+// quarantine sets a damaged signal aside for review, out of the way of the rest. The
+// caller gives the phase that it found the signal by, since d's own may be unreadable.
+// The write only sets fields, which cannot fail whatever they held.
+func (s *Store) quarantine(ctx context.Context, d *document, phase Phase, conditions bson.M) error {
+	t, err := allow(eventQuarantine, phase, Failed)
+	if err != nil {
+		return err
+	}
+	written, err := s.applyTransition(ctx, t, d, conditions,
+		t.update(bson.M{"requiresManualReview": true}, bson.M{"$currentDate": bson.M{"finishedAt": true}}))
+	if written {
 		s.cfg.Logger.Error().Str("signal", d.ID).Str("damage", d.Damage).
 			Msg("set a signal aside for review: repair its document and retry it, or cancel it")
-		s.passOn(ctx, &d.Signal)
 	}
 	return err
 }

@@ -2,8 +2,8 @@
 // about them is here, so Go programs, the command line and HTTP behave alike.
 //
 // Producers need [Open] and [Store.Submit]; to run the work, see package worker.
-// Operators have [Store.Get], [Store.List], [Store.Stats], [Store.Retry],
-// [Store.Cancel] and [Store.Pause]. [Store.Claim] and the methods that take a
+// Operators have [Store.Get], [Store.List], [Store.Stats] and [Store.Act], for
+// which [Store.Retry], [Store.Cancel] and [Store.Pause] are short. [Store.Claim] and the methods that take a
 // [Claim] are the protocol beneath a worker, for those who write their own.
 //
 // # What is guaranteed

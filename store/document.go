@@ -1,12 +1,16 @@
 package store
 
 import (
-	"cmp"
-	"hash/fnv"
+	"context"
+	"errors"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // A document is a stored signal: what users see, and the store's bookkeeping.
@@ -15,14 +19,15 @@ import (
 type document struct {
 	Signal `bson:",inline"`
 
+	// Lane is the second part of the shard key.
 	Lane int `bson:"lane"`
-	// Holds puts the signal in the unique index of fingerprints.
-	Holds bool `bson:"holds,omitempty"`
-	// Parked takes it out of the claim index while its target is busy.
+	// HoldsFingerprint puts the signal in the unique index of fingerprints.
+	HoldsFingerprint bool `bson:"holds,omitempty"`
+	// Parked takes the signal out of the claim index while its target is busy.
 	Parked bool `bson:"parked"`
-	// Token is the current claim's, or that of the claim that completed it.
+	// Token belongs to the current claim, or to the one that completed the signal.
 	Token string `bson:"token,omitempty"`
-	// Receipts go with History. They let a worker repeat an ending.
+	// Receipts has one entry for each of History. They let a worker repeat an ending.
 	Receipts []receipt `bson:"receipts,omitempty"`
 
 	// rawID finds a damaged document, whose address may be unreadable.
@@ -32,37 +37,41 @@ type document struct {
 type receipt struct {
 	Token   string  `bson:"token"`
 	Outcome Outcome `bson:"outcome"`
-	Phase   Phase   `bson:"phase"` // what the signal became
+	// Phase is what the signal became.
+	Phase Phase `bson:"phase"`
 }
 
-// An address locates a document, on its shard too.
-type address struct {
-	id    string
-	queue string
-	lane  int
-}
-
-func (d *document) address() address { return address{d.ID, d.Queue, d.Lane} }
-
-// where matches the document at a if it also meets conditions.
-func (a address) where(conditions bson.M) bson.M {
-	return merge(bson.M{"_id": a.id, "queue": a.queue, "lane": a.lane}, conditions)
-}
+func (d *document) address() db.Address { return db.Address{ID: d.ID, Queue: d.Queue, Lane: d.Lane} }
 
 // where matches d, damaged or not, if it also meets conditions.
 func (d *document) where(conditions bson.M) bson.M {
 	if d.Damage != "" {
-		return merge(bson.M{"_id": d.rawID}, conditions)
+		return expr.Merge(bson.M{"_id": d.rawID}, conditions)
 	}
-	return d.address().where(conditions)
+	return d.address().Where(conditions)
 }
 
-// laneOf hashes the first key that is set. Signals that a unique index must
-// compare thus share a lane, and so a shard. Lanes are stored: the hash must
-// never change.
-func laneOf(keys ...string) int {
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(cmp.Or(keys...)))
-	sum := hash.Sum32()
-	return int((sum ^ sum>>16) % schema.Lanes)
+// load reads the signal with this id.
+func (s *Store) load(ctx context.Context, id string) (*document, error) {
+	ctx, done := s.db.WithDeadline(ctx)
+	defer done()
+	raw, err := s.db.Signals.FindOne(ctx, bson.M{"_id": id}).Raw()
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil, ErrNotFound
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decode(raw), nil
+}
+
+// loadAll reads the signals that filter matches through index.
+func (s *Store) loadAll(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) ([]*document, error) {
+	raws, err := s.db.ReadAll(ctx, index, filter, opts)
+	return seq.Map(raws, decode), err
+}
+
+// withoutPayload suits a read that only decides what becomes of a signal.
+func withoutPayload() *options.FindOptionsBuilder {
+	return options.Find().SetProjection(bson.M{"payload": 0})
 }

@@ -3,13 +3,16 @@ package store
 import (
 	"errors"
 	"fmt"
+	"time"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // Test for these with [errors.Is]. Any error that is neither one of them nor an
 // [*InvalidError] is trouble with the database, and worth trying again.
 var (
 	// ErrUnreachable means that [Open] found no database to talk to.
-	ErrUnreachable = errors.New("cannot reach MongoDB")
+	ErrUnreachable = db.ErrUnreachable
 	// ErrNotFound means that no signal has the id. It may have expired.
 	ErrNotFound = errors.New("no such signal")
 	// ErrClaimLost means that the claim was taken back, or has already ended in another way.
@@ -20,6 +23,13 @@ var (
 	ErrWrongPhase = errors.New("the signal's phase forbids this")
 	// ErrActiveTwin means that another signal holds the same fingerprint.
 	ErrActiveTwin = errors.New("another signal holds its fingerprint")
+	// ErrChanged means that a signal is no longer as the operator saw it.
+	ErrChanged = errors.New("it has changed since it was seen")
+	// ErrTooMany means that an action selects more signals than [Decision.Limit].
+	ErrTooMany = errors.New("too many signals are selected")
+	// ErrNoConsent means that an action would run an at-most-once signal again, and
+	// the operator has not agreed to that.
+	ErrNoConsent = errors.New("it is at-most-once, and you did not ask to run it again")
 	// ErrLockHeld means that the database answered, and another has the lock.
 	ErrLockHeld = errors.New("the lock is held by another")
 	// ErrLockLost means that the lock was released or taken over.
@@ -32,6 +42,8 @@ type InvalidError struct {
 	Field string
 	// Reason completes a sentence that starts with Field.
 	Reason string
+	// Related is set if the value conflicts with another field. Reason then names that field once.
+	Related string
 }
 
 func (e *InvalidError) Error() string { return e.Field + " " + e.Reason }
@@ -40,7 +52,12 @@ func invalid(field, format string, args ...any) error {
 	return &InvalidError{Field: field, Reason: fmt.Sprintf(format, args...)}
 }
 
-// wrap says what was being done, if that failed.
+// inconsistent refuses a duration that does not have the stated relation to another.
+func inconsistent(field string, value time.Duration, relation, related string, relatedValue time.Duration) error {
+	return &InvalidError{Field: field, Reason: fmt.Sprintf("(%v) %s %s (%v)", value, relation, related, relatedValue), Related: related}
+}
+
+// wrap says what was being done, and returns nil if err is nil.
 func wrap(doing string, err error) error {
 	if err == nil {
 		return nil

@@ -11,8 +11,14 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/metrics"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // A Lock is a lease on a name. Like a claim it can lapse while its holder is
@@ -25,10 +31,24 @@ type Lock struct {
 	name, token string
 	lease       time.Duration
 	acquiredAt  time.Time
-	ended       sync.Once
+	observed    sync.Once
 }
 
-const defaultLease = 30 * time.Second
+type lockMetrics struct {
+	acquired, heldByAnother, failed prometheus.Counter
+	waitTime, holdTime              prometheus.Observer
+}
+
+func newLockMetrics(set *metrics.Set) lockMetrics {
+	attempts := set.Counter(metrics.LockAttempts)
+	return lockMetrics{
+		acquired:      attempts.WithLabelValues("acquired"),
+		heldByAnother: attempts.WithLabelValues("held"),
+		failed:        attempts.WithLabelValues("error"),
+		waitTime:      set.Histogram(metrics.LockWaitTime).WithLabelValues(),
+		holdTime:      set.Histogram(metrics.LockHoldTime).WithLabelValues(),
+	}
+}
 
 // TryLock takes the lock with this name for lease, or for 30 s if that is zero.
 // It returns [ErrLockHeld] if another has it; any other error means that the
@@ -46,21 +66,21 @@ func (s *Store) lock(ctx context.Context, name string, lease time.Duration, wait
 	if err := cmp.Or(checkRequiredName("name", name), checkSpan("lease", lease)); err != nil {
 		return nil, err
 	}
-	l := &Lock{store: s, name: name, token: rand.Text(), lease: cmp.Or(lease, defaultLease)}
+	l := &Lock{store: s, name: name, token: rand.Text(), lease: cmp.Or(lease, defaults.LockLease)}
 	began := time.Now()
 	for try := 1; ; try++ {
 		acquired, err := l.acquire(ctx)
 		switch {
 		case err != nil:
-			s.lockMetrics.Failed.Inc()
+			s.lockMetrics.failed.Inc()
 			return nil, wrap("take the lock", err)
 		case acquired:
 			l.acquiredAt = time.Now()
-			s.lockMetrics.Acquired.Inc()
-			s.lockMetrics.Wait.Observe(time.Since(began).Seconds())
+			s.lockMetrics.acquired.Inc()
+			s.lockMetrics.waitTime.Observe(time.Since(began).Seconds())
 			return l, nil
 		}
-		s.lockMetrics.Held.Inc()
+		s.lockMetrics.heldByAnother.Inc()
 		if !wait {
 			return nil, ErrLockHeld
 		}
@@ -73,50 +93,50 @@ func (s *Store) lock(ctx context.Context, name string, lease time.Duration, wait
 // acquire takes the lock if it is new or has expired. The document is never
 // deleted, because it remembers the fence.
 func (l *Lock) acquire(ctx context.Context) (bool, error) {
-	ctx, done := l.store.op(ctx)
+	ctx, done := l.store.db.WithDeadline(ctx)
 	defer done()
 	mine := bson.M{
-		"token": literal(l.token), "expiresAt": fromNow(l.lease),
+		"token": expr.Literal(l.token), "expiresAt": expr.FromNow(l.lease),
 		"fence": bson.M{"$add": bson.A{bson.M{"$ifNull": bson.A{"$fence", 0}}, int64(1)}},
 	}
-	var holder struct {
+	var stored struct {
 		Token string `bson:"token"`
 		Fence int64  `bson:"fence"`
 	}
 	err := l.store.db.Collection(schema.Locks).FindOneAndUpdate(ctx, bson.M{"_id": l.name},
-		[]bson.M{{"$replaceWith": bson.M{"$cond": bson.A{reached("$expiresAt"), amend("$$ROOT", mine), "$$ROOT"}}}},
-		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&holder)
-	if refusedByIndex(err) { // a racer made the document first
+		[]bson.M{{"$replaceWith": bson.M{"$cond": bson.A{expr.Reached("$expiresAt"), expr.Amend("$$ROOT", mine), "$$ROOT"}}}},
+		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&stored)
+	if db.RefusedByIndex(err) { // a racer made the document first
 		return false, nil
 	}
-	l.Fence = holder.Fence
-	return holder.Token == l.token, err
+	l.Fence = stored.Fence
+	return stored.Token == l.token, err
 }
 
 // Renew starts the lease afresh, or returns [ErrLockLost]. Count it from just
 // before the call.
 func (l *Lock) Renew(ctx context.Context) error {
-	return wrap("renew the lock", l.write(ctx, bson.M{"expiresAt": fromNow(l.lease), "beat": beat()}))
+	return wrap("renew the lock", l.write(ctx, bson.M{"expiresAt": expr.FromNow(l.lease), "beat": beat()}))
 }
 
 // Release frees the lock. It returns [ErrLockLost], and changes nothing, if the
 // lock is no longer this holder's.
 func (l *Lock) Release(ctx context.Context) error {
-	defer l.end()
+	defer l.observeHoldTime()
 	return wrap("release the lock", l.write(ctx, bson.M{"token": "$$REMOVE", "expiresAt": "$$REMOVE"}))
 }
 
 func (l *Lock) write(ctx context.Context, set bson.M) error {
-	ctx, done := l.store.op(ctx)
+	ctx, done := l.store.db.WithDeadline(ctx)
 	defer done()
 	result, err := l.store.db.Collection(schema.Locks).UpdateOne(ctx, bson.M{"_id": l.name, "token": l.token}, []bson.M{{"$set": set}})
 	if err == nil && result.MatchedCount == 0 {
-		l.end()
+		l.observeHoldTime()
 		return ErrLockLost
 	}
 	return err
 }
 
-func (l *Lock) end() {
-	l.ended.Do(func() { l.store.lockMetrics.Hold.Observe(time.Since(l.acquiredAt).Seconds()) })
+func (l *Lock) observeHoldTime() {
+	l.observed.Do(func() { l.store.lockMetrics.holdTime.Observe(time.Since(l.acquiredAt).Seconds()) })
 }

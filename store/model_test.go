@@ -34,14 +34,25 @@ type modelClaim struct {
 	left  store.Phase
 }
 
+type modelSighting struct {
+	of    *modelSignal
+	fence int
+	phase store.Phase
+}
+
 type model struct {
-	signals []*modelSignal
-	claims  []*modelClaim
+	sightings []modelSighting
+	signals   []*modelSignal
+	claims    []*modelClaim
 	// strikes holds, by target and fingerprint, who has failed since the last success.
 	strikes map[[2]string]map[*modelSignal]bool
 }
 
 func (s *modelSignal) key() [2]string { return [2]string{s.req.Target, s.req.Fingerprint} }
+
+func (s *modelSignal) retriable() bool {
+	return s.phase != store.Pending && s.phase != store.Processing && s.phase != store.Completed
+}
 
 func (m *model) holderOf(like *modelSignal) *modelSignal {
 	for _, s := range m.signals {
@@ -234,7 +245,10 @@ func (x *trial) reclaim(t *rapid.T) {
 
 func (x *trial) cancel(t *rapid.T) {
 	s := recent(t, x.signals)
-	_, err := x.r.Cancel(x.ctx, s.id)
+	x.cancelled(t, s, second(x.r.Cancel(x.ctx, s.id)))
+}
+
+func (x *trial) cancelled(t *rapid.T, s *modelSignal, err error) {
 	switch {
 	case s.phase.Terminal() && !s.inReview:
 		require.ErrorIs(t, err, store.ErrWrongPhase)
@@ -249,9 +263,12 @@ func (x *trial) cancel(t *rapid.T) {
 
 func (x *trial) retry(t *rapid.T) {
 	s := recent(t, x.signals)
-	_, err := x.r.Retry(x.ctx, s.id)
+	x.retried(t, s, second(x.r.Retry(x.ctx, s.id)))
+}
+
+func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
 	switch holder := x.holderOf(s); {
-	case s.phase == store.Pending || s.phase == store.Processing || s.phase == store.Completed:
+	case !s.retriable():
 		require.ErrorIs(t, err, store.ErrWrongPhase)
 	case holder != nil && holder != s:
 		require.ErrorIs(t, err, store.ErrActiveTwin)
@@ -259,6 +276,31 @@ func (x *trial) retry(t *rapid.T) {
 		require.NoError(t, err)
 		s.phase, s.attempt, s.cancel, s.inReview = store.Pending, 0, false, false
 	}
+}
+
+// actOnWhatWasSeen acts on a signal as it stood at some earlier step.
+func (x *trial) actOnWhatWasSeen(t *rapid.T) {
+	seen, action := recent(t, x.sightings), rapid.SampledFrom([]store.Action{store.ActionRetry, store.ActionCancel}).Draw(t, "action")
+	rerun, s := rapid.Bool().Draw(t, "rerun"), seen.of
+	report, err := x.r.Act(x.ctx, store.Decision{
+		Action: action, Rerun: rerun, Seen: []store.Sighting{{ID: s.id, Fence: new(int64(seen.fence)), Phase: seen.phase}},
+	})
+	require.NoError(t, err)
+	switch {
+	case s.fence != seen.fence || s.phase != seen.phase:
+		require.ErrorIs(t, report.Refusal, store.ErrChanged)
+	case action == store.ActionCancel:
+		x.cancelled(t, s, report.Refusal)
+	case s.retriable() && s.req.AtMostOnce && !rerun:
+		require.ErrorIs(t, report.Refusal, store.ErrNoConsent)
+	default:
+		x.retried(t, s, report.Refusal)
+	}
+}
+
+func (x *trial) look(t *rapid.T) {
+	s := recent(t, x.signals)
+	x.sightings = append(x.sightings, modelSighting{s, s.fence, s.phase})
 }
 
 func (x *trial) compare(t *rapid.T) {
@@ -272,6 +314,8 @@ func (x *trial) compare(t *rapid.T) {
 			fmt.Sprintln(s.id, s.phase, s.attempt, s.fence, s.seen, s.cancel, s.inReview),
 			fmt.Sprintln(got.ID, got.Phase, got.Attempt, got.Fence, got.Deduplication.OccurrenceCount, got.CancelRequested, got.RequiresManualReview),
 			"id, phase, attempt, fence, occurrences, cancelRequested, review")
+		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
+		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
 	}
 }
 
@@ -287,6 +331,7 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"": x.compare, "submit": x.submit, "claim": x.claim, "acknowledge": x.acknowledge, "heartbeat": x.heartbeat,
 			"finish": x.finish, "reclaim": x.reclaim, "cancel": x.cancel, "retry": x.retry,
+			"look": x.look, "act on what was seen": x.actOnWhatWasSeen,
 			"spin": func(t *rapid.T) { x.submit(t); x.claim(t); x.finish(t) },
 		})
 	})

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
 )
 
 // The limits of a [Request].
@@ -18,9 +20,6 @@ const (
 	maxMaxAttempts  = 1_000_000
 	// maxSpan keeps every sum of a time and a duration far from overflow.
 	maxSpan = 100 * 365 * 24 * time.Hour
-
-	defaultQueue       = "default"
-	defaultMaxAttempts = 5
 )
 
 // A Request asks for work. Every field is optional.
@@ -38,8 +37,9 @@ type Request struct {
 	Target string
 	// Priority runs from -100 to 100, and higher goes first.
 	Priority int
-	// Delay or RunAt, but not both, puts the work off.
+	// Delay puts the work off for this long.
 	Delay time.Duration
+	// RunAt puts the work off until then. It cannot be given with Delay.
 	RunAt time.Time
 	// MaxAttempts is how many spins may fail. The default is 5.
 	MaxAttempts int
@@ -63,7 +63,7 @@ func (r Request) Validate() error {
 		return invalid("runAt", "replaces delay: give only one of them")
 	}
 	return cmp.Or(
-		checkQueue(cmp.Or(r.Queue, defaultQueue)),
+		checkQueue(cmp.Or(r.Queue, defaults.Queue)),
 		checkName("fingerprint", r.Fingerprint),
 		checkName("target", r.Target),
 		checkSpan("delay", r.Delay),
@@ -75,14 +75,26 @@ func (r Request) Validate() error {
 }
 
 func (r Request) withDefaults() Request {
-	r.Queue = cmp.Or(r.Queue, defaultQueue)
-	r.MaxAttempts = cmp.Or(r.MaxAttempts, defaultMaxAttempts)
+	r.Queue = cmp.Or(r.Queue, defaults.Queue)
+	r.MaxAttempts = cmp.Or(r.MaxAttempts, defaults.MaxAttempts)
 	if len(r.Payload) == 0 {
 		r.Payload = json.RawMessage("null")
 	}
-	// To the database's precision, or a replay would look newer than what is stored.
+	// The database keeps milliseconds. With more, a replay would look newer than what is stored.
 	r.OccurredAt = r.OccurredAt.Truncate(time.Millisecond)
 	return r
+}
+
+// signal returns the fields that r sets on a signal created at now.
+func (r Request) signal(now time.Time) Signal {
+	s := Signal{
+		Queue: r.Queue, Fingerprint: r.Fingerprint, Target: r.Target, Priority: r.Priority, Payload: r.Payload,
+		MaxAttempts: r.MaxAttempts, AtMostOnce: r.AtMostOnce, Cooldown: Duration(r.Cooldown), CreatedAt: now, RunAt: r.RunAt,
+	}
+	if s.RunAt.IsZero() {
+		s.RunAt = now.Add(r.Delay)
+	}
+	return s
 }
 
 func checkQueue(name string) error {

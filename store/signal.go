@@ -47,25 +47,38 @@ type Signal struct {
 	// ID is opaque.
 	ID string `bson:"_id" json:"id"`
 
-	// The first submission sets these for good; see [Request].
-	Queue       string          `bson:"queue" json:"queue"`
-	Fingerprint string          `bson:"fingerprint" json:"fingerprint"`
-	Target      string          `bson:"target" json:"target"`
-	Priority    int             `bson:"priority" json:"priority"`
-	Payload     json.RawMessage `bson:"payload" json:"payload"`
-	MaxAttempts int             `bson:"maxAttempts" json:"maxAttempts"`
-	AtMostOnce  bool            `bson:"atMostOnce" json:"atMostOnce"`
-	Cooldown    Duration        `bson:"cooldown,omitempty" json:"cooldown"`
-	CreatedAt   time.Time       `bson:"createdAt" json:"createdAt"`
+	// The first submission sets the fields from Queue to Cooldown, and they never change.
 
-	// Duplicates change these, and nothing else.
+	// Queue is [Request.Queue].
+	Queue string `bson:"queue" json:"queue"`
+	// Fingerprint is [Request.Fingerprint].
+	Fingerprint string `bson:"fingerprint" json:"fingerprint"`
+	// Target is [Request.Target].
+	Target string `bson:"target" json:"target"`
+	// Priority is [Request.Priority].
+	Priority int `bson:"priority" json:"priority"`
+	// Payload is [Request.Payload], byte for byte.
+	Payload json.RawMessage `bson:"payload" json:"payload"`
+	// MaxAttempts is [Request.MaxAttempts].
+	MaxAttempts int `bson:"maxAttempts" json:"maxAttempts"`
+	// AtMostOnce is [Request.AtMostOnce].
+	AtMostOnce bool `bson:"atMostOnce" json:"atMostOnce"`
+	// Cooldown is [Request.Cooldown].
+	Cooldown Duration `bson:"cooldown,omitempty" json:"cooldown"`
+
+	// CreatedAt is when the first submission was stored.
+	CreatedAt time.Time `bson:"createdAt" json:"createdAt"`
+	// Deduplication counts the submissions. A duplicate changes only this and Storm.
 	Deduplication Deduplication `bson:"deduplication" json:"deduplication"`
-	Storm         Storm         `bson:"storm" json:"storm"`
+	// Storm says whether they have come in a burst.
+	Storm Storm `bson:"storm" json:"storm"`
 
+	// Phase is where the signal stands.
 	Phase Phase `bson:"phase" json:"phase"`
 	// RunAt is when the signal falls due.
-	RunAt     time.Time `bson:"runAt" json:"runAt"`
-	ClaimedBy string    `bson:"claimedBy,omitempty" json:"claimedBy,omitempty"`
+	RunAt time.Time `bson:"runAt" json:"runAt"`
+	// ClaimedBy names the worker that has the claim, or that ended the last spin.
+	ClaimedBy string `bson:"claimedBy,omitempty" json:"claimedBy,omitempty"`
 	// ClaimedAt is the claim's last sign of life: each heartbeat moves it.
 	ClaimedAt time.Time `bson:"claimedAt,omitempty" json:"claimedAt,omitzero"`
 	// Acknowledged says that the claim's spin has begun.
@@ -78,25 +91,32 @@ type Signal struct {
 	// Attempt counts the spins begun, less those that were released.
 	Attempt int `bson:"attempt" json:"attempt"`
 	// History holds the last 20 claims that did not complete, oldest first.
-	History         []Attempt `bson:"history,omitempty" json:"history,omitempty"`
-	CancelRequested bool      `bson:"cancelRequested,omitempty" json:"cancelRequested"`
-	FinishedAt      time.Time `bson:"finishedAt,omitempty" json:"finishedAt,omitzero"`
+	History []Attempt `bson:"history,omitempty" json:"history,omitempty"`
+	// CancelRequested says that an operator has asked the spin to stop.
+	CancelRequested bool `bson:"cancelRequested,omitempty" json:"cancelRequested"`
+	// FinishedAt is when the signal entered a terminal phase.
+	FinishedAt time.Time `bson:"finishedAt,omitempty" json:"finishedAt,omitzero"`
 	// RequiresManualReview keeps the signal, and its fingerprint, until an
 	// operator retries or cancels it.
-	RequiresManualReview bool      `bson:"requiresManualReview,omitempty" json:"requiresManualReview"`
-	BlockedUntil         time.Time `bson:"blockedUntil,omitempty" json:"blockedUntil,omitzero"`
-	BlockReason          string    `bson:"blockReason,omitempty" json:"blockReason,omitempty"`
+	RequiresManualReview bool `bson:"requiresManualReview,omitempty" json:"requiresManualReview"`
+	// BlockedUntil is when its block ends.
+	BlockedUntil time.Time `bson:"blockedUntil,omitempty" json:"blockedUntil,omitzero"`
+	// BlockReason says why it was blocked.
+	BlockReason string `bson:"blockReason,omitempty" json:"blockReason,omitempty"`
 
 	// Damage says why the stored document cannot be decoded, if it cannot. The
 	// other fields then hold only what could be read.
 	Damage string `bson:"-" json:"damage,omitempty"`
 }
 
-// Deduplication counts the submissions that a signal stands for.
+// Deduplication counts the submissions that were made for a signal.
 type Deduplication struct {
-	OccurrenceCount int64     `bson:"occurrenceCount" json:"occurrenceCount"`
-	FirstSeenAt     time.Time `bson:"firstSeenAt" json:"firstSeenAt"`
-	LastSeenAt      time.Time `bson:"lastSeenAt" json:"lastSeenAt"`
+	// OccurrenceCount includes the first submission.
+	OccurrenceCount int64 `bson:"occurrenceCount" json:"occurrenceCount"`
+	// FirstSeenAt is when the first was stored.
+	FirstSeenAt time.Time `bson:"firstSeenAt" json:"firstSeenAt"`
+	// LastSeenAt is when the latest was counted.
+	LastSeenAt time.Time `bson:"lastSeenAt" json:"lastSeenAt"`
 	// LastOccurredAt is the newest [Request.OccurredAt] among them.
 	LastOccurredAt time.Time `bson:"lastOccurredAt,omitempty" json:"lastOccurredAt,omitzero"`
 }
@@ -104,21 +124,27 @@ type Deduplication struct {
 // Storm says whether a signal's occurrences have come in a burst.
 type Storm struct {
 	// IsStorm stays set once a burst has reached [Config.StormThreshold].
-	IsStorm bool   `bson:"isStorm,omitempty" json:"isStorm"`
+	IsStorm bool `bson:"isStorm,omitempty" json:"isStorm"`
+	// StormID identifies the storm.
 	StormID string `bson:"stormId,omitempty" json:"stormId,omitempty"`
 	// AggregatedCount is the size of the latest burst.
-	AggregatedCount int64     `bson:"aggregatedCount" json:"aggregatedCount"`
-	DetectedAt      time.Time `bson:"detectedAt,omitempty" json:"detectedAt,omitzero"`
+	AggregatedCount int64 `bson:"aggregatedCount" json:"aggregatedCount"`
+	// DetectedAt is when IsStorm was set.
+	DetectedAt time.Time `bson:"detectedAt,omitempty" json:"detectedAt,omitzero"`
 }
 
 // An Attempt records a claim that did not complete its signal.
 type Attempt struct {
 	// Number is 0 for a claim whose spin never began.
-	Number  int       `bson:"attempt" json:"attempt"`
-	Fence   int64     `bson:"fence" json:"fence"`
-	Worker  string    `bson:"worker" json:"worker"`
-	Outcome Outcome   `bson:"outcome" json:"outcome"`
-	At      time.Time `bson:"at" json:"at"`
+	Number int `bson:"attempt" json:"attempt"`
+	// Fence is the one that the claim had.
+	Fence int64 `bson:"fence" json:"fence"`
+	// Worker made the claim.
+	Worker string `bson:"worker" json:"worker"`
+	// Outcome is how the claim ended.
+	Outcome Outcome `bson:"outcome" json:"outcome"`
+	// At is when it ended.
+	At time.Time `bson:"at" json:"at"`
 	// Error is cut to 4 KiB.
 	Error string `bson:"error,omitempty" json:"error,omitempty"`
 }

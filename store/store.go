@@ -1,78 +1,66 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/metrics"
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/batch"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/dispatch"
+	"github.com/signal-spindle/spindle/store/internal/tally"
 )
 
 // A Store is a handle on one database of signals. It is safe for concurrent
 // use, and a process should share one: concurrent calls are cheaper together.
 type Store struct {
 	cfg      Config
-	client   *mongo.Client
-	db       *mongo.Database
-	signals  *mongo.Collection
-	topology topology
+	db       *db.DB
+	dispatch *dispatch.Dispatcher
+	tally    *tally.Tally
 
-	clock       clock
 	submissions batch.Group[Request, submitted]
 	completions batch.Group[*Claim, error]
-	heads       heads
-	counts      counts
-	lockMetrics *metrics.Locks
-	unblocking  atomic.Bool
 
-	// open ends at Close, which then waits for chores.
-	open     context.Context
-	shut     context.CancelFunc
-	choresMu sync.Mutex
-	chores   sync.WaitGroup
+	lockMetrics  lockMetrics
+	schemaBehind prometheus.Gauge
+	// schemaSeen is the last schema version that was read from the database.
+	schemaSeen atomic.Int64
 }
-
-type topology int
-
-const (
-	standalone topology = iota
-	replicaSet
-	sharded
-)
 
 // Open connects to the database and brings its schema up to date.
 func Open(ctx context.Context, cfg Config) (*Store, error) { return open(ctx, cfg, options.Client()) }
 
+// open adds driver to the options of the store's own client.
 func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Store, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	lockMetrics, err := metrics.NewLocks(cfg.Registerer)
-	if err != nil {
+	cfg = cfg.withDefaults()
+	set := metrics.NewSet(cfg.Registerer)
+	s := &Store{cfg: cfg, lockMetrics: newLockMetrics(set), schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues()}
+	if err := set.Err(); err != nil {
 		return nil, wrap("register metrics", err)
 	}
-	s := &Store{cfg: cfg.withDefaults(), client: cfg.Client, lockMetrics: lockMetrics}
-	var uriDatabase string
-	if s.client == nil {
-		if s.client, uriDatabase, err = connect(cfg.URI, driver); err != nil {
-			return nil, err
-		}
+	var err error
+	s.db, err = db.New(db.Config{
+		URI: cfg.URI, Driver: driver, Client: cfg.Client, Database: cfg.Database, OpTimeout: cfg.OpTimeout, Logger: cfg.Logger,
+	})
+	if err != nil {
+		return nil, invalid("URI", "%v", err)
 	}
-	s.db = schema.Durable(s.client, cmp.Or(cfg.Database, uriDatabase, schema.DefaultDatabase))
-	s.signals = s.db.Collection(schema.Signals)
-	s.open, s.shut = context.WithCancel(context.Background())
-	s.submissions = batch.Group[Request, submitted]{Run: s.submitTogether, Size: insertChunk, Parallel: 2}
-	s.completions = batch.Group[*Claim, error]{Run: s.completeTogether, Size: maxBatch, Parallel: 2, Expect: func(c *Claim) int { return c.peers }}
+	s.dispatch = dispatch.New(s.db, dispatch.Rules{Paused: s.paused, Decode: s.decodeCandidates}, cfg.Logger)
+	s.tally = tally.New(s.db)
+	s.submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
+	s.completions = batch.Group[*Claim, error]{Run: s.completeBatch, Size: maxBatch, Parallel: 2, Expect: func(c *Claim) int { return c.peers }}
 
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close(ctx)
@@ -82,74 +70,36 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 }
 
 func (s *Store) prepare(ctx context.Context) error {
-	server, err := s.awaitPrimary(ctx)
-	if err != nil {
+	if err := s.db.AwaitPrimary(ctx); err != nil {
 		return err
 	}
-	if server.MaxWireVersion < wireVersion70 {
-		return errors.New("this MongoDB server is too old: Spindle needs 7.0 or later")
-	}
-	s.topology = server.topology()
-
 	if !s.cfg.SkipMigrate {
-		// Longer than one command, since a step may build an index.
+		// This takes longer than one command, since a step may build an index.
 		ctx, cancel := context.WithTimeout(ctx, 30*s.cfg.OpTimeout)
 		defer cancel()
-		return migrations.Apply(ctx, s.db)
+		return migrations.Apply(ctx, s.db.Database)
 	}
-	ctx, done := s.op(ctx)
+	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	return migrations.Check(ctx, s.db)
+	return migrations.Check(ctx, s.db.Database)
 }
 
 // Close stores the last counts for the reclaim rate, and disconnects unless the
 // client is the caller's. Stop whatever uses the store first.
 func (s *Store) Close(ctx context.Context) error {
-	s.choresMu.Lock()
-	s.shut()
-	s.choresMu.Unlock()
-	s.chores.Wait()
+	s.db.StopBackground()
 
-	// Detached, because a deferred Close is often given a context that has ended.
+	// A deferred Close is often given a context that has already ended.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(s.cfg.OpTimeout, 2*time.Second))
 	defer cancel()
-	err := wrap("store the last counts", s.flushCounts(ctx))
-	if s.cfg.Client == nil {
-		if failed := s.client.Disconnect(ctx); !errors.Is(failed, mongo.ErrClientDisconnected) {
-			err = errors.Join(err, wrap("disconnect", failed))
-		}
-	}
-	return err
+	return errors.Join(wrap("store the last counts", s.tally.Flush(ctx)), wrap("disconnect", s.db.Disconnect(ctx)))
 }
 
-// Ping returns nil if the database can take a majority write now. It makes one:
-// a primary that has lost its majority goes on answering reads.
+// Ping returns nil if the database can take a majority write now. It makes such
+// a write, because a primary that has lost its majority goes on answering reads.
 func (s *Store) Ping(ctx context.Context) error {
-	ctx, done := s.op(ctx)
+	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, "schema", bson.M{"$inc": bson.M{"pings": int64(1)}})
+	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema, bson.M{"$inc": bson.M{"pings": int64(1)}})
 	return wrap("write to MongoDB", err)
-}
-
-// op gives one command a deadline of its own: without one, a lost majority
-// would block it for ever.
-func (s *Store) op(ctx context.Context) (_ context.Context, done func()) {
-	if !joined(ctx) {
-		ctx = apart(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
-	slow := time.AfterFunc(suspectAfter, s.unblock)
-	return ctx, func() {
-		slow.Stop()
-		cancel()
-	}
-}
-
-// chore runs do in the background, until Close at the latest.
-func (s *Store) chore(do func(ctx context.Context)) {
-	s.choresMu.Lock()
-	defer s.choresMu.Unlock()
-	if s.open.Err() == nil {
-		s.chores.Go(func() { do(s.open) })
-	}
 }

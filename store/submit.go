@@ -10,11 +10,15 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // A Result says what became of a [Request].
 type Result struct {
-	// ID is the signal's that stands for the request.
+	// ID identifies the signal that was created, or the one that absorbed the duplicate.
 	ID string
 	// Duplicate says that the request was counted in a signal that already existed.
 	Duplicate bool
@@ -34,7 +38,7 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 		return Result{}, err
 	}
 	req = req.withDefaults()
-	if ctx, ok := join(ctx); ok {
+	if ctx, ok := db.Join(ctx); ok {
 		results := make([]Result, 1)
 		err := s.submitAll(ctx, []Request{req}, results)
 		return results[0], wrap("submit", err)
@@ -48,19 +52,19 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 
 // SubmitBatch is [Store.Submit] for many requests, and much faster than a loop.
 // If one is invalid, none is stored. The results are in the requests' order, and
-// come with any other error too: one with an ID was stored, and one without may
-// or may not have been.
+// are returned with a database error too: a request whose result has an ID was
+// stored, and any other may or may not have been.
 func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, error) {
 	for i, req := range reqs {
 		if err := req.Validate(); err != nil {
 			return nil, fmt.Errorf("request %d: %w", i, err)
 		}
 	}
-	ctx, _ = join(ctx)
+	ctx, _ = db.Join(ctx)
 	results := make([]Result, len(reqs))
 	for from := 0; from < len(reqs); from += insertChunk {
 		to := min(from+insertChunk, len(reqs))
-		if err := s.submitAll(ctx, collect(reqs[from:to], Request.withDefaults), results[from:to]); err != nil {
+		if err := s.submitAll(ctx, seq.Map(reqs[from:to], Request.withDefaults), results[from:to]); err != nil {
 			return results, wrap("submit", err)
 		}
 	}
@@ -75,12 +79,12 @@ type submitted struct {
 	err    error
 }
 
-// submitTogether serves concurrent calls of Submit with one batch. Besides
+// submitConcurrent serves concurrent calls of Submit with one batch. Besides
 // saving commands, that keeps a storm from fighting over its one document.
-func (s *Store) submitTogether(reqs []Request) []submitted {
+func (s *Store) submitConcurrent(reqs []Request) []submitted {
 	results := make([]Result, len(reqs))
-	err := s.submitAll(s.open, reqs, results)
-	return collect(results, func(result Result) submitted {
+	err := s.submitAll(s.db.Lifetime(), reqs, results)
+	return seq.Map(results, func(result Result) submitted {
 		if result.ID == "" {
 			return submitted{err: err}
 		}
@@ -99,10 +103,10 @@ type burst []occurrence
 
 // submitAll fills in the result of each request that it stores.
 func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result) error {
-	bursts := gather(reqs, results)
-	// Most of a batch is new, and an insert is the cheapest way to learn which
-	// part is not. But it would abort a transaction, and gains a lone burst nothing.
-	optimistic := len(bursts) > 1 && !joined(ctx)
+	bursts := groupIntoBursts(reqs, results)
+	// Most of a batch is new, and an insert is the cheapest way to learn which part
+	// is not. But a refused insert aborts a transaction, and one burst gains nothing by it.
+	optimistic := len(bursts) > 1 && !db.Joined(ctx)
 	var fresh, doubtful []burst
 	for _, b := range bursts {
 		if optimistic || b[0].Fingerprint == "" {
@@ -116,8 +120,8 @@ func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result)
 		return err
 	}
 	doubtful = append(doubtful, refused...)
-	if !joined(ctx) {
-		return each(doubtful, func(_ int, b burst) error { return s.deduplicate(ctx, b) })
+	if !db.Joined(ctx) {
+		return db.ForEachParallel(doubtful, func(_ int, b burst) error { return s.deduplicate(ctx, b) })
 	}
 	for _, b := range doubtful { // a session takes one command at a time
 		if err := s.deduplicate(ctx, b); err != nil {
@@ -127,7 +131,7 @@ func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result)
 	return nil
 }
 
-func gather(reqs []Request, results []Result) []burst {
+func groupIntoBursts(reqs []Request, results []Result) []burst {
 	bursts := make([]burst, 0, len(reqs))
 	index := make(map[identity]int, len(reqs))
 	for i, req := range reqs {
@@ -147,16 +151,16 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, er
 	if len(bursts) == 0 {
 		return nil, nil
 	}
-	now, err := s.now(ctx)
+	now, err := s.db.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	documents := collect(bursts, func(b burst) *document { return s.newDocument(b, now) })
+	documents := seq.Map(bursts, func(b burst) *document { return s.newDocument(b, now) })
 
-	ctx, done := s.op(ctx)
+	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err = s.signals.InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
-	if err != nil && !refusedByIndex(err) {
+	_, err = s.db.Signals.InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
+	if err != nil && !db.RefusedByIndex(err) {
 		return nil, err
 	}
 	exception, _ := errors.AsType[mongo.BulkWriteException](err)
@@ -164,34 +168,28 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, er
 		refused = append(refused, bursts[e.Index])
 		documents[e.Index] = nil
 	}
+	created := make([]subject, 0, len(documents))
 	for i, d := range documents {
 		if d != nil {
 			s.report(bursts[i], d, d)
+			created = append(created, subject{Signal: &d.Signal})
 		}
 	}
+	s.afterTransition(ctx, submitting, created...)
 	return refused, nil
 }
 
 // newDocument is the signal that b creates if nothing holds its fingerprint.
 func (s *Store) newDocument(b burst, now time.Time) *document {
-	first, n, id := b[0], int64(len(b)), s.clock.newID()
+	first, n, id := b[0], int64(len(b)), s.db.NewID()
 	d := &document{
-		Signal: Signal{
-			ID: id, Queue: first.Queue, Fingerprint: first.Fingerprint, Target: first.Target,
-			Priority: first.Priority, Payload: first.Payload, MaxAttempts: first.MaxAttempts,
-			AtMostOnce: first.AtMostOnce, Cooldown: Duration(first.Cooldown), CreatedAt: now,
-
-			Deduplication: Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()},
-			Storm:         Storm{AggregatedCount: n},
-
-			Phase: Pending, RunAt: first.RunAt,
-		},
-		Lane:  laneOf(first.Target, first.Fingerprint, id),
-		Holds: first.Fingerprint != "",
+		Signal:           first.signal(now),
+		Lane:             schema.LaneOf(first.Target, first.Fingerprint, id),
+		HoldsFingerprint: first.Fingerprint != "",
 	}
-	if d.RunAt.IsZero() {
-		d.RunAt = now.Add(first.Delay)
-	}
+	d.ID, d.Phase = id, submitting.to
+	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
+	d.Storm = Storm{AggregatedCount: n}
 	if len(b) >= s.cfg.StormThreshold {
 		d.Storm = Storm{IsStorm: true, StormID: id, AggregatedCount: n, DetectedAt: now}
 	}
@@ -202,8 +200,8 @@ func (b burst) newest() time.Time {
 	return slices.MaxFunc(b, func(x, y occurrence) int { return x.OccurredAt.Compare(y.OccurredAt) }).OccurredAt
 }
 
-// report fills in b's results, as if its requests had come one by one. They
-// offered the document proposed, and were counted in stored.
+// report fills in b's results, as if its requests had come one by one. proposed
+// is the document that they would have created, and stored the one that counts them.
 func (s *Store) report(b burst, proposed, stored *document) {
 	created := stored.ID == proposed.ID
 	stormPending := stored.Storm.StormID == proposed.ID
@@ -215,8 +213,5 @@ func (s *Store) report(b burst, proposed, stored *document) {
 			ID: stored.ID, Duplicate: !created || i > 0,
 			OccurrenceCount: stored.Deduplication.OccurrenceCount - later, BeganStorm: began,
 		}
-	}
-	if created {
-		s.heads.ring(proposed.Queue)
 	}
 }

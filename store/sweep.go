@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -23,37 +22,73 @@ func (s *Store) Sweep(ctx context.Context, reclaimAfter time.Duration) ([]Reclai
 	if reclaimAfter <= 0 {
 		return nil, invalid("ReclaimAfter", "must be above 0s, not %v", reclaimAfter)
 	}
-	start := time.Now()
-	if _, err := s.now(ctx); err != nil {
+	began := time.Now()
+	if _, err := s.db.Now(ctx); err != nil {
 		return nil, wrap("sweep", err)
 	}
-	reclaims, err := s.reclaim(ctx, reclaimAfter, s.clock.at(start))
-	err = errors.Join(
-		wrap("reclaim", err),
-		wrap("expire blocks", s.expireBlocks(ctx)),
-		wrap("wake targets", s.repairTargets(ctx)),
-		wrap("store counts", s.flushCounts(ctx)),
-	)
-	if err != nil {
-		return reclaims, err
+	round := &sweep{Store: s, window: reclaimAfter, start: s.db.At(began)}
+	if _, err := s.readMeta(ctx); err != nil { // which warns of a newer schema
+		return nil, wrap("sweep", err)
 	}
-	ctx, done := s.op(ctx)
-	defer done()
-	_, err = s.db.Collection(schema.Meta).UpdateByID(ctx, "sweep",
-		bson.M{"$currentDate": bson.M{"at": true}}, options.UpdateOne().SetUpsert(true))
-	return reclaims, wrap("record the sweep", err)
+	var failures error
+	for _, step := range sweepSteps {
+		failures = errors.Join(failures, wrap(step.name, step.run(round, ctx)))
+	}
+	if failures != nil {
+		return round.reclaims, failures
+	}
+	return round.reclaims, wrap("record the sweep", round.record(ctx))
 }
 
-// lastSweep is when the last whole sweep ended, or zero.
-func (s *Store) lastSweep(ctx context.Context) (time.Time, error) {
-	ctx, done := s.op(ctx)
+// sweepSteps run in order. One that fails does not stop the others.
+var sweepSteps = []struct {
+	name string
+	run  func(*sweep, context.Context) error
+}{
+	{"reclaim", (*sweep).reclaim},
+	{"end blocks", (*sweep).endBlocks},
+	{"wake targets", (*sweep).wakeTargets},
+	{"store counts", (*sweep).storeCounts},
+}
+
+// A sweep is one call of Sweep.
+type sweep struct {
+	*Store
+	// window is the distributor's ReclaimAfter.
+	window time.Duration
+	// start is when the sweep began, by the database's clock.
+	start    time.Time
+	reclaims []Reclaim
+}
+
+// wakeTargets wakes the waiters of the targets that a reclaim has freed, and
+// those that a crash kept afterTransition from waking.
+func (s *sweep) wakeTargets(ctx context.Context) error { return s.dispatch.WakeAllTargets(ctx) }
+
+func (s *sweep) storeCounts(ctx context.Context) error { return s.tally.Flush(ctx) }
+
+func (s *sweep) record(ctx context.Context) error {
+	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	var sweep struct {
-		At time.Time `bson:"at"`
+	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSweep,
+		bson.M{"$currentDate": bson.M{"at": true}}, options.UpdateOne().SetUpsert(true))
+	return err
+}
+
+// sweepPage bounds the memory of a sweep.
+const sweepPage = 2000
+
+// eachPage passes the signals that filter matches to mend, which must make them stop
+// matching. It reads again for as long as pages are full and mend makes progress.
+func (s *sweep) eachPage(ctx context.Context, filter bson.M, mend func([]*document) (progress bool, err error)) error {
+	for {
+		page, err := s.loadAll(ctx, schema.ByPhase, filter, withoutPayload().SetLimit(sweepPage))
+		if err != nil {
+			return err
+		}
+		progress, err := mend(page)
+		if err != nil || !progress || len(page) < sweepPage {
+			return err
+		}
 	}
-	err := s.db.Collection(schema.Meta).FindOne(ctx, bson.M{"_id": "sweep"}).Decode(&sweep)
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		err = nil
-	}
-	return sweep.At, err
 }

@@ -133,4 +133,3 @@ func writesSignals(command []byte) bool {
 	name, collection := nameOf(command)
 	return isWrite(name) && collection == schema.Signals
 }
-

@@ -6,30 +6,27 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
 
-const (
-	// claimsInFlight is how many claims a queue's claimer overlaps during a
-	// backlog, so that the database has one to work on while another travels.
-	claimsInFlight = 2
-	// overlapFrom is the size of claim from which overlapping pays.
-	overlapFrom = 16
-)
+// claimsInFlight is how many claims a queue's claimer overlaps during a backlog,
+// so that the database has one to work on while another travels.
+const claimsInFlight = 2
 
 // keepClaiming is the queue's one claimer. It takes slots before it claims, and
 // passes each claim to start with one of them.
 func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store.Claim)) {
 	trouble := pace.Trouble{Log: p.log.With().Str("queue", queue).Logger(), Doing: "claim"}
-	claimed := p.metrics.Claims(queue)
+	claimed := p.metrics.claims(queue)
 	var backlog atomic.Bool
 	claim := func(slots int) (int, error) {
 		claims, err := p.store.Claim(ctx, p.cfg.claimRequest(queue, slots))
 		if ctx.Err() == nil {
 			trouble.Report(err)
 		}
-		backlog.Store(len(claims) == slots && slots >= overlapFrom)
+		backlog.Store(len(claims) == slots && slots >= defaults.MinBatch)
 		claimed.Add(float64(len(claims)))
 		for _, c := range claims {
 			start(c)
@@ -39,10 +36,10 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 	}
 
 	share := p.cfg.Concurrency
-	if share >= 128 {
+	if share >= defaults.ClaimBatch/claimsInFlight {
 		share /= claimsInFlight
 	}
-	share = min(share, max(p.cfg.ClaimBatch, 256))
+	share = min(share, max(p.cfg.ClaimBatch, defaults.ClaimBatch))
 	var overlapped errgroup.Group
 	overlapped.SetLimit(claimsInFlight)
 	defer func() { _ = overlapped.Wait() }() // claim has reported its errors
@@ -65,7 +62,8 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 			pace.Sleep(ctx, p.cfg.retryWait(failures))
 			continue
 		}
-		if failures = 0; n == 0 {
+		failures = 0
+		if n == 0 {
 			p.store.Wait(ctx, queue, p.cfg.PollEvery)
 		}
 	}

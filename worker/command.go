@@ -87,10 +87,10 @@ func (c Command) Handle(ctx context.Context, spin *Spin) error {
 
 // killDelay fits inside the heartbeat that a worker has left when it gives up.
 func (s *Spin) killDelay() time.Duration {
-	if s.job == nil {
+	if s.active == nil {
 		return maxKillDelay
 	}
-	return min(s.job.timing.Heartbeat/2, maxKillDelay)
+	return min(s.active.timing.Heartbeat/2, maxKillDelay)
 }
 
 func (c Command) environment(spin *Spin) []string {

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -50,17 +51,17 @@ const maxConcurrency = 100_000
 
 func (c Config) withDefaults() Config {
 	if len(c.Queues) == 0 {
-		c.Queues = []string{"default"}
+		c.Queues = []string{defaults.Queue}
 	}
 	c.Queues = slices.Compact(slices.Sorted(slices.Values(c.Queues)))
-	c.Concurrency = cmp.Or(c.Concurrency, 8)
+	c.Concurrency = cmp.Or(c.Concurrency, defaults.Concurrency)
 	if c.ID == "" {
 		c.ID = fmt.Sprintf("%s-%d-%s", hostname(), os.Getpid(), strings.ToLower(rand.Text()[:4]))
 	}
 	c.Timing = c.Timing.WithDefaults()
-	c.PollEvery = cmp.Or(c.PollEvery, time.Second)
-	c.MaxRun = cmp.Or(c.MaxRun, time.Hour)
-	c.Drain = cmp.Or(c.Drain, 30*time.Second)
+	c.PollEvery = cmp.Or(c.PollEvery, defaults.PollEvery)
+	c.MaxRun = cmp.Or(c.MaxRun, defaults.MaxRun)
+	c.Drain = cmp.Or(c.Drain, defaults.Drain)
 	return c
 }
 
@@ -87,7 +88,8 @@ func (c Config) Validate() error {
 		err := c.claimRequest(queue, 1).Validate()
 		if bad, ok := errors.AsType[*store.InvalidError](err); ok {
 			ours := map[string]string{"queue": "Queues", "worker": "ID", "Batch": "ClaimBatch"}
-			return invalid(cmp.Or(ours[bad.Field], bad.Field), bad.Reason)
+			bad.Field = cmp.Or(ours[bad.Field], bad.Field)
+			return bad
 		}
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-// Permanent marks err as one that no retry can mend. Of nil it makes nil.
+// Permanent marks err as one that no retry can mend. It returns nil if err is nil.
 func Permanent(err error) error {
 	if err == nil {
 		return nil
@@ -23,7 +23,7 @@ func IsPermanent(err error) bool {
 }
 
 // RetryAfter asks for the next attempt after d, in place of the backoff. The
-// failure costs an attempt like any other. Of nil it makes nil.
+// failure costs an attempt like any other. It returns nil if err is nil.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		return nil
@@ -40,7 +40,7 @@ func RetryDelay(err error) (d time.Duration, ok bool) {
 
 // Uncertain marks err as leaving it unknown whether the work took effect, as
 // when a request times out. An at-most-once signal then goes to review instead
-// of failing; any other is retried as usual. Of nil it makes nil.
+// of failing; any other is retried as usual. It returns nil if err is nil.
 func Uncertain(err error) error {
 	if err == nil {
 		return nil

@@ -42,22 +42,22 @@ type Spin struct {
 	// Signal is as it stood when the spin began.
 	store.Signal
 
-	job *job
+	active *activeClaim
 }
 
 // Acknowledge protects the claim for timeout (24 h at most), even if no heartbeat
 // gets through. Call it before a step that could cut the worker off from the
 // database. If the worker dies, the signal waits that long for another.
 func (s *Spin) Acknowledge(ctx context.Context, timeout time.Duration) error {
-	if s.job == nil {
+	if s.active == nil {
 		return nil
 	}
 	sentAt := time.Now()
-	_, err := s.job.store.Acknowledge(ctx, s.job.claim, timeout)
+	_, err := s.active.store.Acknowledge(ctx, s.active.claim, timeout)
 	if err == nil {
-		s.job.safeUntil(sentAt.Add(max(timeout, s.job.timing.ReclaimAfter)))
+		s.active.safeUntil(sentAt.Add(max(timeout, s.active.timing.ReclaimAfter)))
 	}
-	return s.job.noteLoss(err)
+	return s.active.noteLoss(err)
 }
 
 // Complete completes the signal inside the transaction that ctx carries, so that
@@ -65,9 +65,9 @@ func (s *Spin) Acknowledge(ctx context.Context, timeout time.Duration) error {
 // The store must have been opened on the transaction's client. Make that
 // transaction the handler's last step: its commit frees the signal's target.
 func (s *Spin) Complete(ctx context.Context) error {
-	if s.job == nil {
+	if s.active == nil {
 		return nil
 	}
-	s.job.completing.Store(true)
-	return s.job.noteLoss(s.job.store.Complete(ctx, s.job.claim))
+	s.active.completing.Store(true)
+	return s.active.noteLoss(s.active.store.Complete(ctx, s.active.claim))
 }

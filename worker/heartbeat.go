@@ -19,7 +19,8 @@ func (p *Pool) keepHeartbeating(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if trouble.Report(err); err != nil {
+		trouble.Report(err)
+		if err != nil {
 			failures++
 			wait = p.cfg.retryWait(failures)
 		} else {
@@ -29,19 +30,19 @@ func (p *Pool) keepHeartbeating(ctx context.Context) {
 }
 
 func (p *Pool) heartbeat(ctx context.Context) error {
-	var plain, completing []*job
-	for _, j := range p.jobs.all() {
-		renew, newlyStuck := j.inspect()
+	var plain, completing []*activeClaim
+	for _, a := range p.active.all() {
+		renew, newlyStuck := a.inspect()
 		if newlyStuck {
-			move(p.metrics.Busy, p.metrics.Stuck)
-			p.log.Error().Str("signal", j.id).AnErr("cancelled", context.Cause(j.ctx)).
+			moveSlot(p.metrics.busy, p.metrics.stuck)
+			p.log.Error().Str("signal", a.id).AnErr("cancelled", context.Cause(a.ctx)).
 				Msg("a handler ignores its cancellation: it keeps its slot, but its claim is no longer renewed")
 		}
 		switch {
-		case renew && j.completing.Load():
-			completing = append(completing, j)
+		case renew && a.completing.Load():
+			completing = append(completing, a)
 		case renew:
-			plain = append(plain, j)
+			plain = append(plain, a)
 		}
 	}
 	// A handler's open transaction locks its signal. That must not hold up the
@@ -52,36 +53,36 @@ func (p *Pool) heartbeat(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (p *Pool) renew(ctx context.Context, jobs []*job) error {
-	if len(jobs) == 0 {
+func (p *Pool) renew(ctx context.Context, active []*activeClaim) error {
+	if len(active) == 0 {
 		return nil
 	}
-	claims := make([]*store.Claim, len(jobs))
-	for i, j := range jobs {
-		claims[i] = j.claim
+	claims := make([]*store.Claim, len(active))
+	for i, a := range active {
+		claims[i] = a.claim
 	}
-	// Short enough to try again in time, but not so short that load alone fails it.
+	// The deadline leaves time to try again, yet is long enough that load alone does not fail it.
 	ctx, cancel := context.WithTimeout(ctx, max(p.cfg.Timing.Heartbeat/2, time.Second))
 	defer cancel()
 	sentAt := time.Now()
 	standings, err := p.store.Heartbeat(ctx, claims...)
 	if err != nil {
-		p.metrics.HeartbeatsFailed.Inc()
+		p.metrics.heartbeatsFailed.Inc()
 		return err
 	}
-	p.metrics.HeartbeatsOK.Inc()
+	p.metrics.heartbeatsOK.Inc()
 
-	for i, j := range jobs {
+	for i, a := range active {
 		switch standings[i] {
 		case store.ClaimCancelRequested:
-			j.cancel(ErrCancelRequested)
+			a.cancel(ErrCancelRequested)
 			fallthrough
 		case store.ClaimHeld:
-			j.safeUntil(sentAt.Add(p.cfg.Timing.ReclaimAfter))
+			a.safeUntil(sentAt.Add(p.cfg.Timing.ReclaimAfter))
 		case store.ClaimCompleted:
-			j.close()
+			a.close()
 		case store.ClaimLost:
-			_ = j.noteLoss(ErrClaimLost)
+			_ = a.noteLoss(ErrClaimLost)
 		}
 	}
 	return nil

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/signal-spindle/spindle/internal/metrics"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -21,11 +20,11 @@ type Pool struct {
 	cfg     Config
 	handler Handler
 	log     zerolog.Logger
-	metrics *metrics.Worker
+	metrics *collectors
 
 	running atomic.Bool
 	slots   *slots
-	jobs    jobs
+	active  activeClaims
 	// writes reports on acknowledgements and results, of which thousands may fail at once.
 	writes pace.Trouble
 	// unstored counts the results given up at shutdown.
@@ -46,7 +45,7 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 		}
 	}
 	cfg = cfg.withDefaults()
-	m, err := metrics.NewWorker(cfg.Registerer, cfg.Queues)
+	m, err := newCollectors(cfg.Registerer, cfg.Queues)
 	if err != nil {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
@@ -69,19 +68,19 @@ func (p *Pool) Run(ctx context.Context) error {
 		return errors.New("the pool is already running")
 	}
 	defer p.running.Store(false)
-	p.metrics.Free.Add(float64(p.cfg.Concurrency))
-	defer p.metrics.Free.Sub(float64(p.cfg.Concurrency))
+	p.metrics.free.Add(float64(p.cfg.Concurrency))
+	defer p.metrics.free.Sub(float64(p.cfg.Concurrency))
 	p.log.Info().Strs("queues", p.cfg.Queues).Int("concurrency", p.cfg.Concurrency).Msg("worker started")
 
-	// Three lifetimes, each inside the next: claiming, spinning, heartbeating.
+	// At shutdown, claiming stops first, then the spins, and the heartbeats last.
 	spinning, stopSpinning := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopSpinning(nil)
-	alive, die := context.WithCancel(context.WithoutCancel(ctx))
-	defer die()
+	heartbeating, stopHeartbeating := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopHeartbeating()
 
 	var claimers, spins, upkeep sync.WaitGroup
-	upkeep.Go(func() { p.keepHeartbeating(alive) })
-	upkeep.Go(func() { p.keepCheckingIn(alive) })
+	upkeep.Go(func() { p.keepHeartbeating(heartbeating) })
+	upkeep.Go(func() { p.keepCheckingIn(heartbeating) })
 	for _, queue := range p.cfg.Queues {
 		claimers.Go(func() {
 			p.keepClaiming(ctx, queue, func(c *store.Claim) {
@@ -92,11 +91,11 @@ func (p *Pool) Run(ctx context.Context) error {
 	}
 
 	<-ctx.Done()
-	p.log.Info().Int("spins", len(p.jobs.all())).Stringer("drain", p.cfg.Drain).Msg("draining")
+	p.log.Info().Int("spins", len(p.active.all())).Stringer("drain", p.cfg.Drain).Msg("draining")
 	defer time.AfterFunc(p.cfg.Drain, func() { stopSpinning(ErrShutdown) }).Stop()
 	claimers.Wait()
 	spins.Wait()
-	die()
+	stopHeartbeating()
 	upkeep.Wait()
 	p.log.Info().Msg("worker stopped")
 

@@ -7,13 +7,11 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
 
-// A result is how a job's handler ended, or why it never began.
+// A result is how a handler ended, or why it never began.
 type result struct {
 	err error
 	// interrupted is why the handler's context had ended by then, if it had.
@@ -23,76 +21,72 @@ type result struct {
 // spin sees one claim through, and then frees its slot. A late claim, one that
 // landed after the pool was told to stop, is only released.
 func (p *Pool) spin(spinning context.Context, c *store.Claim, late bool) {
-	j := newJob(spinning, p.store, c, p.cfg.Timing)
-	p.jobs.add(j)
-	move(p.metrics.Free, p.metrics.Busy)
-	p.metrics.WaitTime.Observe(max(c.Signal.ClaimedAt.Sub(c.Signal.RunAt), 0).Seconds())
+	a := newActiveClaim(spinning, p.store, c, p.cfg.Timing)
+	p.active.add(a)
+	moveSlot(p.metrics.free, p.metrics.busy)
+	p.metrics.waitTime.Observe(max(c.Signal.ClaimedAt.Sub(c.Signal.RunAt), 0).Seconds())
 
 	var r result
 	defer func() { // deferred, because a handler may end the goroutine
-		if j.returned() {
-			move(p.metrics.Stuck, p.metrics.Busy)
+		if a.returned() {
+			moveSlot(p.metrics.stuck, p.metrics.busy)
 		}
 		p.slots.promise()
-		p.finish(spinning, j, r)
-		j.cancel(nil)
-		j.close()
-		p.jobs.remove(j)
-		move(p.metrics.Busy, p.metrics.Free)
+		p.storeResult(spinning, a, r)
+		a.cancel(nil)
+		a.close()
+		p.active.remove(a)
+		moveSlot(p.metrics.busy, p.metrics.free)
 		p.slots.keepPromise()
 	}()
 
 	if late {
-		j.cancel(ErrShutdown)
+		a.cancel(ErrShutdown)
 	}
-	if err := p.begin(j); err != nil {
+	if err := p.begin(a); err != nil {
 		r = result{err: err, interrupted: err}
 		return
 	}
-	p.handle(j, &r)
-}
-
-func move(from, to prometheus.Gauge) {
-	from.Dec()
-	to.Inc()
+	p.handle(a, &r)
 }
 
 // begin returns nil once the claim is acknowledged, if there is still time to spin.
-func (p *Pool) begin(j *job) error {
-	for failures := 1; !j.claim.Signal.Acknowledged && j.ctx.Err() == nil; failures++ {
-		// Never cancelled in flight: that would leave it unknown whether the spin began.
+func (p *Pool) begin(a *activeClaim) error {
+	for failures := 1; !a.claim.Signal.Acknowledged && a.ctx.Err() == nil; failures++ {
+		// The write is never cancelled in flight, which would leave it unknown whether the spin began.
 		sentAt := time.Now()
-		signal, err := p.store.Acknowledge(context.WithoutCancel(j.ctx), j.claim, p.cfg.Timing.AckTimeout)
-		if errors.Is(j.noteLoss(err), ErrClaimLost) {
+		signal, err := p.store.Acknowledge(context.WithoutCancel(a.ctx), a.claim, p.cfg.Timing.AckTimeout)
+		if errors.Is(a.noteLoss(err), ErrClaimLost) {
 			break
 		}
-		if p.writes.Report(err); err != nil {
-			pace.Sleep(j.ctx, p.cfg.retryWait(failures))
+		p.writes.Report(err)
+		if err != nil {
+			pace.Sleep(a.ctx, p.cfg.retryWait(failures))
 			continue
 		}
-		j.claim.Signal = signal
-		j.safeUntil(sentAt.Add(p.cfg.Timing.ReclaimAfter))
+		a.claim.Signal = signal
+		a.safeUntil(sentAt.Add(p.cfg.Timing.ReclaimAfter))
 	}
-	if j.claim.Signal.CancelRequested {
-		j.cancel(ErrCancelRequested)
+	if a.claim.Signal.CancelRequested {
+		a.cancel(ErrCancelRequested)
 	}
-	j.expired()
-	return context.Cause(j.ctx)
+	a.expired()
+	return context.Cause(a.ctx)
 }
 
 // handle calls the handler, and fills in r however that ends.
-func (p *Pool) handle(j *job, r *result) {
+func (p *Pool) handle(a *activeClaim, r *result) {
 	began := time.Now()
-	defer time.AfterFunc(p.cfg.MaxRun, func() { j.cancel(ErrRunLimit) }).Stop()
+	defer time.AfterFunc(p.cfg.MaxRun, func() { a.cancel(ErrRunLimit) }).Stop()
 	defer func() {
 		if panicked := recover(); panicked != nil {
 			r.err = fmt.Errorf("panic: %v\n\n%s", panicked, debug.Stack())
 		}
-		r.interrupted = context.Cause(j.ctx)
-		p.metrics.SpinTime.Observe(time.Since(began).Seconds())
+		r.interrupted = context.Cause(a.ctx)
+		p.metrics.spinTime.Observe(time.Since(began).Seconds())
 	}()
-	r.err = errGoexit // stands only if Handle neither returns nor panics
-	r.err = p.handler.Handle(j.ctx, &Spin{Signal: j.claim.Signal, job: j})
+	r.err = errGoexit // remains only if Handle neither returns nor panics
+	r.err = p.handler.Handle(a.ctx, &Spin{Signal: a.claim.Signal, active: a})
 }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")

@@ -18,6 +18,7 @@ import (
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -70,7 +71,8 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	if a.settings, err = settings.Load(os.Environ(), a.flags...); err != nil {
+	a.settings, err = settings.Load(os.Environ(), a.flags...)
+	if err != nil {
 		return err
 	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
@@ -144,14 +146,13 @@ func unlessInterrupted(ctx context.Context, err error) error {
 	return err
 }
 
-// flagError words the store's refusal of a field as one of its flag.
+// flagError rewords the refusal of a field, to name its flag.
 func flagError(err error) error {
 	bad, ok := errors.AsType[*store.InvalidError](err)
 	if !ok {
 		return err
 	}
-	flag := strings.NewReplacer("runAt", "run-at", "occurredAt", "occurred-at", "maxAttempts", "max-attempts").Replace(bad.Field)
-	return usage("--%s %s", flag, bad.Reason)
+	return usage("--%s %s", wire.FlagName(bad.Field), bad.Reason)
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

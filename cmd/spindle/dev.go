@@ -14,11 +14,9 @@ import (
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/demo"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/mongod"
 )
-
-// devPort is the port of the default SPINDLE_MONGO_URI.
-const devPort = 27470
 
 type devOptions struct {
 	data       string
@@ -59,8 +57,8 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.data, "data", "", "keep the database in `DIR` (default ~/.local/share/spindle/dev)")
-	flags.IntVar(&o.port, "port", devPort, "MongoDB's `PORT`; 0 picks a free one")
-	flags.StringSliceVarP(&o.queues, "queue", "q", []string{"default"}, "serve this `QUEUE`; repeatable")
+	flags.IntVar(&o.port, "port", defaults.DevPort, "MongoDB's `PORT`; 0 picks a free one")
+	flags.StringSliceVarP(&o.queues, "queue", "q", []string{defaults.Queue}, "serve this `QUEUE`; repeatable")
 	flags.BoolVar(&o.demo, "demo", false, "show a worker's death and the reclaim, then exit")
 	flags.BoolVar(&o.stay, "stay", false, "with --demo, keep the console up afterwards")
 	settingFlag(flags, "concurrency", "N", "spins at once")
@@ -72,7 +70,8 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error) {
 	handler, does := dev.Printer(os.Stdout), "prints each signal"
 	if len(args) > 0 {
-		if handler, err = commandHandler(cmd, args); err != nil {
+		handler, err = commandHandler(cmd, args)
+		if err != nil {
 			return err
 		}
 		does = "runs " + filepath.Base(args[0]) + " for each signal" // its arguments may hold a secret
@@ -82,7 +81,8 @@ func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error
 		return err
 	}
 	if o.data == "" {
-		if o.data, err = defaultDataDir(); err != nil {
+		o.data, err = defaultDataDir()
+		if err != nil {
 			return err
 		}
 	}
@@ -119,13 +119,13 @@ func metricsPage(stack *dev.Stack) string {
 // sendLine spells out whatever a second terminal would otherwise get wrong.
 func (a *app) sendLine(stack *dev.Stack, o devOptions) string {
 	words := []string{os.Args[0], "send"}
-	if o.port != devPort || a.settings.Given("SPINDLE_MONGO_URI") {
+	if o.port != defaults.DevPort || a.settings.Given("SPINDLE_MONGO_URI") {
 		words = append(words, "--mongo-uri", stack.URI)
 	}
 	if a.settings.Database != "" {
 		words = append(words, "--database", a.settings.Database)
 	}
-	if o.queues[0] != "default" {
+	if o.queues[0] != defaults.Queue {
 		words = append(words, "--queue", o.queues[0])
 	}
 	return dev.Paste(append(words, "--payload", `{"action": "say-hello"}`)...)

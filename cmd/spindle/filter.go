@@ -1,79 +1,57 @@
 package main
 
 import (
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-// filterFlags are the flags that select signals.
-type filterFlags struct {
-	filter store.Filter
-	phases []string
-	since  string
-}
-
-func (f *filterFlags) addTo(cmd *cobra.Command) {
-	flags := pflag.NewFlagSet("filter", pflag.ContinueOnError)
-	flags.StringVarP(&f.filter.Queue, "queue", "q", "", "only this `QUEUE`")
-	flags.StringSliceVar(&f.phases, "phase", nil, "only these `PHASES`, such as failed,timeout")
-	flags.StringVar(&f.filter.Fingerprint, "fingerprint", "", "only with this whole `FINGERPRINT`")
-	flags.StringVar(&f.filter.Target, "target", "", "only with this whole `TARGET`")
-	flags.StringVar(&f.filter.Worker, "worker", "", "only those that this `WORKER` holds or held")
-	flags.StringVar(&f.since, "since", "", "only those created since `WHEN`: a duration such as 2h, or RFC 3339")
-	flags.StringVar(&f.filter.Error, "error", "", "only with this `TEXT`, in any letter case, in an error")
-	flags.BoolVar(&f.filter.Reclaimed, "reclaimed", false, "only those that were reclaimed")
-	flags.BoolVar(&f.filter.Review, "review", false, "only those that await review")
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Value.Type() == "string" {
-			flag.Value = &onceValue{Value: flag.Value}
+// addFilterFlags gives cmd a flag for each filter. Once the flags are parsed, the
+// function that it returns gives those that were set.
+func addFilterFlags(cmd *cobra.Command) (given func() wire.Values) {
+	values, booleans := wire.Values{}, map[string]*bool{}
+	for _, field := range wire.FilterFields {
+		name, param := wire.FlagName(field.Name), field.Param()
+		if param.Kind == wire.KindBoolean {
+			booleans[field.Name] = cmd.Flags().BoolP(name, field.Shorthand, false, field.Usage)
+			continue
 		}
-	})
-	cmd.Flags().AddFlagSet(flags)
+		cmd.Flags().VarP(&textFlag{set: func(text string) error { return values.Add(param, text) }}, name, field.Shorthand, field.Usage)
+	}
 	_ = cmd.RegisterFlagCompletionFunc("phase", completePhases) // fails only for a flag that does not exist
-}
-
-// A onceValue refuses a repeated flag, which would silently drop part of a filter.
-type onceValue struct {
-	pflag.Value
-	set bool
-}
-
-func (v *onceValue) Set(text string) error {
-	if v.set {
-		return usage("it can be given only once")
-	}
-	v.set = true
-	return v.Value.Set(text)
-}
-
-// selects reports whether the flags narrow anything down.
-func (f *filterFlags) selects() bool {
-	by := f.filter
-	return by.Queue+by.Fingerprint+by.Target+by.Worker+by.Error+f.since != "" || len(f.phases) > 0 || by.Reclaimed || by.Review
-}
-
-func (f *filterFlags) parse(now time.Time) (store.Filter, error) {
-	filter := f.filter
-	for _, name := range f.phases {
-		phase, err := store.ParsePhase(strings.TrimSpace(name))
-		if err != nil {
-			return filter, flagError(err)
+	return func() wire.Values {
+		for name, set := range booleans {
+			if *set {
+				values[name] = "true"
+			}
 		}
-		filter.Phases = append(filter.Phases, phase)
+		return values
 	}
-	if f.since != "" {
-		if ago, err := time.ParseDuration(f.since); err == nil && ago >= 0 {
-			filter.Since = now.Add(-ago)
-		} else if filter.Since, err = time.Parse(time.RFC3339, f.since); err != nil {
-			return filter, usage("--since must be a duration such as 90m or 48h, or a time such as 2026-01-31T09:00:00Z, not %q", f.since)
-		}
+}
+
+// A textFlag passes each value that it is given to set.
+type textFlag struct {
+	set   func(text string) error
+	given []string
+}
+
+func (f *textFlag) Type() string { return "string" }
+
+// String is empty if any value was, so that [app.start] refuses the flag.
+func (f *textFlag) String() string {
+	if slices.Contains(f.given, "") {
+		return ""
 	}
-	return filter, flagError(filter.Validate())
+	return strings.Join(f.given, ",")
+}
+
+func (f *textFlag) Set(text string) error {
+	f.given = append(f.given, text)
+	return f.set(text)
 }
 
 // completePhases completes the last of a list of phases, in the letter case begun.

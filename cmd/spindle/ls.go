@@ -9,12 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
 func (a *app) lsCommand() *cobra.Command {
 	var (
-		filters filterFlags
+		filters func() wire.Values
 		limit   int
 		asJSON  bool
 	)
@@ -30,9 +32,9 @@ A narrow terminal gets fewer columns; "spindle show" and --json have everything.
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			filter, err := filters.parse(time.Now())
+			filter, err := wire.ParseFilter(filters(), time.Now())
 			if err != nil {
-				return err
+				return flagError(err)
 			}
 			if limit < 0 {
 				return usage("--limit must be 0 or more, not %d", limit)
@@ -54,8 +56,8 @@ A narrow terminal gets fewer columns; "spindle show" and --json have everything.
 			})
 		},
 	}
-	filters.addTo(cmd)
-	cmd.Flags().IntVar(&limit, "limit", 50, "list `N` signals at most; 0 lists all")
+	filters = addFilterFlags(cmd)
+	cmd.Flags().IntVar(&limit, "limit", defaults.PageSize, "list `N` signals at most; 0 lists all")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	return cmd
 }
@@ -76,7 +78,8 @@ func list(ctx context.Context, st *store.Store, filter store.Filter, limit int, 
 			}
 			listed++
 		}
-		if after = page.Next; after == "" || limit > 0 && listed == limit {
+		after = page.Next
+		if after == "" || limit > 0 && listed == limit {
 			return listed, after != "", listing.End()
 		}
 	}

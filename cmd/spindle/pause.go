@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -10,7 +9,7 @@ import (
 )
 
 func (a *app) pauseCommand() *cobra.Command {
-	return a.withSwitch("paused", (*store.Store).Pause, &cobra.Command{
+	return a.withSwitch("paused", store.ActionPause, &cobra.Command{
 		Use:     "pause QUEUE",
 		Short:   "Stop claims on a queue",
 		Long:    "Stop claims on a queue. Submissions go on, and so do the spins under way.",
@@ -18,19 +17,28 @@ func (a *app) pauseCommand() *cobra.Command {
 	})
 }
 
+func (a *app) resumeCommand() *cobra.Command {
+	return a.withSwitch("running", store.ActionResume, &cobra.Command{
+		Use:     "resume QUEUE",
+		Short:   "Let workers claim from a paused queue again",
+		Example: `  spindle resume remediate`,
+	})
+}
+
 // withSwitch gives cmd what pause and resume share: it puts a queue into a state.
-func (a *app) withSwitch(state string, flip func(*store.Store, context.Context, string) (bool, error), cmd *cobra.Command) *cobra.Command {
+func (a *app) withSwitch(state string, action store.Action, cmd *cobra.Command) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = exactlyOne("a queue's name"), cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		queue := args[0]
-		if err := (store.Filter{Queue: queue}).Validate(); err != nil {
+		decision := store.Decision{Action: action, Queues: args, Actor: actor()}
+		if err := decision.Validate(); err != nil {
 			return usageError{err}
 		}
 		return a.withStore(cmd.Context(), func(st *store.Store) error {
-			changed, err := flip(st, cmd.Context(), queue)
+			report, err := st.Act(cmd.Context(), decision)
 			switch {
 			case err != nil:
-			case changed:
+			case report.Changed > 0:
 				fmt.Printf("Queue %s is now %s: 1 changed, 0 skipped.\n", queue, state)
 			default:
 				fmt.Printf("Queue %s was already %s: 0 changed, 1 skipped.\n", queue, state)

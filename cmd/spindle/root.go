@@ -2,8 +2,12 @@ package main
 
 import (
 	"runtime/debug"
+	"slices"
 
 	"github.com/spf13/cobra"
+
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/wire"
 )
 
 // version is set with -ldflags "-X main.version=…".
@@ -44,16 +48,10 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		a.distributorCommand(),
 		a.gatewayCommand(),
 	)
-	group("Signals",
-		a.sendCommand(),
-		a.lsCommand(),
-		a.showCommand(),
-		a.statsCommand(),
-		a.retryCommand(),
-		a.cancelCommand(),
-		a.pauseCommand(),
-		a.resumeCommand(),
-	)
+	group("Signals", slices.Concat(
+		[]*cobra.Command{a.sendCommand(), a.lsCommand(), a.showCommand(), a.statsCommand(), a.pauseCommand(), a.resumeCommand()},
+		seq.Map(wire.Actions, a.actionCommand),
+	)...)
 	group("Deployment",
 		a.migrateCommand(),
 		a.benchCommand(),

@@ -11,12 +11,14 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/send"
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
 func (a *app) sendCommand() *cobra.Command {
 	var (
-		request store.Request
+		request = store.Request{Queue: defaults.Queue, MaxAttempts: defaults.MaxAttempts}
 		timeout time.Duration
 		session = send.Session{Stdout: os.Stdout, Stderr: os.Stderr}
 		fields  = requestFlags(&request)
@@ -27,8 +29,8 @@ func (a *app) sendCommand() *cobra.Command {
 		Long: `Submit a JSON object, a JSON array or JSON Lines from FILE, or from stdin for -.
 With no FILE, submit one signal made of the flags; with one, they are defaults.
 
-A record's fields are all optional: queue, payload, fingerprint, target,
-priority, delay or runAt, maxAttempts, atMostOnce, cooldown and occurredAt.
+A record's fields are all optional. Each has a flag below: maxAttempts, for
+example, is --max-attempts.
 A bad record is reported with its line; the others are stored, and the exit
 status is 1.`,
 		Example: `  spindle send --queue remediate --fingerprint disk-full/db-1 --payload '{"host": "db-1"}'
@@ -56,7 +58,8 @@ status is 1.`,
 
 			ctx := cmd.Context()
 			err = a.withStore(ctx, func(st *store.Store) (err error) {
-				if session.Store = st; file == nil {
+				session.Store = st
+				if file == nil {
 					err = session.SendOne(ctx, request)
 				} else {
 					err = session.SendAll(ctx, file, size, request)
@@ -82,33 +85,23 @@ status is 1.`,
 	return cmd
 }
 
-// requestFlags has a flag for each field of a submission.
+// requestFlags has a flag for each field of a submission. Its defaults are the values in r.
 func requestFlags(r *store.Request) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("request", pflag.ContinueOnError)
-	layouts := []string{time.RFC3339Nano}
-	flags.StringVarP(&r.Queue, "queue", "q", "default", "the signal's `QUEUE`")
-	flags.Var((*jsonValue)(&r.Payload), "payload", "the `JSON` that the handler gets")
-	flags.StringVar(&r.Fingerprint, "fingerprint", "", "signals with the same `TEXT` are duplicates while one is active")
-	flags.StringVar(&r.Target, "target", "", "signals with the same `NAME` never spin at once")
-	flags.IntVar(&r.Priority, "priority", 0, "`N` from -100 to 100; higher goes first")
-	flags.DurationVar(&r.Delay, "delay", 0, "put the work off for this `DURATION`")
-	flags.TimeVar(&r.RunAt, "run-at", time.Time{}, layouts, "put the work off until this RFC 3339 `TIME`")
-	flags.IntVar(&r.MaxAttempts, "max-attempts", 5, "let `N` spins fail at most")
-	flags.BoolVar(&r.AtMostOnce, "at-most-once", false, "forbid a second spin, unless an operator asks for one")
-	flags.DurationVar(&r.Cooldown, "cooldown", 0, "absorb duplicates for this `DURATION` after a success")
-	flags.TimeVar(&r.OccurredAt, "occurred-at", time.Time{}, layouts, "the RFC 3339 `TIME` when the incident began")
+	for _, field := range wire.RequestFields {
+		name := wire.FlagName(field.Name)
+		switch value := field.In(r).(type) {
+		case *wire.Text:
+			flags.StringVarP((*string)(value), name, field.Shorthand, string(*value), field.Usage)
+		case *wire.Int:
+			flags.IntVarP((*int)(value), name, field.Shorthand, int(*value), field.Usage)
+		case *wire.Bool:
+			flags.BoolVarP((*bool)(value), name, field.Shorthand, bool(*value), field.Usage)
+		default:
+			flags.VarP(&textFlag{set: func(text string) error { return wire.Parse("it", value, text) }}, name, field.Shorthand, field.Usage)
+		}
+	}
 	return flags
-}
-
-// A jsonValue is a flag's bytes as they were given. The store judges them.
-type jsonValue []byte
-
-func (v *jsonValue) String() string { return string(*v) }
-func (v *jsonValue) Type() string   { return "JSON" }
-
-func (v *jsonValue) Set(text string) error {
-	*v = []byte(text)
-	return nil
 }
 
 // openInput returns the file to send and its size, if it has one. The file is
@@ -120,7 +113,8 @@ func (a *app) openInput(args []string, fields *pflag.FlagSet) (*os.File, int64, 
 	file := os.Stdin
 	if len(args) > 0 && args[0] != "-" {
 		var err error
-		if file, err = os.Open(args[0]); err != nil {
+		file, err = os.Open(args[0])
+		if err != nil {
 			return nil, 0, err
 		}
 	}

@@ -82,7 +82,8 @@ func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Durati
 			fmt.Print(render.Screen(fmt.Sprintf("%s, every %v. Ctrl-C stops.\n\n%s", time.Now().Format(time.TimeOnly), every, page), width, height))
 			continue
 		}
-		if trouble.Report(err); err == nil {
+		trouble.Report(err)
+		if err == nil {
 			if err := a.printStats(stats, asJSON); err != nil {
 				return err
 			}

@@ -39,7 +39,8 @@ With --simulate the worker only sleeps. A payload can override that:
 			case !simulated && len(args) == 0:
 				return usage("worker needs a command to run for each signal, as in: spindle worker -- ./handler.sh")
 			case !simulated:
-				if handler, err = commandHandler(cmd, args); err != nil {
+				handler, err = commandHandler(cmd, args)
+				if err != nil {
 					return err
 				}
 			case len(args) > 0:

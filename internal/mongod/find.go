@@ -100,7 +100,8 @@ func inCache(ctx context.Context, progress io.Writer) (string, error) {
 		if err != nil {
 			continue
 		}
-		if err = c.install(ctx, installer, progress); err == nil {
+		err = c.install(ctx, installer, progress)
+		if err == nil {
 			return c.binary(), nil
 		}
 		failures = append(failures, fmt.Errorf("installing it with %s failed: %w", name, err))

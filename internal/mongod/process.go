@@ -89,7 +89,8 @@ func startProcess(ctx context.Context, launch launcher, port int, logPath string
 	}
 	p.port, p.logPath, p.exited = port, logPath, make(chan struct{})
 	p.cmd.Stdout, p.cmd.Stderr = log, log
-	if p.group, err = procgroup.Start(p.cmd); err != nil {
+	p.group, err = procgroup.Start(p.cmd)
+	if err != nil {
 		return nil, err
 	}
 	go func() {

@@ -92,7 +92,8 @@ func Start(ctx context.Context, cfg Config) (_ *Server, err error) {
 	if cfg.Port < 0 || cfg.Port > 65535 {
 		return nil, fmt.Errorf("start MongoDB: port %d is not between 1 and 65535", cfg.Port)
 	}
-	if cfg.Dir, err = filepath.Abs(cfg.Dir); err != nil {
+	cfg.Dir, err = filepath.Abs(cfg.Dir)
+	if err != nil {
 		return nil, fmt.Errorf("start MongoDB: %w", err)
 	}
 	cfg.Image = cmp.Or(cfg.Image, DefaultImage)
@@ -119,7 +120,8 @@ func (s *Server) start(ctx context.Context, cfg Config) error {
 	defer cancel()
 
 	for began := time.Now(); ; time.Sleep(100 * time.Millisecond) {
-		if s.port, err = checkPort(cfg.Port); err == nil {
+		s.port, err = checkPort(cfg.Port)
+		if err == nil {
 			s.proc, err = startProcess(ctx, launch, s.port, cfg.logPath())
 		}
 		if err == nil {

@@ -2,8 +2,10 @@
 // creates and package store uses.
 package schema
 
-// DefaultDatabase is used where neither the config nor the URI names one.
-const DefaultDatabase = "spindle"
+import (
+	"cmp"
+	"hash/fnv"
+)
 
 // The collections.
 const (
@@ -33,5 +35,27 @@ const (
 	Expiry        = "expiry"
 )
 
+// The phases that partial indexes select by.
+const (
+	Pending    = "Pending"
+	Processing = "Processing"
+)
+
+// The ids of the documents in Meta.
+const (
+	MetaSchema = "schema"
+	MetaSweep  = "sweep"
+)
+
 // Lanes is how many values a signal's lane takes.
 const Lanes = 64
+
+// LaneOf hashes the first key that is set. Signals that a unique index must
+// compare thus share a lane, and so a shard. Lanes are stored: the hash must
+// never change.
+func LaneOf(keys ...string) int {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(cmp.Or(keys...)))
+	sum := hash.Sum32()
+	return int((sum ^ sum>>16) % Lanes)
+}

@@ -102,7 +102,8 @@ func start() (err error) {
 	defer cancel()
 
 	source := "the server that " + uriVariable + " names"
-	switch shared.uri = os.Getenv(uriVariable); {
+	shared.uri = os.Getenv(uriVariable)
+	switch {
 	case shared.uri != "":
 	case engineAnswers(ctx):
 		source = "the container"
@@ -114,7 +115,8 @@ func start() (err error) {
 	if err != nil {
 		return fmt.Errorf("%w\nTo test on a server of your own, set %s", err, uriVariable)
 	}
-	if shared.client, err = mongo.Connect(options.Client().ApplyURI(shared.uri)); err == nil {
+	shared.client, err = mongo.Connect(options.Client().ApplyURI(shared.uri))
+	if err == nil {
 		err = shared.client.Ping(ctx, nil)
 	}
 	if err != nil {

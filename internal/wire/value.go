@@ -4,117 +4,177 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"reflect"
 	"strconv"
+	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/signal-spindle/spindle/store"
 )
 
-// Prose is a string that only people read. Unlike a name, it is worth more with
-// a broken character replaced than refused.
-type Prose string
+// A Kind is the JSON Schema type of a value.
+type Kind string
 
-// assign sets field to a valid JSON value, or says why it cannot.
-func assign(field reflect.Value, value json.RawMessage) (reason string) {
-	if raw, ok := field.Addr().Interface().(*json.RawMessage); ok {
-		*raw = value
-		return ""
-	}
-	if string(value) == "null" {
-		return ""
-	}
-	if field.Kind() == reflect.Pointer {
-		field.Set(reflect.New(field.Type().Elem()))
-		field = field.Elem()
-	}
+// The kinds.
+const (
+	KindAny     Kind = ""
+	KindString  Kind = "string"
+	KindInteger Kind = "integer"
+	KindBoolean Kind = "boolean"
+	// KindList is strings. As text, they are repeated or have commas between them.
+	KindList Kind = "array"
+)
 
-	into, want := field.Addr().Interface(), "a string"
-	switch into := into.(type) {
-	case *int:
-		// Many languages write every number as a float, so 5.0 is 5.
-		n, err := strconv.ParseFloat(string(value), 64)
-		if err != nil || n != math.Trunc(n) {
-			return "must be a whole number, not " + describe(value)
-		}
-		if math.Abs(n) > math.MaxInt32 {
-			return "is out of range: " + describe(value)
-		}
-		*into = int(n)
-		return ""
-	case *string:
-		if value[0] == '"' && !IsUnicode(value) {
-			return "is not valid UTF-8, or has half of a surrogate pair"
-		}
-	case *bool:
-		want = "true or false"
-	case *store.Duration:
-		want = `a duration with a unit, in a string such as "90s" or "1h30m"`
-	case *time.Time:
-		var text string
-		_ = json.Unmarshal(value, &text) // what is not a string is no time either
-		var err error
-		if *into, err = ParseTime(text); err != nil {
-			return `must be an RFC 3339 time with a zone, such as "2030-01-02T15:04:05Z", not ` + describe(value)
-		}
-		return ""
+// A Value points at a field, and knows how users write it.
+type Value interface {
+	Kind() Kind
+	// parse reads text as it is typed in a flag, a URL or a form. If it cannot, it
+	// returns what it wants, to follow "must be".
+	parse(text string, now time.Time) (want string)
+}
+
+// A jsonValue is a Value that a JSON object can have too.
+type jsonValue interface {
+	Value
+	// decode reads valid JSON. If it cannot, it returns the rest of a sentence that
+	// begins with the field's name.
+	decode(value json.RawMessage) (reason string)
+}
+
+// The values that a request or a filter can have.
+type (
+	// Text is a name, so it is refused if it is not Unicode.
+	Text string
+	// Prose is text that only people read, so a broken character is replaced.
+	Prose string
+	// Int is a whole number.
+	Int int
+	// Bool is true or false.
+	Bool bool
+	// Duration has a unit.
+	Duration time.Duration
+	// Time has a zone.
+	Time time.Time
+	// JSON is kept byte for byte.
+	JSON json.RawMessage
+)
+
+// Kind implements [Value].
+func (*Text) Kind() Kind { return KindString }
+
+// Kind implements [Value].
+func (*Prose) Kind() Kind { return KindString }
+
+// Kind implements [Value].
+func (*Int) Kind() Kind { return KindInteger }
+
+// Kind implements [Value].
+func (*Bool) Kind() Kind { return KindBoolean }
+
+// Kind implements [Value].
+func (*Duration) Kind() Kind { return KindString }
+
+// Kind implements [Value].
+func (*Time) Kind() Kind { return KindString }
+
+// Kind implements [Value].
+func (*JSON) Kind() Kind { return KindAny }
+
+func (v *Text) parse(text string, _ time.Time) string {
+	*v = Text(text)
+	return ""
+}
+
+func (v *Prose) parse(text string, _ time.Time) string {
+	*v = Prose(text)
+	return ""
+}
+
+func (v *Int) parse(text string, _ time.Time) string {
+	return parseInto((*int)(v), strconv.Atoi, text, "a whole number")
+}
+
+func (v *Bool) parse(text string, _ time.Time) string {
+	return parseInto((*bool)(v), strconv.ParseBool, text, "true or false")
+}
+
+func (v *Duration) parse(text string, _ time.Time) string {
+	return parseInto((*time.Duration)(v), ParseDuration, text, "a duration with a unit, such as 90s")
+}
+
+func (v *Time) parse(text string, _ time.Time) string {
+	return parseInto((*time.Time)(v), ParseTime, strings.TrimSpace(text), wantTime)
+}
+
+func (v *JSON) parse(text string, _ time.Time) string {
+	*v = JSON(text) // the store judges it
+	return ""
+}
+
+func parseInto[T any](into *T, parse func(string) (T, error), text, want string) string {
+	value, err := parse(text)
+	if err != nil {
+		return want
 	}
+	*into = value
+	return ""
+}
+
+func (v *Text) decode(value json.RawMessage) string {
+	if value[0] == '"' && !IsUnicode(value) {
+		return "is not valid UTF-8, or has half of a surrogate pair"
+	}
+	return decodeInto((*string)(v), value, "a string")
+}
+
+func (v *Prose) decode(value json.RawMessage) string {
+	return decodeInto((*string)(v), value, "a string")
+}
+
+func (v *Int) decode(value json.RawMessage) string {
+	// Many languages write every number as a float, so 5.0 is 5.
+	n, err := strconv.ParseFloat(string(value), 64)
+	if err != nil || n != math.Trunc(n) {
+		return "must be a whole number, not " + describe(value)
+	}
+	if math.Abs(n) > math.MaxInt32 {
+		return "is out of range: " + describe(value)
+	}
+	*v = Int(n)
+	return ""
+}
+
+func (v *Bool) decode(value json.RawMessage) string {
+	return decodeInto((*bool)(v), value, "true or false")
+}
+
+func (v *Duration) decode(value json.RawMessage) string {
+	return decodeString((*time.Duration)(v), ParseDuration, value, `a duration with a unit, in a string such as "90s" or "1h30m"`)
+}
+
+func (v *Time) decode(value json.RawMessage) string {
+	return decodeString((*time.Time)(v), ParseTime, value, wantTime)
+}
+
+func (v *JSON) decode(value json.RawMessage) string {
+	*v = JSON(value)
+	return ""
+}
+
+func decodeInto[T any](into *T, value json.RawMessage, want string) string {
 	if json.Unmarshal(value, into) != nil {
 		return "must be " + want + ", not " + describe(value)
 	}
 	return ""
 }
 
-// ParseTime reads RFC 3339, and the two departures from it that other languages
-// print by default: a space for the T, and no colon in the zone. It never guesses a zone.
-func ParseTime(text string) (time.Time, error) {
-	if date := len(time.DateOnly); len(text) > date && text[date] == ' ' {
-		text = text[:date] + "T" + text[date+1:]
+func decodeString[T any](into *T, parse func(string) (T, error), value json.RawMessage, want string) string {
+	var text string
+	if json.Unmarshal(value, &text) != nil || parseInto(into, parse, text, want) != "" {
+		return "must be " + want + ", not " + describe(value)
 	}
-	if t, err := time.Parse("2006-01-02T15:04:05Z0700", text); err == nil {
-		return t, nil
-	}
-	return time.Parse(time.RFC3339, text)
+	return ""
 }
 
-// describe shows a JSON value in a message, briefly and without control characters.
-func describe(value json.RawMessage) string {
-	switch value[0] {
-	case '{':
-		return "an object"
-	case '[':
-		return "an array"
-	case '"':
-		var text string
-		_ = json.Unmarshal(value, &text) // it is a valid string
-		return fmt.Sprintf("the string %.40q", text)
-	}
-	return string(value[:min(len(value), 40)])
-}
-
-// IsUnicode reports whether encoding/json would read the strings of a valid JSON
-// text without replacing anything by U+FFFD, which can make two names one.
-func IsUnicode(text []byte) bool {
-	escapeAt := func(i int) rune {
-		if i+6 > len(text) || text[i] != '\\' || text[i+1] != 'u' {
-			return 0
-		}
-		unit, _ := strconv.ParseUint(string(text[i+2:i+6]), 16, 16)
-		return rune(unit)
-	}
-	for i := 0; i < len(text); i++ {
-		if text[i] != '\\' {
-			continue
-		}
-		if unit := escapeAt(i); utf16.IsSurrogate(unit) {
-			if i += 6; utf16.DecodeRune(unit, escapeAt(i)) == unicode.ReplacementChar {
-				return false
-			}
-		}
-		i++ // what is escaped may be a backslash
-	}
-	return utf8.Valid(text)
+func invalid(field, format string, args ...any) error {
+	return &store.InvalidError{Field: field, Reason: fmt.Sprintf(format, args...)}
 }

@@ -40,13 +40,14 @@ func TestAFilterGetsADryRunFirst(t *testing.T) {
 	require.Equal(t, []store.Phase{store.Failed, store.Timeout, store.Pending, store.Pending}, r.phases(ids...))
 	r.confirm(dryRun, false).says(303, "1 signal changed, 2 skipped")
 
+	r.post("/cancel?Queue=default&review&error=a;b", "").says(200, "Nothing to change", "a;b") // as the API reads it
 	dryRun = r.post("/cancel?queue=default", "").says(200, "Cancel 2 signals?", "1 skipped: it awaits review")
 	require.Equal(t, []store.Phase{store.Pending, store.Timeout, store.Pending, store.Pending}, r.phases(ids...))
 	r.confirm(dryRun, false).says(303, "2 signals changed, 1 skipped")
 
 	// None of these may be taken for "everything".
 	for _, action := range []string{"/retry?", "/cancel?"} {
-		for _, query := range []string{"", "queue=", "id=,", "phase=+", "review=false", "queue=other&phaze=Failed", "since=0001-01-01T00:00:00Z"} {
+		for _, query := range []string{"", "queue=", "id=,", "phase=+", "review=false", "queue=other&phaze=Failed", "queue=other&phase=,", "since=0001-01-01T00:00:00Z"} {
 			r.post(action+query, "confirmed=yes").says(400)
 		}
 		r.post(action+"queue=none", "confirmed=yes").says(303, "0 signals changed")

@@ -1,7 +1,7 @@
 // Package console is the operator's view of a store: pages rendered on the
 // server, which need their one script only to refresh themselves.
 //
-// Stored text is anybody's. It reaches a page only through html/template, under
+// Stored text is untrusted. It reaches a page only through html/template, under
 // a Content-Security-Policy that would not run it even if it got through.
 package console
 
@@ -11,11 +11,13 @@ import (
 	"fmt"
 	"html/template"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -25,11 +27,10 @@ const (
 	maxFormBytes               = 64 << 10
 )
 
-// Config is what the console takes from the server that hosts it. Only Token and
-// Logger may be zero.
+// Config is what the console takes from the server that hosts it. Only Logger may be zero.
 type Config struct {
-	// Token, if set, is asked for. Without one, the host must check each request's Host.
-	Token string
+	// Auth says who is served. If it needs no token, the host must check each request's Host.
+	Auth *auth.Authenticator
 	// ReclaimAlert is the reclaim rate above which the alert is on.
 	ReclaimAlert float64
 	// Timing tells a late worker from a silent one.
@@ -37,7 +38,7 @@ type Config struct {
 
 	// Admit gives a request its turn at the store, or says why it has none.
 	Admit func(*http.Request) (leave func(), err error)
-	// Report hears how each turn at the store went.
+	// Report gets the result of each use of the store.
 	Report func(error)
 	Logger zerolog.Logger
 }
@@ -67,22 +68,25 @@ func New(st *store.Store, cfg Config) *Console {
 func (c *Console) Routes() map[string]http.Handler {
 	page := func(h handler) http.Handler { return c.serve(c.private(c.admitted(pageTimeout, h))) }
 	action := func(h handler) http.Handler { return c.serve(c.private(c.admitted(actionTimeout, h))) }
-	return map[string]http.Handler{
+	routes := map[string]http.Handler{
 		"GET /{$}":                  page(c.overview),
 		"GET /workers":              page(c.workers),
 		"GET /signals":              page(c.signals),
 		"GET /signals/{id}":         page(c.signal),
 		"GET /signals/{id}/payload": page(c.payload),
 		"GET /review":               page(c.review),
-		"POST /retry":               action(c.retry),
-		"POST /cancel":              action(c.cancel),
-		"POST /pause":               action(c.onQueues(pause, c.store.Pause)),
-		"POST /resume":              action(c.onQueues(resume, c.store.Resume)),
 		"GET /sign-in":              c.serve(c.signInForm),
 		"POST /sign-in":             c.serve(c.signIn),
 		"POST /sign-out":            c.serve(c.private(c.signOut)),
 		"GET /assets/{name}":        c.serve(asset),
 	}
+	for _, v := range signalVerbs {
+		routes["POST "+v.Path()] = action(c.onSignals(v))
+	}
+	for _, v := range queueVerbs {
+		routes["POST "+v.Path()] = action(c.onQueues(v))
+	}
+	return routes
 }
 
 // NotFound answers a browser that asked for any other path.
@@ -96,7 +100,7 @@ type handler func(http.ResponseWriter, *http.Request) error
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
-// serve does for a route what all have in common.
+// serve wraps a handler in what all routes share: headers, the form and the error page.
 func (c *Console) serve(next handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
@@ -121,6 +125,8 @@ func (c *Console) readForm(w http.ResponseWriter, r *http.Request) error {
 		return &failure{http.StatusForbidden, "Refused", "This request came from another site, so nothing was changed."}
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	// ParseForm would refuse a semicolon, which the API takes as text.
+	r.URL.RawQuery = strings.ReplaceAll(r.URL.RawQuery, ";", "%3B")
 	if err := r.ParseForm(); err != nil {
 		return invalid("the request", "is malformed: %v", err)
 	}
@@ -146,7 +152,7 @@ func (c *Console) admitted(timeout time.Duration, next handler) handler {
 	}
 }
 
-// A failure is an error as its page tells it.
+// A failure is an error, worded for its page.
 type failure struct {
 	status        int
 	Title, Detail string
@@ -169,8 +175,11 @@ func failureOf(err error) *failure {
 	if refused, ok := errors.AsType[*store.InvalidError](err); ok {
 		return &failure{http.StatusBadRequest, "That cannot be done", sentence(refused.Error())}
 	}
-	if errors.Is(err, store.ErrNotFound) {
+	switch {
+	case errors.Is(err, store.ErrNotFound):
 		return errNoSignal
+	case errors.Is(err, store.ErrTooMany):
+		return errTooMany
 	}
 	return errStorage
 }

@@ -3,9 +3,6 @@ package console
 import (
 	"context"
 	"math"
-	"net/http"
-	"net/http/httptest"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -17,21 +14,6 @@ import (
 
 	"github.com/signal-spindle/spindle/store"
 )
-
-func TestASessionEndsAndCannotBeExtended(t *testing.T) {
-	c := New(nil, Config{Token: "secret"})
-	valid := func(value string) bool {
-		r := httptest.NewRequest(http.MethodGet, "/", nil)
-		r.AddCookie(&http.Cookie{Name: sessionCookie, Value: value})
-		return c.allows(r)
-	}
-	current, ended := c.session(time.Now().Add(time.Hour)), c.session(time.Now().Add(-time.Second))
-	later, _, _ := strings.Cut(current, ".")
-	_, oldSeal, _ := strings.Cut(ended, ".")
-	require.True(t, valid(current))
-	require.False(t, valid(ended))
-	require.False(t, valid(later+"."+oldSeal))
-}
 
 func TestACacheSharesReadingsButNotAcrossADrop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

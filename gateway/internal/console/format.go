@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -35,8 +36,9 @@ func (c *Console) funcs() template.FuncMap {
 		"path":    signalPath,
 		"last":    lastAttempt,
 
-		"canRetry":  canRetry,
-		"canCancel": canCancel,
+		"verbs":       func() []verb { return signalVerbs },
+		"verbsFor":    verbsFor,
+		"verbsForAny": func(signals []store.Signal) []verb { return verbsFor(signals...) },
 	}
 }
 
@@ -73,7 +75,7 @@ func number(n int64) string {
 }
 
 func percent(ratio float64) string {
-	// The least ratio of all stands for a threshold of zero.
+	// A threshold of zero is given as the smallest positive ratio.
 	if ratio > math.SmallestNonzeroFloat64 && ratio < 0.0001 {
 		return "<0.01%"
 	}
@@ -82,17 +84,13 @@ func percent(ratio float64) string {
 
 // link adds names and values, in turn, to a path. It leaves out the empty ones.
 func link(path string, pairs ...string) string {
-	query := url.Values{}
+	query := wire.Values{}
 	for i := 0; i < len(pairs); i += 2 {
 		if pairs[i+1] != "" {
-			query.Add(pairs[i], pairs[i+1])
+			query[pairs[i]] = pairs[i+1]
 		}
 	}
-	return withQuery(path, query)
-}
-
-func withQuery(path string, query url.Values) string {
-	return strings.TrimSuffix(path+"?"+query.Encode(), "?")
+	return query.At(path)
 }
 
 func signalPath(id string) string { return "/signals/" + url.PathEscape(id) }

@@ -32,14 +32,6 @@ type losses struct {
 	since    time.Time
 }
 
-// strandedPhases are where a reclaim leaves a signal that it does not queue again.
-var strandedPhases = []store.Phase{store.Timeout, store.Blocked}
-
-func strandedSince(s store.Signal, since time.Time) bool {
-	last := lastAttempt(s)
-	return slices.Contains(strandedPhases, s.Phase) && last.Outcome == store.OutcomeReclaimed && !last.At.Before(since)
-}
-
 // lastAttempt is zero for a signal that has no history.
 func lastAttempt(s store.Signal) store.Attempt {
 	if len(s.History) == 0 {
@@ -48,25 +40,18 @@ func lastAttempt(s store.Signal) store.Attempt {
 	return s.History[len(s.History)-1]
 }
 
-// Mend selects, for a retry, all that are stranded.
-func (l losses) Mend() (fields []term) {
-	for _, phase := range strandedPhases {
-		fields = append(fields, term{"phase", string(phase)})
-	}
-	return append(fields, term{"stranded", l.since.UTC().Format(time.RFC3339)})
-}
+// Since is the time from which a retry of the stranded signals selects them.
+func (l losses) Since() string { return l.since.UTC().Format(time.RFC3339) }
 
 func (c *Console) loadLosses(ctx context.Context) (losses, error) {
 	l := losses{since: c.now().Add(-lookBack).Truncate(time.Second)}
-	stopped, err := c.store.List(ctx, store.Filter{Phases: strandedPhases}, "", lossSample)
+	stopped, err := c.store.List(ctx, store.Filter{StrandedSince: l.since}, "", lossSample)
 	if err != nil {
 		return losses{}, err
 	}
 	for _, s := range stopped.Signals {
-		if strandedSince(s, l.since) {
-			s.Payload = nil
-			l.Latest = append(l.Latest, loss{s, lastAttempt(s)})
-		}
+		s.Payload = nil
+		l.Latest = append(l.Latest, loss{s, lastAttempt(s)})
 	}
 	l.Stranded, l.More = len(l.Latest), stopped.Next != ""
 

@@ -38,10 +38,12 @@ func (c *Console) overview(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if p.Stats, err = c.stats.get(r.Context()); err != nil {
+	p.Stats, err = c.stats.get(r.Context())
+	if err != nil {
 		return err
 	}
-	if p.Losses, err = c.losses.get(r.Context()); err != nil {
+	p.Losses, err = c.losses.get(r.Context())
+	if err != nil {
 		return err
 	}
 	span, _ := time.ParseDuration(p.Range)

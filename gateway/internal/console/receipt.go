@@ -28,25 +28,25 @@ type receipt struct {
 
 // conclude ends an action, which err may have cut short, by returning to the page it began on.
 func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done store.Summary, err error) error {
+	if err != nil && failureOf(err) != errStorage { // it was refused before it began
+		return err
+	}
 	c.stats.drop()
 	c.losses.drop()
-	c.cfg.Logger.Info().Str("action", v.path).Int("changed", done.Changed).Int("skipped", done.Skipped).
+	c.cfg.Logger.Info().Str("action", v.Path()).Int("changed", done.Changed).Int("skipped", done.Skipped).
 		Str("from", r.RemoteAddr).Err(err).Msg("an operator acted in the console")
 
 	rec := receipt{
-		Headline: fmt.Sprintf("%s: %s changed, %d skipped.", v.Name, text.Count(done.Changed, v.Noun), done.Skipped),
+		Headline: fmt.Sprintf("%s: %s changed, %d skipped.", v.Label, text.Count(done.Changed, v.Noun), done.Skipped),
 		Reasons:  done.Reasons, Warn: done.Changed == 0,
 	}
 	if err != nil {
-		if failureOf(err) != errStorage {
-			return err
-		}
 		c.cfg.Report(err)
 		return &failure{http.StatusServiceUnavailable, "The action was cut short", rec.Headline +
 			" Then the database stopped answering, or time ran out. More may have changed: look, and repeat the action for the rest."}
 	}
 	if done.Changed > 0 {
-		rec.Note = v.note
+		rec.Note = v.Note
 	}
 	encoded, _ := json.Marshal(rec) // it holds only strings and numbers
 	setCookie(w, r, receiptCookie, base64.RawURLEncoding.EncodeToString(encoded), time.Minute)

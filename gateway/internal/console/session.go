@@ -1,14 +1,12 @@
 package console
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 )
 
 const (
@@ -16,39 +14,31 @@ const (
 	sessionLasts  = 12 * time.Hour
 )
 
-// seal signs text with the token. Gateways that share the token thus share
-// sessions, and a new token ends them all.
-func (c *Console) seal(text string) string {
-	mac := hmac.New(sha256.New, []byte(c.cfg.Token))
-	mac.Write([]byte("spindle console\x00" + text))
-	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
-}
-
-// isToken compares seals, so that timing gives away neither the token nor its length.
-func (c *Console) isToken(given string) bool {
-	return hmac.Equal([]byte(c.seal(strings.TrimSpace(given))), []byte(c.seal(c.cfg.Token)))
-}
-
-// session is the cookie's value for a session that ends then.
-func (c *Console) session(ends time.Time) string {
-	text := strconv.FormatInt(ends.Unix(), 10)
-	return text + "." + c.seal(text)
-}
-
-func (c *Console) hasSession(r *http.Request) bool {
+// session returns the principal of the request's cookie.
+func (c *Console) session(r *http.Request) (auth.Principal, bool) {
 	cookie, err := r.Cookie(sessionCookie)
-	if err != nil || c.cfg.Token == "" {
-		return false
+	if err != nil {
+		return auth.Principal{}, false
 	}
-	text, _, _ := strings.Cut(cookie.Value, ".")
-	seconds, _ := strconv.ParseInt(text, 10, 64)
-	ends := time.Unix(seconds, 0)
-	return hmac.Equal([]byte(cookie.Value), []byte(c.session(ends))) && time.Now().Before(ends)
+	return c.cfg.Auth.Session(cookie.Value)
+}
+
+func (c *Console) principal(r *http.Request) (auth.Principal, bool) {
+	if principal, ok := c.session(r); ok {
+		return principal, true
+	}
+	return c.cfg.Auth.Header(r.Header)
 }
 
 func (c *Console) allows(r *http.Request) bool {
-	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	return c.cfg.Token == "" || c.hasSession(r) || strings.EqualFold(scheme, "Bearer") && c.isToken(given)
+	_, ok := c.principal(r)
+	return ok
+}
+
+// actor names the principal of a request that was allowed.
+func (c *Console) actor(r *http.Request) string {
+	principal, _ := c.principal(r)
+	return principal.Name
 }
 
 type signInPage struct {
@@ -90,12 +80,12 @@ func (c *Console) signInForm(w http.ResponseWriter, r *http.Request) error {
 
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
 	next := localPath(r.PostForm.Get("next"))
-	if c.cfg.Token != "" {
-		if !c.isToken(r.PostForm.Get("token")) {
+	if c.cfg.Auth.TokenRequired() {
+		if _, ok := c.cfg.Auth.Token(r.PostForm.Get("token")); !ok {
 			c.askForToken(w, r, signInPage{Next: next, Wrong: true})
 			return nil
 		}
-		setCookie(w, r, sessionCookie, c.session(time.Now().Add(sessionLasts)), sessionLasts)
+		setCookie(w, r, sessionCookie, c.cfg.Auth.NewSession(time.Now().Add(sessionLasts)), sessionLasts)
 	}
 	http.Redirect(w, r, next, http.StatusSeeOther)
 	return nil

@@ -38,13 +38,14 @@ type frame struct {
 // show renders the whole page before it sends any of it.
 func show[T any](c *Console, w http.ResponseWriter, r *http.Request, f frame, content T) {
 	var page bytes.Buffer
+	_, signedIn := c.session(r)
 	err := c.templates[f.template].ExecuteTemplate(&page, "layout", struct {
 		frame
 		Now      time.Time
 		SignedIn bool
 		Receipt  *receipt
 		Content  T
-	}{f, c.now(), c.hasSession(r), c.takeReceipt(w, r), content})
+	}{f, c.now(), signedIn, c.takeReceipt(w, r), content})
 	if err != nil {
 		c.cfg.Logger.Error().Err(err).Str("page", f.template).Msg("cannot render a page of the console")
 		http.Error(w, "The page cannot be rendered: see the gateway's log.", http.StatusInternalServerError)

@@ -3,17 +3,41 @@ package console
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
 type signalPage struct {
 	Signal   store.Signal
+	Request  []detail
 	Timeline []event
 	Payload  string
 	Cut      bool
+}
+
+// A detail is one field of a signal's request.
+type detail struct {
+	Label, Value string
+	// Link, if set, lists the signals that have the same value.
+	Link string
+}
+
+func requestOf(s store.Signal) (details []detail) {
+	for _, field := range wire.RequestFields {
+		if field.Show == nil || field.Show(s) == "" {
+			continue
+		}
+		d := detail{Label: field.Label, Value: field.Show(s)}
+		if slices.ContainsFunc(wire.FilterFields, func(f wire.FilterField) bool { return f.Name == field.Name }) {
+			d.Link = link("/signals", field.Name, d.Value)
+		}
+		details = append(details, d)
+	}
+	return details
 }
 
 // An event is one entry of a signal's timeline.
@@ -30,7 +54,7 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	p := signalPage{Signal: s, Timeline: timeline(s)}
+	p := signalPage{Signal: s, Request: requestOf(s), Timeline: timeline(s)}
 	p.Payload, p.Cut = pretty(s.Payload)
 	show(c, w, r, frame{template: "signal", Title: "Signal " + s.ID, Tab: "signals", Live: true}, p)
 	return nil

@@ -1,13 +1,16 @@
 package console
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-const pageSize = 50
+var listParams = wire.FilterParams(wire.Param{Name: "after"})
 
 type signalsPage struct {
 	Selection selection
@@ -19,11 +22,15 @@ type signalsPage struct {
 
 func (c *Console) signals(w http.ResponseWriter, r *http.Request) error {
 	f := frame{template: "signals", Title: "Signals", Tab: "signals", Live: true}
-	after := r.Form.Get("after")
+	typed, typedErr := params(r, listParams)
+	after := typed["after"]
+	delete(typed, "after")
+	filter, err := wire.ParseFilter(typed, c.now())
+	s := selection{filter, typed}
 	var page store.Page
-	s, err := parseSelection(r.Form, c.now(), "after")
+	err = cmp.Or(typedErr, err)
 	if err == nil {
-		page, err = c.store.List(r.Context(), s.Filter, after, pageSize)
+		page, err = c.store.List(r.Context(), s.Filter, after, defaults.PageSize)
 	}
 	p := signalsPage{Selection: s, Signals: page.Signals}
 	if err != nil {
@@ -37,9 +44,9 @@ func (c *Console) signals(w http.ResponseWriter, r *http.Request) error {
 		p.Newest = s.At("/signals")
 	}
 	if page.Next != "" {
-		next := maps.Clone(s.fields)
-		next.Set("after", page.Next)
-		p.Older = withQuery("/signals", next)
+		next := maps.Clone(typed)
+		next["after"] = page.Next
+		p.Older = next.At("/signals")
 	}
 	show(c, w, r, f, p)
 	return nil
@@ -56,10 +63,12 @@ func (c *Console) review(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	p := reviewPage{Queues: stats.Queues}
-	if p.Awaiting, err = c.store.List(r.Context(), store.Filter{Review: true}, "", pageSize); err != nil {
+	p.Awaiting, err = c.store.List(r.Context(), store.Filter{Review: true}, "", defaults.PageSize)
+	if err != nil {
 		return err
 	}
-	if p.Blocked, err = c.store.List(r.Context(), store.Filter{Phases: []store.Phase{store.Blocked}}, "", pageSize); err != nil {
+	p.Blocked, err = c.store.List(r.Context(), store.Filter{Phases: []store.Phase{store.Blocked}}, "", defaults.PageSize)
+	if err != nil {
 		return err
 	}
 	show(c, w, r, frame{template: "review", Title: "Review", Tab: "review", Live: true}, p)

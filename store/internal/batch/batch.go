@@ -122,7 +122,8 @@ func (g *Group[In, Out]) awaitExpected() {
 	if g.Expect == nil {
 		return
 	}
-	if g.expected = min(g.Expect(g.waiting[0].in), g.Size); len(g.waiting) >= g.expected {
+	g.expected = min(g.Expect(g.waiting[0].in), g.Size)
+	if len(g.waiting) >= g.expected {
 		return
 	}
 	gathered := make(chan struct{})

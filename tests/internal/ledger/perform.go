@@ -53,7 +53,8 @@ func (l Ledger) Perform(ctx context.Context, task Task) (Outcome, error) {
 			return "", err
 		}
 		defer lock.Close()
-		if *free, err = share(lock); err != nil {
+		*free, err = share(lock)
+		if err != nil {
 			return "", err
 		}
 	}

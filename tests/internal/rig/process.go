@@ -136,7 +136,8 @@ func (p *Process) get(path string) (status int, body []byte) {
 		return 0, nil
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return 0, nil
 	}
 	return response.StatusCode, body

@@ -66,7 +66,8 @@ func build(root string) (err error) {
 	if err != nil {
 		return err
 	}
-	if built.dir, err = os.MkdirTemp("", "spindle-programs-"); err != nil {
+	built.dir, err = os.MkdirTemp("", "spindle-programs-")
+	if err != nil {
 		return err
 	}
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", built.dir,

@@ -49,7 +49,8 @@ func (r *run) baseline(ctx context.Context, name string, n int, drain func(conte
 		if err := s.fill(ctx, n, false); err != nil {
 			return err
 		}
-		if rate, err = perSecond(n, func() error { return drain(ctx, s) }); err != nil {
+		rate, err = perSecond(n, func() error { return drain(ctx, s) })
+		if err != nil {
 			return err
 		}
 		r.report.add(name, rate, signalsPerSecond)
@@ -106,7 +107,8 @@ func (r *run) floor(ctx context.Context) (float64, error) {
 			for len(ids) < size && cursor.Next(ctx) {
 				ids = append(ids, cursor.Current.Lookup("_id").StringValue())
 			}
-			if more = len(ids) == size; len(ids) > 0 {
+			more = len(ids) == size
+			if len(ids) > 0 {
 				group.Go(func() error { return r.floorBatch(ctx, s, ids) })
 			}
 		}

@@ -23,7 +23,7 @@ import (
 
 // Config says what to measure.
 type Config struct {
-	// URI is the deployment's. No database that exists there is touched.
+	// URI points at the deployment. No database that exists there is touched.
 	URI string
 	// Signals sizes the main drain. The other cases scale with it.
 	Signals int
@@ -94,7 +94,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 		return Report{}, err
 	}
 	r := &run{Config: cfg}
-	// Through a store first, for its clear word on a bad URI or an absent server.
+	// A store is opened first, because it explains a bad URI or an absent server clearly.
 	name := scratchName()
 	first, err := store.Open(ctx, store.Config{URI: cfg.URI, Database: name, SkipMigrate: true})
 	if !errors.Is(err, migrations.ErrSchemaOlder) {
@@ -103,7 +103,8 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 		}
 		return Report{}, err
 	}
-	if r.client, err = mongo.Connect(options.Client().ApplyURI(cfg.URI)); err != nil {
+	r.client, err = mongo.Connect(options.Client().ApplyURI(cfg.URI))
+	if err != nil {
 		return Report{}, err
 	}
 	defer func() { _ = r.client.Disconnect(context.WithoutCancel(ctx)) }()

@@ -68,10 +68,12 @@ func (r *run) drainSingly(ctx context.Context) error {
 
 // variant measures a drain that differs from the main one in one way.
 func (r *run) variant(ctx context.Context, v drain, against string, target float64) (main, d drained, err error) {
-	if main, err = r.mainDrain(ctx); err != nil {
+	main, err = r.mainDrain(ctx)
+	if err != nil {
 		return main, d, err
 	}
-	if d, err = r.drain(ctx, v); err == nil {
+	d, err = r.drain(ctx, v)
+	if err == nil {
 		r.report.check(against, d.rate/main.rate, times, atLeast(target))
 	}
 	return main, d, err
@@ -124,7 +126,8 @@ func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 		result.conflicts = (s.writeConflicts(ctx) - conflicts) / float64(d.signals)
 		var stopErr error
 		result.memoryMiB, stopErr = f.stop()
-		if err = cmp.Or(stopErr, err); err != nil {
+		err = cmp.Or(stopErr, err)
+		if err != nil {
 			return err
 		}
 		r.report.add(d.name, result.rate, signalsPerSecond)

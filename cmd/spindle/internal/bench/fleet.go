@@ -32,7 +32,7 @@ type fleet struct {
 	memoryKiB int
 }
 
-// startFleet returns when every process is connected, and waits for the word to begin.
+// startFleet returns when every process is connected, and is waiting to be told to begin.
 func startFleet(ctx context.Context, argv []string, d drain, o order) (*fleet, error) {
 	f := &fleet{want: d.signals, spun: make(map[string]bool, d.signals), done: make(chan struct{}, d.processes+1)}
 	for range d.processes {
@@ -84,9 +84,14 @@ func (f *fleet) record(line string) {
 	if text, ok := strings.CutPrefix(line, memoryLine); ok {
 		kib, _ := strconv.Atoi(text)
 		f.memoryKiB = max(f.memoryKiB, kib)
-	} else if f.spun[line] {
+		return
+	}
+	if f.spun[line] {
 		f.twice++
-	} else if f.spun[line] = true; len(f.spun) == f.want {
+		return
+	}
+	f.spun[line] = true
+	if len(f.spun) == f.want {
 		f.done <- struct{}{}
 	}
 }
@@ -131,7 +136,8 @@ func (f *fleet) stop() (memoryMiB float64, err error) {
 	for _, in := range f.inputs {
 		in.Close()
 	}
-	if err = f.readers.Wait(); err == nil && f.twice > 0 {
+	err = f.readers.Wait()
+	if err == nil && f.twice > 0 {
 		err = fmt.Errorf("%d spins were of a signal that had spun already", f.twice)
 	}
 	return float64(f.memoryKiB) / 1024, err

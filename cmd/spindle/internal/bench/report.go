@@ -10,7 +10,7 @@ import (
 type Report struct {
 	MongoDB  string `json:"mongodb"`
 	Topology string `json:"topology"`
-	// Cores is of the machine that ran the benchmark, which may not be the database's.
+	// Cores counts those of the machine that ran the benchmark, which may not host the database.
 	Cores   int      `json:"cores"`
 	Signals int      `json:"signals"`
 	Figures []Figure `json:"figures"`

@@ -25,7 +25,8 @@ func (r *run) submit(ctx context.Context) error {
 	var ours, bare float64
 	var documents []bson.Raw
 	err := r.inScratch(ctx, func(s scratch) (err error) {
-		if ours, err = perSecond(r.Signals, func() error { return s.fill(ctx, r.Signals, false) }); err != nil {
+		ours, err = perSecond(r.Signals, func() error { return s.fill(ctx, r.Signals, false) })
+		if err != nil {
 			return err
 		}
 		cursor, err := s.signals.Find(ctx, bson.M{})

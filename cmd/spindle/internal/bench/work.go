@@ -16,7 +16,7 @@ import (
 	"github.com/signal-spindle/spindle/worker"
 )
 
-// An order tells a worker process what to be. It goes by pipe, since a command
+// An order configures a worker process. It goes by pipe, since a command
 // line would show the URI's password to every user of the machine.
 type order struct {
 	URI, Database string

@@ -83,7 +83,8 @@ func Run(ctx context.Context, cfg Config, use func(context.Context, *Stack) erro
 }
 
 func (s *Stack) run(ctx context.Context, storeCfg store.Config, use func(context.Context, *Stack) error) (err error) {
-	if s.Store, err = store.Open(ctx, storeCfg); err != nil {
+	s.Store, err = store.Open(ctx, storeCfg)
+	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer func() { err = errors.Join(err, s.Store.Close(ctx)) }()

@@ -15,8 +15,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/connstring"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/pace"
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -39,7 +39,7 @@ func Run(ctx context.Context, cfg store.Config, plan Plan) (string, error) {
 	if err != nil {
 		return "", migrate(ctx, cfg) // the store can say why without quoting a password
 	}
-	name := cmp.Or(cfg.Database, uri.Database, schema.DefaultDatabase)
+	name := cmp.Or(cfg.Database, uri.Database, defaults.Database)
 
 	starting, cancel := context.WithTimeout(ctx, plan.Wait)
 	defer cancel()
@@ -92,7 +92,7 @@ func initReplicaSet(ctx context.Context, uri, hostPort string) error {
 	return migrations.InitReplicaSet(ctx, client, hostPort)
 }
 
-// await returns once a server answers, be it with a refusal. With primary, it
+// await returns once a server answers, even with a refusal. With primary, it
 // also waits out an election, as the driver does not on a direct connection.
 func await(ctx context.Context, client *mongo.Client, primary bool) error {
 	hello := options.RunCmd().SetReadPreference(readpref.PrimaryPreferred())

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -34,12 +35,11 @@ func Signal(s store.Signal, now time.Time) string {
 	field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry or cancel it")
 	field(s.Phase == store.Blocked, "Blocked", "ends %s: %s", when(s.BlockedUntil), s.BlockReason)
 	field(processing && s.CancelRequested, "Cancel", "requested; the worker learns of it at its next heartbeat")
-	field(s.Fingerprint != "", "Fingerprint", "%s", s.Fingerprint)
-	field(s.Target != "", "Target", "%s", s.Target)
-	field(s.Priority != 0, "Priority", "%d", s.Priority)
-	field(true, "Attempt", "%d of %d", s.Attempt, s.MaxAttempts)
-	field(s.AtMostOnce, "At most once", "yes")
-	field(s.Cooldown != 0, "Cooldown", "%v", s.Cooldown)
+	for _, f := range wire.RequestFields {
+		if f.Show != nil {
+			field(f.Show(s) != "", f.Label, "%s", f.Show(s))
+		}
+	}
 	field(seen.OccurrenceCount > 1, "Occurrences", "%d, the last %s", seen.OccurrenceCount, when(seen.LastSeenAt))
 	field(s.Storm.IsStorm, "Storm", "detected %s; %d in the latest burst", when(s.Storm.DetectedAt), s.Storm.AggregatedCount)
 	field(!s.CreatedAt.IsZero(), "Created", "%s", when(s.CreatedAt))

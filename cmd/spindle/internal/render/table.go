@@ -44,7 +44,8 @@ func (t *table) fit(limit int) []int {
 			continue // it has nothing to say
 		}
 		widths[i] = max(widths[i], len(c.title))
-		if least[i] = widths[i]; c.least > 0 {
+		least[i] = widths[i]
+		if c.least > 0 {
 			least[i] = min(widths[i], max(c.least, len(c.title)))
 		}
 	}
@@ -118,7 +119,8 @@ func cut(text string, width int) string {
 	}
 	used, characters := 0, uniseg.NewGraphemes(text)
 	for characters.Next() {
-		if used += characters.Width(); used >= width {
+		used += characters.Width()
+		if used >= width {
 			break
 		}
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxRecordBytes is above the payload's limit, so that a refusal can name that one.
+	// maxRecordBytes is above the payload's limit, so that a large payload is refused as such.
 	maxRecordBytes = 2 * store.MaxPayloadBytes
 	batchRecords   = 1000
 	batchBytes     = 4 << 20
@@ -136,7 +136,8 @@ func read(ctx context.Context, r io.Reader, defaults store.Request, items chan<-
 		case err != nil:
 			return err
 		default:
-			if it.request, err = wire.Decode(record.JSON, defaults); err != nil {
+			it.request, err = wire.Decode(record.JSON, defaults)
+			if err != nil {
 				it.Status, it.Error = Refused, err.Error()
 			}
 		}

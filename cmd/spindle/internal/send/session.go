@@ -28,10 +28,10 @@ type Session struct {
 	// WillWait keeps the signals' ids, for [Session.Wait].
 	WillWait bool
 
-	tally   Tally
-	ids     []string
-	bar     *bar
-	unheard error // from writing to Stdout
+	tally     Tally
+	ids       []string
+	bar       *bar
+	stdoutErr error // from writing to Stdout
 }
 
 // SendOne submits one request.
@@ -63,7 +63,7 @@ func (s *Session) report(results []Result) {
 			fmt.Fprintln(s.Stderr, "refused", result.Refusal())
 		}
 		if s.JSON {
-			s.unheard = cmp.Or(s.unheard, render.JSON(s.Stdout, result))
+			s.stdoutErr = cmp.Or(s.stdoutErr, render.JSON(s.Stdout, result))
 		}
 	}
 }
@@ -73,14 +73,14 @@ func (s *Session) conclude(err error) error {
 	if err == nil && s.tally.Refused > 0 {
 		err = errors.New("not every record was stored")
 	}
-	return errors.Join(err, s.unheard)
+	return errors.Join(err, s.stdoutErr)
 }
 
 func (s *Session) say(line string) {
 	s.bar.clear()
 	if !s.JSON {
 		_, err := fmt.Fprintln(s.Stdout, line)
-		s.unheard = cmp.Or(s.unheard, err)
+		s.stdoutErr = cmp.Or(s.stdoutErr, err)
 	}
 }
 
@@ -108,7 +108,7 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 			s.say(text.Escape(line))
 		}
 		if s.JSON {
-			s.unheard = cmp.Or(s.unheard, render.JSON(s.Stdout, outcome))
+			s.stdoutErr = cmp.Or(s.stdoutErr, render.JSON(s.Stdout, outcome))
 		}
 		s.bar.show(int64(ended), "waiting")
 	})
@@ -119,5 +119,5 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 	case completed < len(ids):
 		return errors.New("not every signal completed")
 	}
-	return s.unheard
+	return s.stdoutErr
 }

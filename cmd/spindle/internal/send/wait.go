@@ -30,7 +30,7 @@ func Wait(ctx context.Context, st *store.Store, ids []string, log zerolog.Logger
 	trouble := pace.Trouble{Log: log, Doing: "read the signals"}
 	for watched := range slices.Chunk(slices.Clone(ids), watchedAtOnce) {
 		for {
-			outcomes, err := look(ctx, st, watched)
+			outcomes, err := readOutcomes(ctx, st, watched)
 			if ctx.Err() == nil {
 				trouble.Report(err)
 			}
@@ -58,7 +58,7 @@ func Wait(ctx context.Context, st *store.Store, ids []string, log zerolog.Logger
 	return nil
 }
 
-func look(ctx context.Context, st *store.Store, ids []string) (map[string]Outcome, error) {
+func readOutcomes(ctx context.Context, st *store.Store, ids []string) (map[string]Outcome, error) {
 	outcomes := map[string]Outcome{}
 	for after := ""; ; {
 		page, err := st.List(ctx, store.Filter{IDs: ids}, after, len(ids))
@@ -72,7 +72,8 @@ func look(ctx context.Context, st *store.Store, ids []string) (map[string]Outcom
 			}
 			outcomes[signal.ID] = outcome
 		}
-		if after = page.Next; after == "" {
+		after = page.Next
+		if after == "" {
 			return outcomes, nil
 		}
 	}

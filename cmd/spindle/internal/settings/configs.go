@@ -10,6 +10,7 @@ import (
 
 	"github.com/signal-spindle/spindle/distributor"
 	"github.com/signal-spindle/spindle/gateway"
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -63,7 +64,7 @@ func (s *Settings) timing() store.Timing {
 // The usual values of MetricsListen.
 const (
 	MetricsOff     = "off"
-	MetricsDefault = "127.0.0.1:9471"
+	MetricsDefault = defaults.MetricsListen
 )
 
 // ListenForMetrics opens MetricsListen, or fallback if that is unset. It returns

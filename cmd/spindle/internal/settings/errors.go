@@ -3,8 +3,9 @@ package settings
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -30,17 +31,13 @@ func (s *Settings) label(field string) string {
 	}
 }
 
-// fieldOrQuote matches what may be a field's name, and passes over the user's own text.
-var fieldOrQuote = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\b[A-Z][A-Za-z]+\b`)
-
 // Explain rewords an error from checking a config or opening the store, for
 // someone who knows the variables and not the Go fields.
 func (s *Settings) Explain(err error) error {
 	if bad, ok := errors.AsType[*store.InvalidError](err); ok {
 		reason := bad.Reason
-		if bad.Field != "URI" { // whose reason is the driver's prose
-			rule, _, _ := strings.Cut(reason, ", not ") // what follows is the user's value
-			reason = fieldOrQuote.ReplaceAllStringFunc(rule, s.label) + reason[len(rule):]
+		if bad.Related != "" {
+			reason = strings.Replace(reason, bad.Related, s.label(bad.Related), 1)
 		}
 		return s.refuse(bad.Field, "%s", reason)
 	}
@@ -60,15 +57,16 @@ func hostsOf(uri string) string {
 	return hosts
 }
 
-var lastErrorPattern = regexp.MustCompile(`Last error: (.*?) }`)
-
-// lastError picks the cause, such as "connection refused", out of the driver's
-// description of the topology.
+// lastError gives the root cause, such as "connection refused", of the driver's last
+// failure to reach a server. It is empty if the driver has recorded none.
 func lastError(err error) string {
-	match := lastErrorPattern.FindStringSubmatch(err.Error())
-	if match == nil {
-		return ""
+	selection, _ := errors.AsType[topology.ServerSelectionError](err)
+	for _, server := range selection.Desc.Servers {
+		for cause := server.LastError; cause != nil; cause = errors.Unwrap(cause) {
+			if errors.Unwrap(cause) == nil {
+				return " (" + cause.Error() + ")"
+			}
+		}
 	}
-	causes := strings.Split(match[1], ": ")
-	return " (" + causes[len(causes)-1] + ")"
+	return ""
 }

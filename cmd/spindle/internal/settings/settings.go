@@ -12,6 +12,10 @@ import (
 	"time"
 
 	"github.com/caarlos0/env/v11"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 )
 
 // Prefix begins the name of every variable.
@@ -20,40 +24,40 @@ const Prefix = "SPINDLE_"
 // Settings has a field for each variable. A field is named as in the library
 // config that it feeds, which is how a library's refusal finds its variable.
 type Settings struct {
-	URI         string        `env:"MONGO_URI" envDefault:"mongodb://127.0.0.1:27470/?directConnection=true"`
+	URI         string        `env:"MONGO_URI"`
 	Database    string        `env:"DATABASE"`
-	AutoMigrate bool          `env:"AUTO_MIGRATE" envDefault:"true"`
-	OpTimeout   time.Duration `env:"OP_TIMEOUT" envDefault:"10s"`
+	AutoMigrate bool          `env:"AUTO_MIGRATE"`
+	OpTimeout   time.Duration `env:"OP_TIMEOUT"`
 
-	Heartbeat    time.Duration `env:"HEARTBEAT" envDefault:"30s"`
-	ReclaimAfter time.Duration `env:"RECLAIM_AFTER" envDefault:"3m"`
-	AckTimeout   time.Duration `env:"ACK_TIMEOUT" envDefault:"1m"`
+	Heartbeat    time.Duration `env:"HEARTBEAT"`
+	ReclaimAfter time.Duration `env:"RECLAIM_AFTER"`
+	AckTimeout   time.Duration `env:"ACK_TIMEOUT"`
 
-	SweepEvery   time.Duration `env:"SWEEP_EVERY" envDefault:"5s"`
-	LeaderLease  time.Duration `env:"LEADER_LEASE" envDefault:"30s"`
-	ReclaimAlert float64       `env:"RECLAIM_ALERT" envDefault:"0.05" zero:"allowed"`
-	RateWindow   time.Duration `env:"RATE_WINDOW" envDefault:"5m"`
+	SweepEvery   time.Duration `env:"SWEEP_EVERY"`
+	LeaderLease  time.Duration `env:"LEADER_LEASE"`
+	ReclaimAlert float64       `env:"RECLAIM_ALERT" zero:"allowed"`
+	RateWindow   time.Duration `env:"RATE_WINDOW"`
 
-	Concurrency int           `env:"CONCURRENCY" envDefault:"8"`
-	ClaimBatch  int           `env:"CLAIM_BATCH" envDefault:"256"`
-	PollEvery   time.Duration `env:"POLL_EVERY" envDefault:"1s"`
-	MaxRun      time.Duration `env:"MAX_RUN" envDefault:"1h"`
-	Drain       time.Duration `env:"DRAIN" envDefault:"30s" zero:"allowed"`
+	Concurrency int           `env:"CONCURRENCY"`
+	ClaimBatch  int           `env:"CLAIM_BATCH"`
+	PollEvery   time.Duration `env:"POLL_EVERY"`
+	MaxRun      time.Duration `env:"MAX_RUN"`
+	Drain       time.Duration `env:"DRAIN" zero:"allowed"`
 
-	RetryBase       time.Duration `env:"RETRY_BASE" envDefault:"1s"`
-	RetryMax        time.Duration `env:"RETRY_MAX" envDefault:"10m"`
-	BlockAfter      int           `env:"BLOCK_AFTER" envDefault:"3"`
-	BlockFor        time.Duration `env:"BLOCK_FOR" envDefault:"1h"`
-	StormThreshold  int           `env:"STORM_THRESHOLD" envDefault:"5"`
-	StormQuiet      time.Duration `env:"STORM_QUIET" envDefault:"60s"`
-	Retention       time.Duration `env:"RETENTION" envDefault:"24h"`
-	FailedRetention time.Duration `env:"FAILED_RETENTION" envDefault:"168h"`
+	RetryBase       time.Duration `env:"RETRY_BASE"`
+	RetryMax        time.Duration `env:"RETRY_MAX"`
+	BlockAfter      int           `env:"BLOCK_AFTER"`
+	BlockFor        time.Duration `env:"BLOCK_FOR"`
+	StormThreshold  int           `env:"STORM_THRESHOLD"`
+	StormQuiet      time.Duration `env:"STORM_QUIET"`
+	Retention       time.Duration `env:"RETENTION"`
+	FailedRetention time.Duration `env:"FAILED_RETENTION"`
 
-	Listen        string `env:"LISTEN" envDefault:"127.0.0.1:9470"`
+	Listen        string `env:"LISTEN"`
 	Token         string `env:"TOKEN"`
 	MetricsListen string `env:"METRICS_LISTEN"`
 
-	LogLevel  string `env:"LOG_LEVEL" envDefault:"info"`
+	LogLevel  string `env:"LOG_LEVEL"`
 	LogFormat string `env:"LOG_FORMAT"`
 
 	// Unknown lists the SPINDLE_* variables that are none of the above.
@@ -61,6 +65,28 @@ type Settings struct {
 
 	values map[string]string // what was given, by variable
 	flags  map[string]string // the flag that gave it, if one did
+}
+
+// withDefaults returns the settings of an empty environment.
+func withDefaults() *Settings {
+	return &Settings{
+		URI:         fmt.Sprintf("mongodb://127.0.0.1:%d/?directConnection=true", defaults.DevPort),
+		AutoMigrate: true, OpTimeout: defaults.OpTimeout,
+
+		Heartbeat: defaults.Heartbeat, ReclaimAfter: defaults.ReclaimAfter, AckTimeout: defaults.AckTimeout,
+
+		SweepEvery: defaults.SweepEvery, LeaderLease: defaults.LeaderLease,
+		ReclaimAlert: defaults.ReclaimAlert, RateWindow: defaults.RateWindow,
+
+		Concurrency: defaults.Concurrency, ClaimBatch: defaults.ClaimBatch, PollEvery: defaults.PollEvery,
+		MaxRun: defaults.MaxRun, Drain: defaults.Drain,
+
+		RetryBase: defaults.RetryBase, RetryMax: defaults.RetryMax, BlockAfter: defaults.BlockAfter, BlockFor: defaults.BlockFor,
+		StormThreshold: defaults.StormThreshold, StormQuiet: defaults.StormQuiet,
+		Retention: defaults.Retention, FailedRetention: defaults.FailedRetention,
+
+		Listen: defaults.Listen, LogLevel: "info",
+	}
 }
 
 // A Flag stands in for a variable, and beats it.
@@ -77,19 +103,28 @@ type Variable struct {
 // Variables lists every setting.
 func Variables() []Variable {
 	var all []Variable
-	for field := range reflect.TypeFor[Settings]().Fields() {
+	for field, value := range reflect.ValueOf(withDefaults()).Elem().Fields() {
 		if name := field.Tag.Get("env"); name != "" {
-			all = append(all, Variable{Name: Prefix + name, Default: field.Tag.Get("envDefault"), field: field})
+			all = append(all, Variable{Name: Prefix + name, Default: format(value), field: field})
 		}
 	}
 	return all
+}
+
+// format gives a setting's value as a user would write it.
+func format(value reflect.Value) string {
+	if d, ok := reflect.TypeAssert[time.Duration](value); ok {
+		return text.Duration(d)
+	}
+	return fmt.Sprint(value)
 }
 
 // Load reads environ, in the form of os.Environ, and then flags. An empty
 // variable counts as unset. Load checks each value alone; the methods that make
 // a config check those that must agree. Every error is an [*Error].
 func Load(environ []string, flags ...Flag) (*Settings, error) {
-	s := &Settings{values: env.ToMap(environ), flags: map[string]string{}}
+	s := withDefaults()
+	s.values, s.flags = env.ToMap(environ), map[string]string{}
 	maps.DeleteFunc(s.values, func(name, value string) bool { return !strings.HasPrefix(name, Prefix) || value == "" })
 	for _, flag := range flags {
 		s.values[flag.Variable], s.flags[flag.Variable] = flag.Value, flag.Name
@@ -101,7 +136,9 @@ func Load(environ []string, flags ...Flag) (*Settings, error) {
 		}
 	}
 
-	err := env.ParseWithOptions(s, env.Options{Prefix: Prefix, Environment: s.values})
+	err := env.ParseWithOptions(s, env.Options{Prefix: Prefix, Environment: s.values, FuncMap: map[reflect.Type]env.ParserFunc{
+		reflect.TypeFor[time.Duration](): func(value string) (any, error) { return wire.ParseDuration(value) },
+	}})
 	if bad, ok := errors.AsType[env.ParseError](err); ok {
 		v, _ := variableOf(bad.Name)
 		return nil, s.refuse(bad.Name, "must be %s, not %q", describe(bad.Type), s.values[v.Name])

@@ -47,7 +47,7 @@ func (f *fleet) start(id string, spin time.Duration) (pid int, err error) {
 	return cmd.Process.Pid, nil
 }
 
-// check fails if a worker has exited unbidden.
+// check fails if a worker has exited without being told to.
 func (f *fleet) check() error {
 	for id, p := range f.living {
 		select {

@@ -64,7 +64,8 @@ func (d *demo) startFleet(ctx context.Context) error {
 		d.detail("It begins a long spin on %s.", describe(s))
 	}
 	for _, id := range []string{"worker-2", "worker-3"} {
-		if pid, err = d.fleet.start(id, time.Second); err != nil {
+		pid, err = d.fleet.start(id, time.Second)
+		if err != nil {
 			return err
 		}
 		d.say("Started %s (pid %d).", id, pid)

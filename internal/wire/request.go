@@ -1,0 +1,161 @@
+package wire
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// A RequestField is one field of a submission.
+type RequestField struct {
+	Spelling
+	// AdapterDoc, if set, makes the field a parameter of the adapters' URLs, and describes it there.
+	AdapterDoc string
+	// Show, if set, gives the field's text on a signal's page, or "" to leave it out.
+	Show func(store.Signal) string
+
+	in func(*store.Request) jsonValue
+}
+
+// In points at the field in r.
+func (f RequestField) In(r *store.Request) Value { return f.in(r) }
+
+// RequestFields lists the fields of a submission.
+var RequestFields = []RequestField{
+	{
+		Spelling: Spelling{
+			Name: "queue", Shorthand: "q", Usage: "the signal's `QUEUE`",
+			Doc: fmt.Sprintf("Up to 128 of A-Z a-z 0-9 . _ -. The default is %q.", defaults.Queue),
+		},
+		AdapterDoc: fmt.Sprintf("The default is %q.", defaults.Queue),
+		in:         func(r *store.Request) jsonValue { return (*Text)(&r.Queue) },
+	}, {
+		Spelling: Spelling{Name: "payload", Usage: "the `JSON` that the handler gets", Doc: "Any JSON, up to 1 MiB and 100 levels deep."},
+		in:       func(r *store.Request) jsonValue { return (*JSON)(&r.Payload) },
+	}, {
+		Spelling: Spelling{
+			Name: "fingerprint", Label: "Fingerprint", Usage: "signals with the same `TEXT` are duplicates while one is active",
+			Doc: "Submissions with the same queue, target and fingerprint are counted in one active signal. Up to 512 bytes.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.Fingerprint) },
+		Show: func(s store.Signal) string { return s.Fingerprint },
+	}, {
+		Spelling: Spelling{
+			Name: "target", Label: "Target", Usage: "signals with the same `NAME` never spin at once",
+			Doc: "Signals of one queue with the same target never spin at once. Up to 512 bytes.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.Target) },
+		Show: func(s store.Signal) string { return s.Target },
+	}, {
+		Spelling: Spelling{
+			Name: "priority", Label: "Priority", Usage: "`N` from -100 to 100; higher goes first",
+			Doc: "From -100 to 100. Higher goes first.",
+		},
+		AdapterDoc: "From -100 to 100. Higher goes first.",
+		in:         func(r *store.Request) jsonValue { return (*Int)(&r.Priority) },
+		Show:       func(s store.Signal) string { return showIf(s.Priority != 0, strconv.Itoa(s.Priority)) },
+	}, {
+		Spelling: Spelling{Name: "delay", Usage: "put the work off for this `DURATION`", Doc: `Puts the work off, such as "90s".`},
+		in:       func(r *store.Request) jsonValue { return (*Duration)(&r.Delay) },
+	}, {
+		Spelling: Spelling{Name: "runAt", Usage: "put the work off until this RFC 3339 `TIME`", Doc: "Replaces delay."},
+		in:       func(r *store.Request) jsonValue { return (*Time)(&r.RunAt) },
+	}, {
+		Spelling: Spelling{
+			Name: "maxAttempts", Label: "Attempt", Usage: "let `N` spins fail at most",
+			Doc: fmt.Sprintf("How many spins may fail. The default is %d.", defaults.MaxAttempts),
+		},
+		in:   func(r *store.Request) jsonValue { return (*Int)(&r.MaxAttempts) },
+		Show: func(s store.Signal) string { return fmt.Sprintf("%d of %d", s.Attempt, s.MaxAttempts) },
+	}, {
+		Spelling: Spelling{
+			Name: "atMostOnce", Label: "At most once", Usage: "forbid a second spin, unless an operator asks for one",
+			Doc: "Forbids a second spin, unless an operator asks for one.",
+		},
+		AdapterDoc: "Forbids a second spin, unless an operator asks for one.",
+		in:         func(r *store.Request) jsonValue { return (*Bool)(&r.AtMostOnce) },
+		Show:       func(s store.Signal) string { return showIf(s.AtMostOnce, "yes") },
+	}, {
+		Spelling: Spelling{
+			Name: "cooldown", Label: "Cooldown", Usage: "absorb duplicates for this `DURATION` after a success",
+			Doc: "Keeps the fingerprint held for this long after a success.",
+		},
+		AdapterDoc: "How long a success absorbs replays. The default is " + text.Duration(defaults.AdapterCooldown) + ".",
+		in:         func(r *store.Request) jsonValue { return (*Duration)(&r.Cooldown) },
+		Show:       func(s store.Signal) string { return showIf(s.Cooldown != 0, s.Cooldown.String()) },
+	}, {
+		Spelling: Spelling{
+			Name: "occurredAt", Usage: "the RFC 3339 `TIME` when the incident began",
+			Doc: "When the incident began. A newer one cuts a cooldown short.",
+		},
+		in: func(r *store.Request) jsonValue { return (*Time)(&r.OccurredAt) },
+	},
+}
+
+func showIf(set bool, shown string) string {
+	if !set {
+		return ""
+	}
+	return shown
+}
+
+var requestNames = seq.Map(RequestFields, func(f RequestField) string { return f.Name })
+
+// Decode reads one JSON object into a valid request. What the record leaves out,
+// or gives as null, comes from base.
+func Decode(record []byte, base store.Request) (store.Request, error) {
+	req, scheduled := base, false
+	err := readObject(record, "submission", requestNames, func(i int, value json.RawMessage) string {
+		name, field := requestNames[i], RequestFields[i].in(&req)
+		if string(value) == "null" && field.Kind() != KindAny {
+			return ""
+		}
+		if (name == "delay" || name == "runAt") && !scheduled { // either replaces both of base's
+			req.Delay, req.RunAt, scheduled = 0, time.Time{}, true
+		}
+		reason := field.decode(value)
+		if reason == "" && name == "maxAttempts" && req.MaxAttempts < 1 { // the store would read 0 as the default
+			return fmt.Sprintf("must be 1 or more, not %d", req.MaxAttempts)
+		}
+		return reason
+	})
+	if err != nil {
+		return store.Request{}, err
+	}
+	req.Queue = cmp.Or(req.Queue, base.Queue)
+	if err := req.Validate(); err != nil {
+		return store.Request{}, err
+	}
+	return req, nil
+}
+
+// AdapterParams lists what a sender of fixed bodies can say in its URL.
+func AdapterParams() (params []Param) {
+	for _, f := range RequestFields {
+		if f.AdapterDoc != "" {
+			params = append(params, Param{f.Name, f.in(new(store.Request)).Kind(), f.AdapterDoc})
+		}
+	}
+	return params
+}
+
+// ParseAdapterParams returns the valid request that an adapter starts from.
+func ParseAdapterParams(values Values) (store.Request, error) {
+	req := store.Request{Queue: defaults.Queue, Cooldown: defaults.AdapterCooldown}
+	for _, f := range RequestFields {
+		if f.AdapterDoc == "" {
+			continue
+		}
+		if err := values.Read(f.Name, f.in(&req)); err != nil {
+			return req, err
+		}
+	}
+	return req, req.Validate()
+}

@@ -1,0 +1,92 @@
+package metrics
+
+// These types name a family of metrics, and say what kind it is.
+type (
+	// A Counter only rises.
+	Counter string
+	// A Gauge rises and falls.
+	Gauge string
+	// A Histogram counts durations, in seconds.
+	Histogram string
+)
+
+// A distributor's metrics. Only the leader publishes the gauges other than Leader.
+const (
+	Leader             Gauge   = "spindle_leader"
+	Reclaimed          Counter = "spindle_reclaimed_total"
+	ReclaimRatio       Gauge   = "spindle_reclaim_ratio"
+	ReclaimAlert       Gauge   = "spindle_reclaim_alert"
+	RecentReclaims     Gauge   = "spindle_recent_reclaims"
+	ReclaimedLastSweep Gauge   = "spindle_reclaimed_last_sweep"
+	LastSweep          Gauge   = "spindle_last_sweep_timestamp_seconds"
+	Signals            Gauge   = "spindle_signals"
+	OldestPending      Gauge   = "spindle_oldest_pending_seconds"
+	AwaitingReview     Gauge   = "spindle_awaiting_review"
+)
+
+// A worker's metrics.
+const (
+	Claims     Counter   = "spindle_claims_total"
+	Spins      Counter   = "spindle_spins_total"
+	SpinTime   Histogram = "spindle_spin_seconds"
+	WaitTime   Histogram = "spindle_wait_seconds"
+	Heartbeats Counter   = "spindle_heartbeats_total"
+	ClaimsLost Counter   = "spindle_claims_lost_total"
+	Slots      Gauge     = "spindle_slots"
+)
+
+// A gateway's metrics.
+const (
+	Submissions Counter   = "spindle_submissions_total"
+	Storms      Counter   = "spindle_storms_total"
+	RequestTime Histogram = "spindle_http_request_seconds"
+)
+
+// A store's metrics, which every process has.
+const (
+	LockAttempts Counter   = "spindle_lock_attempts_total"
+	LockWaitTime Histogram = "spindle_lock_wait_seconds"
+	LockHoldTime Histogram = "spindle_lock_hold_seconds"
+	SchemaBehind Gauge     = "spindle_schema_versions_behind"
+)
+
+// A family is what a metric has besides its name.
+type family struct {
+	help   string
+	labels []string
+}
+
+func describe(help string, labels ...string) family { return family{help, labels} }
+
+var counters = map[Counter]family{
+	Reclaimed:    describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
+	Claims:       describe("Signals claimed.", "queue"),
+	Spins:        describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
+	Heartbeats:   describe("Heartbeats, by result: ok or error.", "result"),
+	ClaimsLost:   describe("Claims that were taken back, or given up for want of a heartbeat."),
+	Submissions:  describe("Submissions, by what became of them.", "queue", "status"),
+	Storms:       describe("Signals marked as a storm."),
+	LockAttempts: describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
+}
+
+var gauges = map[Gauge]family{
+	Leader:             describe("1 while this distributor is the one that sweeps."),
+	ReclaimRatio:       describe("Claims reclaimed over claims ended, in the rate window.", "queue"),
+	ReclaimAlert:       describe("1 while the reclaim ratio is above the threshold.", "queue"),
+	RecentReclaims:     describe("Claims lost in the rate window, by the ten workers that lost most.", "worker"),
+	ReclaimedLastSweep: describe("Claims taken back by the last sweep."),
+	LastSweep:          describe("When the last whole sweep ended."),
+	Signals:            describe("Stored signals.", "queue", "phase"),
+	OldestPending:      describe("How long the oldest due signal has waited.", "queue"),
+	AwaitingReview:     describe("Signals that await an operator's decision.", "queue"),
+	Slots:              describe("Slots, by state: free, busy, or stuck under a handler that ignores its cancellation.", "state"),
+	SchemaBehind:       describe("How many versions the database's schema is ahead of this process."),
+}
+
+var histograms = map[Histogram]family{
+	SpinTime:     describe("Time spent in the handler."),
+	WaitTime:     describe("Time from a signal falling due to its claim."),
+	RequestTime:  describe("Time taken to answer an HTTP request.", "route"),
+	LockWaitTime: describe("Time from asking for a lease lock to holding it."),
+	LockHoldTime: describe("Time from taking a lease lock to releasing or losing it."),
+}

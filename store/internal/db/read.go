@@ -1,0 +1,71 @@
+package db
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// ReadAll reads the signals that filter matches through index, in as few round trips as it can.
+func (d *DB) ReadAll(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	cursor, err := d.Signals.Find(ctx, filter, opts.SetHint(index).SetBatchSize(math.MaxInt32))
+	if err != nil {
+		return nil, err
+	}
+	defer cursor.Close(ctx)
+	var raws []bson.Raw
+	for cursor.Next(ctx) {
+		raws = append(raws, slices.Clone(cursor.Current))
+	}
+	return raws, cursor.Err()
+}
+
+// Project reads only these fields, and the id.
+func Project(fields ...string) *options.FindOptionsBuilder {
+	return options.Find().SetProjection(schema.Keys(fields...))
+}
+
+// StringAt returns a field's value, or "" if it is not a string.
+func StringAt(raw bson.Raw, field string) string {
+	value, _ := raw.Lookup(field).StringValueOK()
+	return value
+}
+
+// Distinct returns the strings in a field of the signals that filter matches, in
+// order. The field must be the first of index that filter does not fix. It seeks
+// from one value to the next, so it costs the same however many signals share each.
+func (d *DB) Distinct(ctx context.Context, index, field string, filter bson.M) (values []string, err error) {
+	for last := ""; ; {
+		// An array, in a damaged document, would match by its elements.
+		beyond := bson.M{field: bson.M{"$gt": last}, "$expr": expr.IsA("$"+field, "string")}
+		next, err := d.ReadAll(ctx, index, bson.M{"$and": []bson.M{filter, beyond}},
+			Project(field).SetSort(schema.Keys(field)).SetLimit(1))
+		if err != nil || len(next) == 0 {
+			return values, err
+		}
+		last = StringAt(next[0], field)
+		values = append(values, last)
+	}
+}
+
+// Aggregate runs a pipeline, and decodes all of its output.
+func Aggregate[Row any](ctx context.Context, d *DB, from *mongo.Collection, opts *options.AggregateOptionsBuilder, pipeline ...bson.M) ([]Row, error) {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	cursor, err := from.Aggregate(ctx, pipeline, opts)
+	if err != nil {
+		return nil, err
+	}
+	var rows []Row
+	err = cursor.All(ctx, &rows)
+	return rows, err
+}

@@ -1,0 +1,123 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
+	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
+	"go.mongodb.org/mongo-driver/v2/mongo/writeconcern"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/pace"
+)
+
+// A command runs in its context's transaction only if Join marked that context.
+// A caller's transaction thus includes only the calls that are documented to join
+// it. An acknowledgement, for example, must not be undone by the caller's abort.
+type joinKey struct{}
+
+// Join marks ctx if it has a transaction, and reports whether it has.
+func Join(ctx context.Context) (context.Context, bool) {
+	if session := mongo.SessionFromContext(ctx); session == nil || !session.TransactionRunning() {
+		return ctx, false
+	}
+	return context.WithValue(ctx, joinKey{}, true), true
+}
+
+// Joined reports whether commands on ctx run in its transaction.
+func Joined(ctx context.Context) bool { return ctx.Value(joinKey{}) == true }
+
+func withoutSession(ctx context.Context) context.Context {
+	if mongo.SessionFromContext(ctx) == nil {
+		return ctx
+	}
+	return context.WithValue(mongo.NewSessionContext(ctx, nil), joinKey{}, false)
+}
+
+const transientLabel = "TransientTransactionError"
+
+// Aborted reports whether err ended a transaction, which therefore wrote nothing.
+func Aborted(err error) bool {
+	labeled, ok := errors.AsType[mongo.LabeledError](err)
+	return ok && labeled.HasErrorLabel(transientLabel)
+}
+
+// Transient labels a lost race as a transient error, so that the caller starts its transaction again.
+func Transient(err error) error {
+	return mongo.CommandError{
+		Code: codeWriteConflict, Name: "WriteConflict", Message: err.Error(),
+		Labels: []string{transientLabel}, Wrapped: err,
+	}
+}
+
+func durableTransaction() *options.TransactionOptionsBuilder {
+	return options.Transaction().
+		SetWriteConcern(writeconcern.Majority()).
+		SetReadConcern(readconcern.Local()).
+		SetReadPreference(readpref.Primary())
+}
+
+// inSession gives do a session, and one deadline for all that it does there.
+func (d *DB) inSession(ctx context.Context, do func(context.Context, *mongo.Session) error) error {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	session, err := d.Client().StartSession()
+	if err != nil {
+		return err
+	}
+	defer session.EndSession(ctx) // aborts what was not committed
+	return do(ctx, session)
+}
+
+// AtomicallyIf runs do. If needed is true it does so in a transaction, which it
+// repeats after a conflict until the deadline. A standalone server has no
+// transactions, so there do's writes are stored one by one.
+func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Context) error) error {
+	if !needed || d.topology == standalone || Joined(ctx) {
+		return do(ctx)
+	}
+	return d.inSession(ctx, func(ctx context.Context, session *mongo.Session) error {
+		// The driver's WithTransaction would ignore the deadline as it aborts and commits.
+		for failures := 1; ; failures++ {
+			err := commit(ctx, session, do)
+			if !Aborted(err) || !pace.Sleep(ctx, pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)) {
+				return err
+			}
+		}
+	})
+}
+
+// commit runs do in one transaction, once.
+func commit(ctx context.Context, session *mongo.Session, do func(context.Context) error) error {
+	if err := session.StartTransaction(durableTransaction()); err != nil {
+		return err
+	}
+	inside, _ := Join(mongo.NewSessionContext(ctx, session))
+	if err := do(inside); err != nil {
+		_ = session.AbortTransaction(ctx) // if this fails, another store or the server aborts it
+		return err
+	}
+	return session.CommitTransaction(ctx)
+}
+
+// WriteInTransaction is [DB.WriteAll] for n documents, in a transaction wherever
+// that is quicker: it has one commit and one oplog entry, and of two processes that
+// race for a batch, one gets it whole. It uses none for a small batch, across
+// shards, or on a caller's client, where abortIdleTransactions could not tell it
+// from the caller's own.
+func (d *DB) WriteInTransaction(ctx context.Context, statements []mongo.WriteModel, n int) (matched int, err error) {
+	if n < defaults.MinBatch || d.topology != replicaSet || d.cfg.Client != nil {
+		return d.WriteAll(ctx, statements)
+	}
+	err = d.inSession(ctx, func(ctx context.Context, session *mongo.Session) error {
+		return commit(ctx, session, func(ctx context.Context) error {
+			matched, err = d.WriteAll(ctx, statements)
+			return err
+		})
+	})
+	return matched, err
+}

@@ -1,0 +1,108 @@
+package db
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// An Address locates a signal, on its shard too.
+type Address struct {
+	ID    string
+	Queue string
+	Lane  int
+}
+
+// Where matches the signal at a if it also meets conditions.
+func (a Address) Where(conditions bson.M) bson.M {
+	return expr.Merge(bson.M{"_id": a.ID, "queue": a.Queue, "lane": a.Lane}, conditions)
+}
+
+// parallelWrites is enough for single writes to share their journal flushes.
+const parallelWrites = 32
+
+// ForEachParallel calls do for every item, several at a time, and returns the first
+// error. One item's error does not stop the others, so a locked document affects
+// only itself. But in an outage every item would wait out its own deadline, so
+// once parallelWrites items have failed, the rest are not tried.
+func ForEachParallel[T any](items []T, do func(i int, item T) error) error {
+	if len(items) == 1 {
+		return do(0, items[0])
+	}
+	var group errgroup.Group
+	group.SetLimit(parallelWrites)
+	var failures atomic.Int32
+	for i, item := range items {
+		group.Go(func() error {
+			if failures.Load() >= parallelWrites {
+				return nil
+			}
+			err := do(i, item)
+			if err != nil {
+				failures.Add(1)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// UpdateOne updates one signal, and reports whether filter matched. The filter must have an _id.
+func (d *DB) UpdateOne(ctx context.Context, filter, update bson.M) (bool, error) {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	result, err := d.Signals.UpdateOne(ctx, filter, update, options.UpdateOne().SetHint(schema.ByID))
+	return err == nil && result.MatchedCount == 1, err
+}
+
+// Updates returns the statements that apply update to each of the addressed
+// documents that meets conditions. One updateMany is far cheaper than many
+// UpdateOne, but across shards it can miss a document whose chunk is moving.
+func (d *DB) Updates(addresses []Address, conditions, update bson.M) []mongo.WriteModel {
+	if d.topology == sharded || len(addresses) == 1 {
+		return seq.Map(addresses, func(a Address) mongo.WriteModel {
+			return mongo.NewUpdateOneModel().SetFilter(a.Where(conditions)).SetUpdate(update).SetHint(schema.ByID)
+		})
+	}
+	ids := seq.Map(addresses, func(a Address) string { return a.ID })
+	return []mongo.WriteModel{
+		mongo.NewUpdateManyModel().SetFilter(expr.Merge(bson.M{"_id": expr.In(ids)}, conditions)).SetUpdate(update).SetHint(schema.ByID),
+	}
+}
+
+// WriteAll sends statements as one command, and returns how many documents matched.
+func (d *DB) WriteAll(ctx context.Context, statements []mongo.WriteModel) (int, error) {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	result, err := d.Signals.BulkWrite(ctx, statements, options.BulkWrite().SetOrdered(false))
+	if err != nil {
+		return 0, err
+	}
+	return int(result.MatchedCount), nil
+}
+
+// The server's error codes that are told apart.
+const (
+	codeWriteConflict = 112
+	codeDuplicateKey  = 11000
+)
+
+// RefusedByIndex reports whether a unique index turned a write down, and
+// nothing else went wrong: whatever else it wrote is safely stored.
+func RefusedByIndex(err error) bool {
+	if bulk, ok := errors.AsType[mongo.BulkWriteException](err); ok {
+		return bulk.WriteConcernError == nil && !slices.ContainsFunc(bulk.WriteErrors,
+			func(e mongo.BulkWriteError) bool { return e.Code != codeDuplicateKey })
+	}
+	return mongo.IsDuplicateKeyError(err)
+}

@@ -1,0 +1,95 @@
+// Package dispatch chooses which signals a process tries to claim, and wakes its
+// idle claimers when there may be work.
+//
+// Everything here is for speed. A wrong choice costs a lost race and nothing more,
+// because the claim's own write checks every condition again.
+package dispatch
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
+)
+
+// Rules are the store's answers to what a dispatcher cannot decide.
+type Rules struct {
+	// Paused reports whether claims on a queue are forbidden.
+	Paused func(ctx context.Context, queue string) (bool, error)
+	// Decode turns documents into candidates, in order. It takes damaged ones out of
+	// their queue, and leaves them out.
+	Decode func(ctx context.Context, raws []bson.Raw) ([]Candidate, error)
+}
+
+// A Dispatcher serves all the queues of one process. It is safe for concurrent use.
+type Dispatcher struct {
+	db    *db.DB
+	rules Rules
+	log   zerolog.Logger
+
+	mu     sync.Mutex
+	queues map[string]*queueState
+	// waiters counts the calls of Wait, and lastWaited is when the last one returned.
+	waiters    int
+	lastWaited time.Time
+	// listening is set while the change stream is kept open.
+	listening bool
+}
+
+// New starts nothing.
+func New(database *db.DB, rules Rules, log zerolog.Logger) *Dispatcher {
+	return &Dispatcher{db: database, rules: rules, log: log, queues: map[string]*queueState{}}
+}
+
+// maxIdleQueues bounds the map, since a gateway's clients can invent queues.
+const maxIdleQueues = 1024
+
+// acquire returns a queue's state, which is kept until release.
+func (d *Dispatcher) acquire(queue string) *queueState {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	q := d.queues[queue]
+	if q == nil {
+		if len(d.queues) >= maxIdleQueues {
+			maps.DeleteFunc(d.queues, func(_ string, q *queueState) bool { return q.users == 0 })
+		}
+		q = newQueueState(queue)
+		d.queues[queue] = q
+	}
+	q.users++
+	return q
+}
+
+func (d *Dispatcher) release(q *queueState) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	q.users--
+}
+
+// Notify wakes a claimer of queue, which may have new work.
+func (d *Dispatcher) Notify(queue string) { d.ifKnown(queue, (*queueState).notify) }
+
+// Requeued is Notify for a signal that has kept its old place in the claim order.
+// The next pick then reads from the top of the queue.
+func (d *Dispatcher) Requeued(queue string) { d.ifKnown(queue, (*queueState).requeued) }
+
+func (d *Dispatcher) ifKnown(queue string, do func(*queueState)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if q := d.queues[queue]; q != nil {
+		do(q)
+	}
+}
+
+func (d *Dispatcher) notifyAll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, q := range d.queues {
+		q.notify()
+	}
+}

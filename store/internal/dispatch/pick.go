@@ -1,0 +1,197 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A Candidate is a signal that was ready when it was read, with what its claim depends on.
+type Candidate struct {
+	db.Address
+	Target      string
+	RunAt       time.Time
+	Attempt     int
+	MaxAttempts int
+	AtMostOnce  bool
+}
+
+// candidateFields are those of a Candidate, and those that must be sound before a claim.
+var candidateFields = []string{"queue", "lane", "target", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce"}
+
+// A Selection is one round's choice of what to claim.
+type Selection struct {
+	// Candidates is in claim order. It is empty if all that was read had to be set aside.
+	Candidates []Candidate
+	// Now is the database's time.
+	Now time.Time
+	// DueBy is the latest runAt among the candidates.
+	DueBy time.Time
+
+	// parked lists the targets whose waiters this round took out of the claim index.
+	parked        []string
+	metBusyTarget atomic.Bool
+}
+
+// MetBusyTarget notes that the unique index refused the claim of a candidate.
+func (s *Selection) MetBusyTarget() { s.metBusyTarget.Store(true) }
+
+// Offer picks up to n of a queue's ready signals and passes them to claim, which
+// returns how many it won. No other claimer of this process is offered them
+// meanwhile. If nothing is ready, Offer reports false and does not call claim.
+//
+// Claimers that each ran a sorted findOneAndUpdate would all fight over the first
+// signal. This way those of one process never meet, and those of several seldom do.
+func (d *Dispatcher) Offer(ctx context.Context, queue string, n int, claim func(*Selection) (won int)) (offered bool, err error) {
+	q := d.acquire(queue)
+	defer d.release(q)
+	s, err := d.pick(ctx, q, n)
+	if s == nil {
+		return false, err
+	}
+	won := claim(s)
+	q.unreserve(s.Candidates, won, s.metBusyTarget.Load())
+	_ = d.unparkFirst(context.WithoutCancel(ctx), queue, s.parked) // if this fails, the sweep does it
+	return true, nil
+}
+
+// pick reserves up to n signals. It returns nil if the queue has none ready.
+func (d *Dispatcher) pick(ctx context.Context, q *queueState, n int) (*Selection, error) {
+	ctx, cancel := context.WithTimeout(ctx, d.db.OpTimeout())
+	defer cancel()
+	if err := q.pickLock.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer q.pickLock.Release(1)
+
+	began := q.snapshot()
+	raws, err := d.readFromCursor(ctx, q, began, n)
+	if raws == nil && err == nil {
+		raws, err = d.readFromTop(ctx, q, began, n)
+	}
+	if err != nil || len(raws) == 0 {
+		return nil, err
+	}
+
+	s := new(Selection)
+	s.Now, err = d.db.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	due, err := d.rules.Decode(ctx, raws)
+	if err != nil {
+		return nil, err
+	}
+	s.Candidates, s.parked, err = d.parkWaiters(ctx, q, began, due)
+	if err != nil {
+		return nil, err
+	}
+	if len(s.Candidates) > n {
+		s.Candidates = s.Candidates[:n]
+		q.notify() // the rest are for the next waiter
+	}
+	for _, c := range s.Candidates {
+		if s.DueBy.IsZero() || c.RunAt.After(s.DueBy) {
+			s.DueBy = c.RunAt
+		}
+	}
+	q.reserve(s.Candidates)
+	return s, nil
+}
+
+// Ready matches the signals of a queue that can be claimed now, and also meet conditions.
+func Ready(queue string, conditions bson.M) bson.M {
+	return expr.Merge(bson.M{"queue": queue, "phase": schema.Pending, "parked": false, "$expr": expr.Reached("$runAt")}, conditions)
+}
+
+// ClaimOrder is the order of the ready index within a queue.
+var ClaimOrder = schema.Keys("-priority", "runAt")
+
+// readUnreserved reads what filter matches in claim order, after the first skip.
+// It asks for enough to find n that are not reserved, and reports whether it got all of that.
+func (d *Dispatcher) readUnreserved(ctx context.Context, began snapshot, filter bson.M, skip, n int) (unreserved []bson.Raw, full bool, err error) {
+	n += len(began.reserved)
+	raws, err := d.db.ReadAll(ctx, schema.Ready, filter,
+		db.Project(candidateFields...).SetSort(ClaimOrder).SetSkip(int64(skip)).SetLimit(int64(n)))
+	for _, raw := range raws {
+		if _, reserved := began.reserved[db.StringAt(raw, "_id")]; !reserved {
+			unreserved = append(unreserved, raw)
+		}
+	}
+	return unreserved, len(raws) == n, err
+}
+
+// readFromTop reads the queue's first signals, or none if it is paused.
+func (d *Dispatcher) readFromTop(ctx context.Context, q *queueState, began snapshot, n int) ([]bson.Raw, error) {
+	raws, full, err := d.readUnreserved(ctx, began, Ready(q.name, nil), 0, n)
+	if err == nil && len(raws) > 0 { // asked only now, so that an idle poll is one command
+		var paused bool
+		paused, err = d.rules.Paused(ctx, q.name)
+		if paused {
+			raws, full = nil, false
+		}
+	}
+	if err != nil || !full {
+		q.backlogEnded()
+		return raws, err
+	}
+	q.foundBacklog(began, raws[0], true)
+	return raws, nil
+}
+
+// readFromCursor is the quicker read for a backlog. It returns nil wherever
+// readFromTop must decide: at a backlog's end, at a pause, or if a signal of higher
+// priority has come.
+//
+// It starts where the last read did, because the index before that point is full
+// of deleted entries, which the server steps over one by one. Where other processes
+// compete, it starts a random number of batches further on, so that they seldom
+// try for the same one.
+func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began snapshot, n int) ([]bson.Raw, error) {
+	at := began.cursor
+	if at == nil {
+		return nil, nil
+	}
+	now, err := d.db.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A plain date in place of $$NOW lets the server skip within the index.
+	onward := bson.M{
+		"queue": q.name, "phase": schema.Pending, "parked": false,
+		"priority": at.priority, "runAt": bson.M{"$gte": at.runAt, "$lte": now},
+	}
+
+	var urgent []bson.Raw
+	var paused bool
+	var checks errgroup.Group
+	checks.Go(func() (err error) {
+		paused, err = d.rules.Paused(ctx, q.name)
+		if err != nil {
+			return err
+		}
+		// This reads the index backwards. Forwards, it would step over the deleted entries.
+		urgent, err = d.db.ReadAll(ctx, schema.Ready, Ready(q.name, bson.M{"priority": bson.M{"$gt": at.priority}}),
+			db.Project("_id").SetSort(schema.Keys("priority", "-runAt")).SetLimit(1))
+		return err
+	})
+	skip := n * int(rand.Float64()*began.skipRange)
+	raws, full, err := d.readUnreserved(ctx, began, onward, skip, n)
+	err = cmp.Or(err, checks.Wait())
+	if err != nil || paused || len(urgent) > 0 || !full {
+		return nil, err
+	}
+	if skip == 0 {
+		q.foundBacklog(began, raws[0], false)
+	}
+	return raws, nil
+}

@@ -1,0 +1,131 @@
+package store
+
+import (
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// An Action is what an operator asks for. See [Store.Act].
+type Action string
+
+// The actions on signals.
+const (
+	// ActionRetry makes a signal Pending again, with its attempts afresh.
+	ActionRetry Action = "retry"
+	// ActionCancel ends a signal that is waiting, and asks one that is spinning to stop.
+	ActionCancel Action = "cancel"
+)
+
+// operations says how each action on signals is carried out.
+var operations = map[Action]operation{
+	ActionRetry:  retrying,
+	ActionCancel: cancelling,
+}
+
+// An event is a cause of a change of phase: an [Action], or one of these.
+type event string
+
+const (
+	eventSubmit     event = "submit"
+	eventClaim      event = "claim"
+	eventComplete   event = "complete"
+	eventFail       event = "fail"
+	eventRelease    event = "release"
+	eventReclaim    event = "reclaim"
+	eventBlockEnds  event = "block ends"
+	eventQuarantine event = "quarantine"
+)
+
+// unborn is the phase of a signal that is not stored yet.
+const unborn Phase = ""
+
+// lifecycle lists every change of phase that the store makes. Where an event can
+// lead to several phases, ending.fateOf and the fingerprint's streak choose one.
+var lifecycle = []lifecycleRow{
+	{by: eventSubmit, from: phases{unborn}, to: phases{Pending}},
+	{by: eventClaim, from: phases{Pending}, to: phases{Processing}},
+
+	{by: eventComplete, from: phases{Processing}, to: phases{Completed}},
+	{by: eventFail, from: phases{Processing}, to: phases{Pending, Failed, Timeout, Blocked, Cancelled}},
+	{by: eventRelease, from: phases{Processing}, to: phases{Pending, Timeout, Cancelled}},
+	{by: eventReclaim, from: phases{Processing}, to: phases{Pending, Timeout, Blocked, Cancelled}},
+
+	{by: eventBlockEnds, from: phases{Blocked}, to: phases{Failed}},
+	{by: eventQuarantine, from: phases{Pending, Processing}, to: phases{Failed}},
+
+	{by: event(ActionRetry), from: phases{Blocked, Failed, Timeout, Cancelled}, to: phases{Pending}},
+	{by: event(ActionCancel), from: phases{Pending, Blocked}, to: phases{Cancelled}},
+	{by: event(ActionCancel), from: phases{Failed, Timeout}, to: phases{Cancelled}, onlyInReview: true},
+	{by: event(ActionCancel), from: phases{Processing}, to: phases{Processing}}, // it only asks the worker to stop
+}
+
+type lifecycleRow struct {
+	by       event
+	from, to phases
+	// onlyInReview limits the row to signals that await an operator's decision.
+	onlyInReview bool
+}
+
+type phases = []Phase
+
+// A transition is one change of phase that the lifecycle allows. Every write of a
+// phase gets its filter and its fields from one, and is followed by afterTransition.
+type transition struct {
+	by       event
+	from, to Phase
+}
+
+// The transitions that are the same for every signal.
+var (
+	submitting = mustAllow(eventSubmit, unborn, Pending)
+	claiming   = mustAllow(eventClaim, Pending, Processing)
+	completing = mustAllow(eventComplete, Processing, Completed)
+	unblocking = mustAllow(eventBlockEnds, Blocked, Failed)
+)
+
+// allow returns an error unless the lifecycle has this transition.
+func allow(by event, from, to Phase) (transition, error) {
+	for _, row := range lifecycle {
+		if row.by == by && slices.Contains(row.from, from) && slices.Contains(row.to, to) {
+			return transition{by, from, to}, nil
+		}
+	}
+	return transition{}, fmt.Errorf("the lifecycle does not let %s take a signal from %s to %s", by, from, to)
+}
+
+func mustAllow(by event, from, to Phase) transition {
+	t, err := allow(by, from, to)
+	if err != nil {
+		panic(err)
+	}
+	return t
+}
+
+// transitionFor returns what action would make of s, or false if the phase of s forbids it.
+func (s *Signal) transitionFor(action Action) (transition, bool) {
+	for _, row := range lifecycle {
+		if row.by == event(action) && slices.Contains(row.from, s.Phase) && (s.RequiresManualReview || !row.onlyInReview) {
+			return transition{row.by, s.Phase, row.to[0]}, true
+		}
+	}
+	return transition{}, false
+}
+
+// matching is the filter of t's write: the old phase, and conditions.
+func (t transition) matching(conditions bson.M) bson.M {
+	return expr.Merge(conditions, bson.M{"phase": t.from})
+}
+
+// setting is what t's write sets: the new phase, and fields.
+func (t transition) setting(fields bson.M) bson.M {
+	return expr.Merge(fields, bson.M{"phase": t.to})
+}
+
+// update is t's write, with operators such as $unset besides its $set of fields.
+func (t transition) update(fields, operators bson.M) bson.M {
+	return expr.Merge(operators, bson.M{"$set": t.setting(fields)})
+}

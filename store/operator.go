@@ -1,0 +1,166 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"slices"
+)
+
+// A Decision is what an operator wants done, and to what.
+type Decision struct {
+	// Action is required.
+	Action Action
+
+	// Filter selects the signals. It passes over those in review unless it asks for
+	// them: by IDs, Review or StrandedSince.
+	Filter Filter
+	// All allows an empty Filter, which selects every signal.
+	All bool
+	// Seen selects signals as the operator saw them, in place of Filter.IDs. One that
+	// has changed since is skipped with [ErrChanged].
+	Seen []Sighting
+	// Queues are what [ActionPause] and [ActionResume] act on, in place of signals.
+	Queues []string
+	// Limit, if above zero, makes Act count the selection first. If that has more
+	// signals, Act changes nothing and returns [ErrTooMany].
+	Limit int
+
+	// Rerun lets the action run any at-most-once signal again. Without it or Consent,
+	// those are skipped with [ErrNoConsent].
+	Rerun bool
+	// Consent is the [Reruns.Consent] of a dry run, and allows one more spin of exactly
+	// the signals that it found. If the selection now has others, or they have spun
+	// since, Act changes nothing and returns [ErrChanged].
+	Consent string
+
+	// Actor says who decided, in up to 512 bytes. It is logged at debug level.
+	Actor string
+	// Reason says why, in up to 512 bytes. It is logged with Actor.
+	Reason string
+	// DryRun changes nothing, and reports what would happen.
+	DryRun bool
+}
+
+// A Sighting is a signal as an operator saw it.
+type Sighting struct {
+	// ID is required.
+	ID string
+	// Fence, unless it is nil, must still be the signal's fence.
+	Fence *int64
+	// Phase, unless it is empty, must still be the signal's phase.
+	Phase Phase
+}
+
+// A Report says what [Store.Act] did, or in a dry run would do.
+type Report struct {
+	Summary
+	// Refusal is why one of the skipped signals was skipped, or nil if none was. It
+	// wraps [ErrNotFound], [ErrWrongPhase], [ErrActiveTwin], [ErrChanged] or [ErrNoConsent].
+	Refusal error
+	// Reruns describes the at-most-once signals that the action would run again,
+	// whether or not it was allowed to.
+	Reruns Reruns
+}
+
+// A Summary counts what an operator's action did.
+type Summary struct {
+	// Changed counts the signals or queues that were acted on.
+	Changed int `json:"changed"`
+	// Skipped counts those that were selected but left alone.
+	Skipped int `json:"skipped"`
+	// Reasons breaks Skipped down, the commonest first.
+	Reasons []SkipReason `json:"reasons"`
+}
+
+// A SkipReason counts the signals that were skipped for one reason.
+type SkipReason struct {
+	// Reason is for people, and may change.
+	Reason string `json:"reason"`
+	// Count is at least 1.
+	Count int `json:"count"`
+}
+
+// Act carries out an operator's decision. Every front end comes through here, so all
+// have the same rules. It acts on each signal or queue alone: one that cannot be
+// changed is skipped, and is no error. The report is true even with an error, though
+// more may have changed than it counts.
+func (s *Store) Act(ctx context.Context, d Decision) (Report, error) {
+	if err := d.Validate(); err != nil {
+		return Report{Summary: summarize(0, nil)}, wrap(string(d.Action), err)
+	}
+	act := s.actOnSignals
+	if d.Action.onQueues() {
+		act = s.actOnQueues
+	}
+	report, err := act(ctx, d)
+	if !d.DryRun {
+		s.cfg.Logger.Debug().Str("action", string(d.Action)).Str("actor", d.Actor).Str("reason", d.Reason).
+			Int("changed", report.Changed).Int("skipped", report.Skipped).Err(err).Msg("an operator acted")
+	}
+	return report, wrap(string(d.Action), err)
+}
+
+// Validate returns an [*InvalidError] if [Store.Act] would refuse d.
+func (d Decision) Validate() error {
+	if err := cmp.Or(checkName("actor", d.Actor), checkName("reason", d.Reason)); err != nil {
+		return err
+	}
+	if d.Action.onQueues() {
+		return d.validateQueues()
+	}
+	_, known := operations[d.Action]
+	switch {
+	case !known:
+		return invalid("action", "must be one that Spindle knows, not %.40q", d.Action)
+	case len(d.Queues) > 0:
+		return invalid("Queues", "is only for pause and resume: use Filter.Queue")
+	case len(d.Seen) > 0 && len(d.Filter.IDs) > 0:
+		return invalid("Seen", "replaces Filter.IDs: give only one of them")
+	case len(d.Seen) == 0 && d.Filter.IsZero() && !d.All:
+		return invalid("the filter", "is empty: say which signals to act on")
+	case d.Limit < 0:
+		return invalid("Limit", "must not be negative")
+	}
+	for _, seen := range d.Seen {
+		if seen.Phase != "" && !slices.Contains(Phases(), seen.Phase) {
+			return invalid("phase", "must be one of %v, not %.40q", Phases(), seen.Phase)
+		}
+	}
+	return d.Filter.Validate()
+}
+
+// Allows reports whether action would change the signal as it stood when it was read.
+// Use it to decide what to offer. [Store.Act] may still refuse, as for an active twin.
+func (s Signal) Allows(action Action) bool {
+	op, known := operations[action]
+	if !known {
+		return false
+	}
+	_, err := op.check(action, &s)
+	return err == nil && (op.changesNothing == nil || !op.changesNothing(&s))
+}
+
+// actOnID is Act for one signal, with a skip as its error. It returns the signal as it then stands.
+func (s *Store) actOnID(ctx context.Context, action Action, id string) (Signal, error) {
+	report, err := s.Act(ctx, Decision{Action: action, Filter: Filter{IDs: []string{id}}, Rerun: true})
+	err = cmp.Or(err, wrap(string(action), report.Refusal))
+	if err != nil {
+		return Signal{}, err
+	}
+	return s.Get(ctx, id)
+}
+
+func (s *Store) actOnFilter(ctx context.Context, action Action, filter Filter, dryRun bool) (Summary, error) {
+	report, err := s.Act(ctx, Decision{Action: action, Filter: filter, All: true, Rerun: true, DryRun: dryRun})
+	return report.Summary, err
+}
+
+func summarize(changed int, skipped map[string]int) Summary {
+	summary := Summary{Changed: changed, Reasons: []SkipReason{}}
+	for reason, count := range skipped {
+		summary.Skipped += count
+		summary.Reasons = append(summary.Reasons, SkipReason{reason, count})
+	}
+	slices.SortFunc(summary.Reasons, func(a, b SkipReason) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Reason, b.Reason)) })
+	return summary
+}

@@ -1,0 +1,155 @@
+package store
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A Filter selects the signals that meet all of its fields that are set.
+type Filter struct {
+	// IDs selects these signals only.
+	IDs []string
+	// Queue selects the signals of one queue.
+	Queue string
+	// Phases selects signals in any of these phases.
+	Phases []Phase
+	// Fingerprint is compared whole.
+	Fingerprint string
+	// Target is compared whole.
+	Target string
+	// Worker selects the signals that this worker has claimed, now or earlier. With
+	// Reclaimed, it selects those whose claim it lost.
+	Worker string
+	// Since selects signals created then or later.
+	Since time.Time
+	// Error selects signals with this text, in any letter case, in an error of their history.
+	Error string
+	// Reclaimed selects signals with a reclaim in their history.
+	Reclaimed bool
+	// Review selects signals that await an operator's decision.
+	Review bool
+	// StrandedSince selects signals that a reclaim, then or later, has left Timeout or
+	// Blocked. They will not run again without an operator.
+	StrandedSince time.Time
+}
+
+// IsZero reports whether f sets no condition, and so selects every signal.
+func (f Filter) IsZero() bool { return len(f.query()) == 0 }
+
+// asksForReviews reports whether an action on f may touch signals in review.
+func (f Filter) asksForReviews() bool { return f.Review || len(f.IDs) > 0 || !f.StrandedSince.IsZero() }
+
+var strandedPhases = []Phase{Timeout, Blocked}
+
+// withImpliedPhases fills in Phases where another field implies them, so that an index can serve.
+func (f Filter) withImpliedPhases() Filter {
+	if len(f.Phases) == 0 && !f.StrandedSince.IsZero() {
+		f.Phases = strandedPhases
+	}
+	return f
+}
+
+// strandedSince is the pipeline test of [Filter.StrandedSince].
+func strandedSince(since time.Time) bson.M {
+	history := bson.M{"$cond": bson.A{expr.IsA("$history", "array"), "$history", bson.A{}}}
+	return bson.M{"$let": bson.M{"vars": bson.M{"last": bson.M{"$last": history}}, "in": bson.M{"$and": bson.A{
+		bson.M{"$in": bson.A{"$phase", strandedPhases}},
+		bson.M{"$eq": bson.A{"$$last.outcome", OutcomeReclaimed}},
+		bson.M{"$gte": bson.A{"$$last.at", since}},
+	}}}}
+}
+
+// Validate returns an [*InvalidError] if no signal could ever match f.
+func (f Filter) Validate() error {
+	for _, phase := range f.Phases {
+		if !slices.Contains(Phases(), phase) {
+			return invalid("phase", "must be one of %v, not %.40q", Phases(), phase)
+		}
+	}
+	return cmp.Or(
+		checkQueue(cmp.Or(f.Queue, defaults.Queue)),
+		checkName("fingerprint", f.Fingerprint),
+		checkName("target", f.Target),
+		checkName("worker", f.Worker),
+		checkName("error", f.Error),
+		checkTime("since", f.Since),
+		checkTime("stranded", f.StrandedSince),
+	)
+}
+
+// index picks the narrowest index for f. Each ends in _id, the listing's order.
+func (f Filter) index() string {
+	switch {
+	case len(f.IDs) > 0:
+		return schema.ByID
+	case f.Fingerprint != "":
+		return schema.ByFingerprint
+	case f.Target != "":
+		return schema.ByTarget
+	case f.Review:
+		return schema.Review
+	case f.Reclaimed || f.Error != "":
+		return schema.Troubled
+	case f.Worker != "" && (len(f.Phases) == 0 || slices.Contains(f.Phases, Completed)):
+		return schema.ByWorker
+	case f.Queue != "" || len(f.Phases) > 0:
+		return schema.ByPhase
+	}
+	return schema.ByID
+}
+
+// idLead is more than an id's time can differ from its signal's createdAt.
+const idLead = time.Minute
+
+func (f Filter) query() bson.M {
+	query, id, attempt := bson.M{}, bson.M{}, bson.M{}
+	for field, value := range map[string]string{"queue": f.Queue, "fingerprint": f.Fingerprint, "target": f.Target} {
+		if value != "" {
+			query[field] = value
+		}
+	}
+	if len(f.Phases) > 0 {
+		query["phase"] = expr.In(f.Phases)
+	}
+	if f.Review {
+		query["requiresManualReview"] = true
+	}
+	if len(f.IDs) > 0 {
+		id["$in"] = f.IDs
+	}
+	if !f.Since.IsZero() {
+		query["createdAt"], id["$gte"] = bson.M{"$gte": f.Since}, db.FirstIDAt(f.Since.Add(-idLead))
+	}
+	if f.Reclaimed {
+		attempt["outcome"] = OutcomeReclaimed
+	}
+	if f.Error != "" {
+		query["history.error"] = bson.Regex{Pattern: regexp.QuoteMeta(f.Error), Options: "i"}
+	}
+	if f.Worker != "" && f.Reclaimed {
+		attempt["worker"] = f.Worker
+	} else if f.Worker != "" {
+		query["$or"] = []bson.M{{"claimedBy": f.Worker}, {"history.worker": f.Worker}}
+	}
+	if f.Reclaimed {
+		query["history"] = bson.M{"$exists": true, "$elemMatch": attempt}
+	} else if f.Error != "" {
+		query["history"] = bson.M{"$exists": true}
+	}
+	if !f.StrandedSince.IsZero() {
+		query["$expr"] = strandedSince(f.StrandedSince)
+	}
+	if len(id) > 0 {
+		query["_id"] = id
+	}
+	return query
+}

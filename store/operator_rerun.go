@@ -1,0 +1,120 @@
+package store
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// Reruns describes the at-most-once signals among those that an action would run
+// again. Each may already have had its effect.
+type Reruns struct {
+	// Count is how many there are.
+	Count int
+	// Others counts the rest that the action applies to, which need no consent.
+	Others int
+	// First has the newest ten, without their payloads.
+	First []Signal
+	// Consent stands for exactly these signals at exactly their fences. Give it as
+	// [Decision.Consent] once the operator has agreed.
+	Consent string
+}
+
+const rerunsListed = 10
+
+// A rerunList builds a Reruns from signals in the order of their listing.
+type rerunList struct {
+	Reruns
+	digest [sha256.Size]byte
+}
+
+func (l *rerunList) add(signal *Signal) {
+	if !signal.AtMostOnce {
+		l.Others++
+		return
+	}
+	l.Count++
+	if len(l.First) < rerunsListed {
+		listed := *signal
+		listed.Payload = nil
+		l.First = append(l.First, listed)
+	}
+	l.digest = sha256.Sum256(fmt.Appendf(nil, "%x %q %d", l.digest, signal.ID, signal.Fence))
+}
+
+func (l *rerunList) result() Reruns {
+	l.Consent = hex.EncodeToString(l.digest[:16])
+	return l.Reruns
+}
+
+// survey reads the selection before anything changes, to hold it to Limit and Consent.
+func (x *execution) survey(ctx context.Context) error {
+	if x.Limit == 0 && x.Consent == "" {
+		return nil
+	}
+	var reruns rerunList
+	selected, fences := 0, map[string]int64{}
+	err := x.eachPage(ctx, func(page []*document) error {
+		selected += len(page)
+		if x.Limit > 0 && selected > x.Limit {
+			return ErrTooMany
+		}
+		for _, d := range page {
+			if _, refused := x.eligible(d); refused == nil && x.op.reruns && d.AtMostOnce {
+				reruns.add(&d.Signal)
+				fences[d.ID] = d.Fence
+			}
+		}
+		return nil
+	})
+	switch {
+	case err != nil || x.Consent == "":
+		return err
+	case x.Consent != reruns.result().Consent:
+		return fmt.Errorf("the set of at-most-once signals: %w", ErrChanged)
+	}
+	x.consented = fences
+	return nil
+}
+
+// mayRerun returns a refusal unless d may spin again. An at-most-once signal needs
+// consent, and of several signals with one fingerprint only the first to ask may.
+func (x *execution) mayRerun(d *document) error {
+	fence, consented := x.consented[d.ID]
+	if d.AtMostOnce && !x.Rerun && (!consented || fence != d.Fence) {
+		return refusalOf(ErrNoConsent)
+	}
+	if !d.needsFingerprint() {
+		return nil
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if first, taken := x.revived[d.identity()]; taken && first != d.ID {
+		return refusalOf(ErrActiveTwin)
+	}
+	x.revived[d.identity()] = d.ID
+	return nil
+}
+
+// needsFingerprint reports whether d has given up a fingerprint that it must hold to spin.
+func (d *document) needsFingerprint() bool { return d.Fingerprint != "" && !d.HoldsFingerprint }
+
+// foreseeTwin returns, for a dry run, the refusal that the unique index would cause.
+func (s *Store) foreseeTwin(ctx context.Context, d *document) error {
+	if !d.needsFingerprint() {
+		return nil
+	}
+	twins, err := s.db.ReadAll(ctx, schema.Hold,
+		expr.Merge(d.identity().fingerprintHolder(), bson.M{"$expr": bson.M{"$not": holdLapsed()}}), db.Project("_id"))
+	if len(twins) > 0 {
+		return refusalOf(ErrActiveTwin)
+	}
+	return err
+}

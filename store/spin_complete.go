@@ -1,0 +1,162 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+)
+
+// Complete ends an acknowledged claim with success. It returns [ErrClaimLost] to
+// a former owner, and nil when it is repeated.
+//
+// If ctx has a transaction on [Config.Client], Complete joins it. Call it once
+// more after the commit, to wake the next signal of the target and to count the
+// claim in the reclaim rate.
+func (s *Store) Complete(ctx context.Context, c *Claim) error {
+	if ctx, ok := db.Join(ctx); ok {
+		return wrap("complete", s.completeAlone(ctx, c))
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
+	defer cancel()
+	failed, err := s.completions.Do(ctx, c)
+	return wrap("complete", cmp.Or(err, failed))
+}
+
+func (d *document) completedBy(c *Claim) bool { return d.Token == c.Token && d.Phase == Completed }
+
+// completeBatch serves concurrent calls of Complete. One write does for most
+// claims, and any that it leaves are then completed one by one.
+func (s *Store) completeBatch(claims []*Claim) []error {
+	ctx, errs := s.db.Lifetime(), make([]error, len(claims))
+	unsettled, err := s.completeWithoutStreak(ctx, claims)
+	if err != nil {
+		return slices.Repeat([]error{err}, len(claims))
+	}
+	var left []int
+	for i := range claims {
+		if unsettled[i] {
+			left, errs[i] = append(left, i), errNotTried
+		}
+	}
+	_ = db.ForEachParallel(left, func(_, i int) error {
+		errs[i] = s.completeAlone(ctx, claims[i])
+		if errors.Is(errs[i], ErrClaimLost) || errors.Is(errs[i], ErrNotAcknowledged) {
+			return nil // the database answered, so the rest are worth trying
+		}
+		return errs[i]
+	})
+
+	completed := make([]subject, 0, len(claims))
+	for i, c := range claims {
+		if errs[i] == nil {
+			completed = append(completed, subject{&c.Signal, c})
+		}
+	}
+	s.afterTransition(ctx, completing, completed...)
+	return errs
+}
+
+var errNotTried = errors.New("the database is not answering")
+
+// completeWithoutStreak completes the claims whose fingerprint has no streak to
+// reset. For each of claims, it reports true unless that is now known to be complete.
+func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (unsettled []bool, err error) {
+	unsettled, err = s.hasStreak(ctx, claims)
+	if err != nil {
+		return nil, err
+	}
+	var plain []*Claim
+	for i, c := range claims {
+		if !unsettled[i] {
+			plain = append(plain, c)
+		}
+	}
+	if len(plain) == 0 {
+		return unsettled, nil
+	}
+	statements, err := s.completionWrite(ctx, plain...)
+	if err != nil {
+		return nil, err
+	}
+	matched, err := s.db.WriteInTransaction(ctx, statements, len(plain))
+	if db.Aborted(err) { // a duplicate or a heartbeat may have come at the same time
+		matched, err = s.db.WriteAll(ctx, statements)
+	}
+	if err != nil || matched == len(plain) {
+		return unsettled, err
+	}
+	// Those that did not match are mostly repeats, after a timeout. One read settles
+	// them, where a transaction for each would swamp a database that is already slow.
+	standings, err := s.standings(ctx, claims)
+	for i, standing := range standings {
+		unsettled[i] = unsettled[i] || standing != ClaimCompleted
+	}
+	return unsettled, err
+}
+
+// completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
+func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
+	matched := false
+	err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
+		matched, err = s.writeCompletion(ctx, c)
+		return err
+	})
+	if err != nil || matched {
+		return err
+	}
+	return s.whyNotCompleted(ctx, c)
+}
+
+func (s *Store) writeCompletion(ctx context.Context, c *Claim) (matched bool, err error) {
+	statements, err := s.completionWrite(ctx, c)
+	if err != nil {
+		return false, err
+	}
+	n, err := s.db.WriteAll(ctx, statements)
+	if n == 1 && c.Signal.Fingerprint != "" {
+		err = s.resetStreak(ctx, c.Signal.identity())
+	}
+	return n == 1, err
+}
+
+// whyNotCompleted explains a completion that matched nothing. It returns nil for a repeat.
+func (s *Store) whyNotCompleted(ctx context.Context, c *Claim) error {
+	d, err := s.reload(ctx, c)
+	switch {
+	case err != nil:
+		return err
+	case d.completedBy(c):
+		return nil
+	case d.isUnder(c):
+		return ErrNotAcknowledged
+	}
+	return ErrClaimLost
+}
+
+// completionWrite is the completion. It leaves the token, by which a repeat is recognised.
+func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statements []mongo.WriteModel, err error) {
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for cooldown, claims := range seq.GroupBy(claims, func(c *Claim) time.Duration { return time.Duration(c.Signal.Cooldown) }) {
+		keep, operators := s.cfg.Retention, bson.M{"$currentDate": bson.M{"finishedAt": true}}
+		if cooldown == 0 {
+			operators["$unset"] = bson.M{"holds": true}
+		} else {
+			// The cooldown runs from finishedAt, which comes later than now.
+			keep = max(keep, cooldown+2*s.cfg.OpTimeout)
+		}
+		statements = append(statements, s.underClaims(claims,
+			completing.matching(bson.M{"acknowledged": true}), completing.update(bson.M{"expireAt": now.Add(keep)}, operators))...)
+	}
+	return statements, nil
+}

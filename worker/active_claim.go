@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+// An activeClaim is a claim that this pool looks after, until its result is stored.
+type activeClaim struct {
+	store *store.Store
+	id    string
+	// Only the spin's goroutine may use claim.Signal, which it replaces as it acknowledges.
+	claim  *store.Claim
+	timing store.Timing
+
+	// ctx ends when the handler must stop.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// completing says that the handler has called Complete itself.
+	completing atomic.Bool
+
+	mu sync.Mutex
+	// giveUp cancels ctx at deadline, one heartbeat before a reclaim is possible.
+	giveUp   *time.Timer
+	deadline time.Time
+	state    handlerState
+	// cancelledAt is when a heartbeat first saw the handler run on with ctx ended.
+	cancelledAt time.Time
+	// over says that the claim is known to be lost or completed.
+	over bool
+}
+
+type handlerState int
+
+const (
+	handlerRunning  handlerState = iota
+	handlerStuck                 // the handler ignores its cancellation
+	handlerReturned              // the result is on its way to the database
+)
+
+func newActiveClaim(parent context.Context, st *store.Store, c *store.Claim, timing store.Timing) *activeClaim {
+	a := &activeClaim{store: st, id: c.Signal.ID, claim: c, timing: timing, deadline: c.SentAt.Add(timing.GiveUpAfter())}
+	a.ctx, a.cancel = context.WithCancelCause(parent)
+	a.giveUp = time.AfterFunc(time.Until(a.deadline), func() { a.expired() })
+	return a
+}
+
+// safeUntil notes that the claim cannot be reclaimed before t.
+func (a *activeClaim) safeUntil(t time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	deadline := t.Add(-a.timing.Heartbeat)
+	if deadline.After(a.deadline) && !a.over {
+		a.deadline = deadline
+		a.giveUp.Reset(time.Until(deadline))
+	}
+}
+
+// expired reports whether the deadline has passed, and if so cancels the handler.
+// It reads the clock itself: after a freeze, the timer may not have fired yet.
+func (a *activeClaim) expired() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if time.Now().Before(a.deadline) {
+		return false
+	}
+	a.cancel(ErrClaimLost)
+	return true
+}
+
+// close says that the claim needs no more heartbeats, and no deadline.
+func (a *activeClaim) close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.over = true
+	a.giveUp.Stop()
+}
+
+// noteLoss cancels the handler if err says that the claim is lost, and returns err.
+func (a *activeClaim) noteLoss(err error) error {
+	if errors.Is(err, ErrClaimLost) {
+		a.cancel(ErrClaimLost)
+		a.close()
+	}
+	return err
+}
+
+// inspect says whether to renew the claim, and whether its handler has only now
+// turned out to be stuck: cancelled a heartbeat ago, and still running.
+func (a *activeClaim) inspect() (renew, newlyStuck bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.state == handlerRunning && a.ctx.Err() != nil {
+		if a.cancelledAt.IsZero() {
+			a.cancelledAt = time.Now()
+		} else if time.Since(a.cancelledAt) >= a.timing.Heartbeat {
+			a.state, newlyStuck = handlerStuck, true
+		}
+	}
+	return a.state != handlerStuck && !a.over, newlyStuck
+}
+
+// returned notes that the handler is done, and reports whether it had been stuck.
+func (a *activeClaim) returned() (wasStuck bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	wasStuck, a.state = a.state == handlerStuck, handlerReturned
+	return wasStuck
+}
+
+// activeClaims is the set of a pool's active claims.
+type activeClaims struct {
+	mu  sync.Mutex
+	set map[*activeClaim]struct{}
+}
+
+func (as *activeClaims) add(a *activeClaim) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	if as.set == nil {
+		as.set = map[*activeClaim]struct{}{}
+	}
+	as.set[a] = struct{}{}
+}
+
+func (as *activeClaims) remove(a *activeClaim) {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	delete(as.set, a)
+}
+
+func (as *activeClaims) all() []*activeClaim {
+	as.mu.Lock()
+	defer as.mu.Unlock()
+	return slices.Collect(maps.Keys(as.set))
+}

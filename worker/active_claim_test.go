@@ -1,0 +1,41 @@
+package worker
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+func TestAJobGivesUpAHeartbeatBeforeItsWindowEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		timing := store.Timing{}.WithDefaults()
+		liveFor := func(a *activeClaim, d time.Duration) {
+			time.Sleep(d - time.Nanosecond)
+			synctest.Wait()
+			require.NoError(t, a.ctx.Err())
+			time.Sleep(time.Nanosecond)
+			synctest.Wait()
+			require.ErrorIs(t, context.Cause(a.ctx), ErrClaimLost)
+		}
+
+		// The claim's reply took 10 s, which count against it.
+		liveFor(newActiveClaim(t.Context(), nil, &store.Claim{SentAt: time.Now().Add(-10 * time.Second)}, timing), 140*time.Second)
+
+		a := newActiveClaim(t.Context(), nil, &store.Claim{SentAt: time.Now()}, timing)
+		a.safeUntil(time.Now().Add(time.Hour))
+		a.safeUntil(time.Now().Add(timing.ReclaimAfter)) // a later heartbeat does not shorten it
+		liveFor(a, time.Hour-timing.Heartbeat)
+	})
+}
+
+func TestNoHandlerStartsPastTheDeadline(t *testing.T) {
+	timing := store.Timing{}.WithDefaults()
+	claim := &store.Claim{Signal: store.Signal{Acknowledged: true}, SentAt: time.Now().Add(-timing.GiveUpAfter())}
+	assert.ErrorIs(t, new(Pool).begin(newActiveClaim(t.Context(), nil, claim, timing)), ErrClaimLost)
+}

@@ -1,0 +1,92 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+// storeResult stores a result, trying until it is stored or the claim is known to be
+// lost. Heartbeats go on meanwhile. It gives up only when the drain is over and the
+// claim's deadline has passed.
+func (p *Pool) storeResult(spinning context.Context, a *activeClaim, r result) {
+	ctx := context.WithoutCancel(spinning)
+	for failures := 1; ; failures++ {
+		phase, err := p.writeResult(ctx, a, r)
+		if errors.Is(err, ErrClaimLost) && r.err != nil && a.completing.Load() {
+			// Perhaps lost to the handler's own completion. If so, this repeats it.
+			phase, err = store.Completed, p.store.Complete(ctx, a.claim)
+		}
+		if lost := errors.Is(err, ErrClaimLost); err == nil || lost {
+			p.writes.Report(nil)
+			p.reportResult(a, r, phase, lost)
+			return
+		}
+		p.writes.Report(err)
+		if spinning.Err() != nil && a.expired() {
+			p.unstored.Add(1)
+			return
+		}
+		time.Sleep(p.cfg.retryWait(failures))
+	}
+}
+
+// released reports whether the spin was stopped for no fault of its own. A
+// success or a permanent failure is believed even then.
+func (r result) released() bool {
+	return r.err != nil && r.interrupted != nil && !errors.Is(r.interrupted, ErrRunLimit) && !IsPermanent(r.err)
+}
+
+func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store.Phase, error) {
+	switch {
+	case r.err == nil:
+		return store.Completed, p.store.Complete(ctx, a.claim)
+	case r.released() && errors.Is(r.interrupted, ErrClaimLost):
+		return p.store.Release(ctx, a.claim, "the worker could not confirm a heartbeat in time")
+	case r.released():
+		return p.store.Release(ctx, a.claim, r.interrupted.Error())
+	}
+	failure := failureOf(r.err)
+	if errors.Is(r.interrupted, ErrRunLimit) {
+		failure.Unknown = true
+		failure.Error = fmt.Sprintf("%v of %v: %s", ErrRunLimit, p.cfg.MaxRun, failure.Error)
+	}
+	return p.store.Fail(ctx, a.claim, failure)
+}
+
+// reportResult counts and logs how a claim ended.
+func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bool) {
+	outcome, level := spinFailed, zerolog.WarnLevel
+	switch {
+	case lost:
+		outcome = spinLost
+	case phase == store.Completed:
+		outcome, level = spinCompleted, zerolog.DebugLevel
+	case phase == store.Cancelled:
+		outcome, level = spinCancelled, zerolog.InfoLevel
+	case phase == store.Pending && r.released():
+		outcome, level = spinReleased, zerolog.InfoLevel
+	case phase == store.Pending:
+		outcome = spinRetried
+	}
+	signal := &a.claim.Signal
+	p.metrics.spins(signal.Queue, outcome).Inc()
+	if lost || errors.Is(r.interrupted, ErrClaimLost) {
+		p.metrics.claimsLost.Inc()
+	}
+	if line := p.log.WithLevel(level); line.Enabled() {
+		if r.err != nil {
+			line.Str("error", fmt.Sprint(r.err))
+		}
+		if !lost {
+			line.Str("phase", string(phase))
+		}
+		line.Str("signal", signal.ID).Str("queue", signal.Queue).Int("attempt", signal.Attempt).Int64("fence", signal.Fence).
+			Msg("spin " + outcome)
+	}
+}
