@@ -55,8 +55,10 @@ type Reader struct {
 	array arrayState
 	// sawRecord is set once a record has been read outside an array.
 	sawRecord bool
-	// unclosed describes the refused lines since then that left something open.
-	unclosed unclosed
+	// jsonLines says that the last such record was on one line.
+	jsonLines bool
+	// doubt comes of the lines that have been refused since then.
+	doubt doubt
 	// ended is io.EOF or a *StoppedError, once there is no more to read.
 	ended error
 }
@@ -107,6 +109,9 @@ func (r *Reader) next() (Record, error) {
 		case !ok:
 			return Record{}, io.EOF
 		case c == '[' && r.opensArray():
+			if r.indentedUnderDoubt() || r.doubt.open {
+				return Record{}, r.stopInDoubt()
+			}
 			r.src.discard(1)
 			r.array = wantElement
 		default:
@@ -123,10 +128,10 @@ func (r *Reader) topLevel(c byte) (Record, error) {
 	size, err := r.frame(0)
 	switch {
 	case err == nil && r.endsCleanly(size):
-		if r.unclosed.line > 0 && r.continuesUnclosed(size) {
-			return Record{}, r.stop(fmt.Sprintf("cannot tell whether this is a new record or part of the broken one on line %d", r.unclosed.line))
+		if r.indentedUnderDoubt() || r.doubt.open && r.followedByRest(size) {
+			return Record{}, r.stopInDoubt()
 		}
-		r.sawRecord, r.unclosed = true, unclosed{}
+		r.sawRecord, r.jsonLines, r.doubt = true, r.src.lineEnd(0, size) == size, doubt{}
 		return r.take(size)
 	case !r.prettyPrinted():
 		return Record{}, r.refuseLine(errors.Is(err, errTooLarge))

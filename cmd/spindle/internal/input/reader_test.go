@@ -90,6 +90,7 @@ var cases = []struct{ name, in, want, message string }{
 	{"too large to close", `{"x":` + strings.Repeat("[", 2000) + strings.Repeat("]", 2000) + "}|" + a, "1-1 bad; 2 " + a, "limit of 200 bytes"},
 	{"cut before a large line", `{"x":|` + big + "|" + a + "|" + b, "1-1 bad; 2-2 bad; 3 " + a + "; 4 " + b, "limit of 200 bytes"},
 	{"a line break in a string", a + `|{"x":"oo|"}|` + b + "|" + c, "1 " + a + "; 2-2 bad; 3-3 bad; 4 " + b + "; 5 " + c, ""},
+	{"cut before a string", a + `|{"x":1|"s"|` + b, "1 " + a + "; 2-2 bad; 3-3 bad; 4 " + b, ""},
 	{"cut before a log line", a + `|{"x":|[INFO] restarted|` + b, "1 " + a + "; 2-2 bad; 3-3 bad; 4 " + b, ""},
 	{"large and pretty", `{|"p": ` + big + `,|"l": [|` + b + "|]|}|" + a, "1-6 bad; 7 " + a, "limit of 200 bytes"},
 	{"large, pretty and cut", `{|"p": ` + big + `,|"l": [|` + b + "|" + a, "1 stop", "limit of 200 bytes"},
@@ -256,6 +257,22 @@ func TestNestedObjectIsNeverARecord(t *testing.T) {
 				assert.False(t, slices.ContainsFunc(events, func(event string) bool {
 					return strings.Contains(event, ` {"n"`) || strings.Contains(event, ` {"l"`)
 				}), "%q\n%q", in, events)
+			}
+		}
+	}
+}
+
+func TestNestedObjectOnALineOfItsOwnIsNeverARecord(t *testing.T) {
+	for _, layout := range []string{
+		`{"q":"x","p":|  {"n":1}|}`,
+		`{"q":"x","p":|  [{"n":1},{"n":2}]|}`,
+		`{"q":"x","p":[|  {"n":1},|  {"n":2}|]}`,
+		`{"q":"x",| "p":|  [|  {"n":1},|  {"n":2}|  ]|}`,
+	} {
+		for _, text := range damaged(strings.ReplaceAll(layout, "|", "\n")) {
+			for _, in := range []string{text, text + "\n" + b, a + "\n" + text + "\n" + b + "\n" + c} {
+				events, _ := readAll(t, strings.NewReader(in))
+				assert.NotContains(t, strings.Join(events, "; "), ` {"n"`, "%q", in)
 			}
 		}
 	}

@@ -2,7 +2,6 @@ package input
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,21 +41,28 @@ func (b *brackets) feed(c byte) {
 
 func (b *brackets) closed() bool { return b.open <= 0 && !b.inString }
 
-// unclosed is what refused lines have left open. The next object may then be a part of them.
-type unclosed struct {
+// A doubt is raised by refused lines of which the next object may be a part.
+type doubt struct {
 	// line is the first such line, or 0.
 	line int
-	// inArray says that several objects could follow as its elements.
+	// indent is that line's.
+	indent int
+	// open says that they have left a bracket, a quote or a field open.
+	open bool
+	// inArray says that several objects could follow as their elements.
 	inArray bool
 	// wantsValue says that the last of them stopped just before a value.
 	wantsValue bool
 }
 
+// indentedUnderDoubt reports whether the current line is indented further than the refused one.
+func (r *Reader) indentedUnderDoubt() bool { return r.doubt.line > 0 && r.src.indent > r.doubt.indent }
+
 // refuseLine consumes the rest of the line as a bad record. If the record there is
 // sound but oversized, its end can be trusted, and what follows that is spared.
 func (r *Reader) refuseLine(oversized bool) error {
 	line, end := r.src.line, r.src.lineEnd(0, r.limit+1)
-	cause := r.tooLarge()
+	cause, isObject := r.tooLarge(), r.src.window[0] == '{'
 	if end <= r.limit {
 		cause = r.fault(r.src.window[:end])
 	}
@@ -75,28 +81,29 @@ func (r *Reader) refuseLine(oversized bool) error {
 	if crowded {
 		cause += " (the rest of its line was skipped with it)"
 	}
-	if !b.closed() || b.last == ':' {
-		r.unclosed = unclosed{
-			line:       cmp.Or(r.unclosed.line, line),
-			inArray:    r.unclosed.inArray || b.arrays > 0 || b.last == '[',
-			wantsValue: strings.IndexByte(":[,", b.last) >= 0,
-		}
+	open := !b.closed() || b.last == ':'
+	if r.doubt.line == 0 && (open || isObject) {
+		r.doubt.line, r.doubt.indent = line, r.src.indent
+	}
+	if open {
+		r.doubt.open, r.doubt.wantsValue = true, strings.IndexByte(":[,", b.last) >= 0
+		r.doubt.inArray = r.doubt.inArray || b.arrays > 0 || b.last == '['
 	}
 	return &BadRecordError{Line: line, EndLine: line, Cause: cause}
 }
 
-// continuesUnclosed judges the object that ends at offset by what follows it: a nested
-// one is followed by the rest of its record. In an array it may be the commas that are
-// missing, so there it looks past a whole run of objects, as far as a record could reach.
-func (r *Reader) continuesUnclosed(offset int) bool {
+// followedByRest reports whether the object that ends at offset is followed by the rest
+// of a record, and so is nested. In an array it may be the commas that are missing, so
+// there it looks past a whole run of objects, as far as a record could reach.
+func (r *Reader) followedByRest(offset int) bool {
 	for first := true; ; first = false {
 		c, next := r.src.afterSpace(offset, r.limit)
 		switch {
 		case c == 0: // it may be the last value of a record that was cut short
-			return first && r.unclosed.wantsValue && !r.sawRecord
+			return first && r.doubt.wantsValue && !r.sawRecord
 		case strings.IndexByte(`,}]"`, c) >= 0:
 			return true
-		case c != '{' || !r.unclosed.inArray || next >= r.limit:
+		case c != '{' || !r.doubt.inArray || next >= r.limit:
 			return false
 		}
 		var err error
@@ -105,6 +112,10 @@ func (r *Reader) continuesUnclosed(offset int) bool {
 			return false
 		}
 	}
+}
+
+func (r *Reader) stopInDoubt() error {
+	return r.stop(fmt.Sprintf("cannot tell whether this is a new record or part of the broken one on line %d", r.doubt.line))
 }
 
 // prettyPrinted reports whether the object ahead goes on past its first line.
@@ -119,7 +130,7 @@ func (r *Reader) prettyPrinted() bool {
 	}
 	next, _ := r.src.afterSpace(end, r.limit)
 	braceAlone := b.open == 1 && b.last == '{'
-	return next == '"' || braceAlone && next != '{' && next != '[' && next != 0
+	return next == '"' && !r.jsonLines || braceAlone && next != '{' && next != '[' && next != 0
 }
 
 // refuseOversized consumes a value that is sound as far as the limit, by its brackets and quotes.

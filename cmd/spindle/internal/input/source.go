@@ -25,7 +25,10 @@ type source struct {
 	err     error
 	starved bool
 	// line is that of offset 0.
-	line    int
+	line int
+	// indent counts the white space that began that line, and inText says that it has ended.
+	indent  int
+	inText  bool
 	afterCR bool
 }
 
@@ -75,8 +78,14 @@ func (s *source) failure() error {
 // discard consumes the first n bytes, which must have been seen through at.
 func (s *source) discard(n int) {
 	for _, c := range s.window[:n] {
-		if c == '\r' || c == '\n' && !s.afterCR {
-			s.line++
+		switch {
+		case c == '\n' && s.afterCR:
+		case isLineEnd(c):
+			s.line, s.indent, s.inText = s.line+1, 0, false
+		case isSpace(c) && !s.inText:
+			s.indent++
+		default:
+			s.inText = true
 		}
 		s.afterCR = c == '\r'
 	}
