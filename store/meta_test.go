@@ -52,3 +52,11 @@ func TestARunningStoreNoticesANewerSchemaAndGoesOn(t *testing.T) {
 		})
 	}
 }
+
+func TestADamagedRecordOfTheLastSweepStopsNoReclaim(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	require.NoError(t, second(r.db.Collection(schema.Meta).InsertOne(t.Context(), bson.M{"_id": schema.MetaSweep, "at": true})))
+	assert.Equal(t, store.Pending, r.reclaim(r.spinning(store.Request{})).Phase)
+	assert.NotNil(t, r.stats().LastSweepAt)
+}

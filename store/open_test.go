@@ -70,6 +70,7 @@ func TestAPasswordIsNeverInAnError(t *testing.T) {
 		require.Error(t, err, uri)
 		assert.NotContains(t, err.Error(), "hunter2", uri)
 	}
+	assert.ErrorContains(t, second(r.tryOpen(onURI("mongodb://u:hunter2/x"+at))), "percent-encode")
 }
 
 func TestOpenSaysWhatIsWrong(t *testing.T) {

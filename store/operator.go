@@ -11,13 +11,15 @@ type Decision struct {
 	// Action is required.
 	Action Action
 
-	// Filter selects the signals. It passes over those in review unless it asks for
-	// them: by IDs, Review or StrandedSince.
+	// Filter selects the signals. It passes over those in review, unless it has IDs or Review.
 	Filter Filter
+	// WithReviews takes those in review too, whatever the Filter.
+	WithReviews bool
 	// All allows an empty Filter, which selects every signal.
 	All bool
 	// Seen selects signals as the operator saw them, in place of Filter.IDs. One that
-	// has changed since is skipped with [ErrChanged].
+	// has changed since is skipped with [ErrChanged]. Either list selects nothing if it
+	// is empty and not nil.
 	Seen []Sighting
 	// Queues are what [ActionPause] and [ActionResume] act on, in place of signals.
 	Queues []string
@@ -114,9 +116,9 @@ func (d Decision) Validate() error {
 		return invalid("action", "must be one that Spindle knows, not %.40q", d.Action)
 	case len(d.Queues) > 0:
 		return invalid("Queues", "is only for pause and resume: use Filter.Queue")
-	case len(d.Seen) > 0 && len(d.Filter.IDs) > 0:
+	case d.Seen != nil && d.Filter.IDs != nil:
 		return invalid("Seen", "replaces Filter.IDs: give only one of them")
-	case len(d.Seen) == 0 && d.Filter.IsZero() && !d.All:
+	case d.Seen == nil && d.Filter.IDs == nil && d.Filter.IsZero() && !d.All:
 		return invalid("the filter", "is empty: say which signals to act on")
 	case d.Limit < 0:
 		return invalid("Limit", "must not be negative")

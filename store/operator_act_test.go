@@ -39,7 +39,6 @@ func TestADecisionMustSayWhatItActsOn(t *testing.T) {
 		{"action", store.Decision{All: true}},
 		{"action", store.Decision{Action: "claim", All: true}},
 		{"the filter", store.Decision{Action: store.ActionCancel}},
-		{"the filter", store.Decision{Action: store.ActionCancel, Filter: store.Filter{IDs: []string{}}, Seen: []store.Sighting{}}},
 		{"Queues", store.Decision{Action: store.ActionCancel, All: true, Queues: []string{"other"}}},
 		{"Seen", store.Decision{Action: store.ActionCancel, Filter: byID, Seen: []store.Sighting{{ID: id}}}},
 		{"phase", store.Decision{Action: store.ActionCancel, Seen: []store.Sighting{{ID: id, Phase: "pending"}}}},
@@ -50,6 +49,12 @@ func TestADecisionMustSayWhatItActsOn(t *testing.T) {
 		{"Filter", store.Decision{Action: store.ActionPause, Queues: []string{queue}, Filter: byID}},
 	} {
 		requireInvalid(t, second(r.Act(t.Context(), tc.decision)), tc.field)
+	}
+	for _, nothing := range []store.Decision{
+		{Action: store.ActionCancel, Filter: store.Filter{Queue: queue}, Seen: []store.Sighting{}},
+		{Action: store.ActionCancel, Filter: store.Filter{IDs: []string{}}, All: true},
+	} {
+		assert.Zero(t, r.act(nothing).Changed)
 	}
 	assert.Equal(t, id, r.next().Signal.ID, "nothing was cancelled or paused")
 	assert.Equal(t, 1, r.act(store.Decision{Action: store.ActionCancel, All: true}).Changed)
@@ -160,7 +165,9 @@ func TestStrandedSignals(t *testing.T) {
 	stranded := store.Filter{StrandedSince: time.Now().Add(-time.Hour)}
 	assert.Equal(t, []string{review, spent}, r.listIDs(stranded))
 	assert.Empty(t, r.listIDs(store.Filter{StrandedSince: stranded.StrandedSince, Phases: []store.Phase{store.Pending}}))
-	assert.Equal(t, 2, r.bulk(r.RetryAll, stranded).Changed, "the filter asks for those in review too")
+	assert.Equal(t, 2, r.act(store.Decision{Action: store.ActionRetry, Filter: stranded, WithReviews: true, Rerun: true, DryRun: true}).Changed)
+	assert.Equal(t, 1, r.bulk(r.RetryAll, stranded).Changed)
+	assert.True(t, r.get(review).RequiresManualReview, "the filter alone does not ask for those in review")
 }
 
 // A later release's phase means something that this one cannot know.

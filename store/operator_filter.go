@@ -45,9 +45,6 @@ type Filter struct {
 // IsZero reports whether f sets no condition, and so selects every signal.
 func (f Filter) IsZero() bool { return len(f.query()) == 0 }
 
-// asksForReviews reports whether an action on f may touch signals in review.
-func (f Filter) asksForReviews() bool { return f.Review || len(f.IDs) > 0 || !f.StrandedSince.IsZero() }
-
 var strandedPhases = []Phase{Timeout, Blocked}
 
 // withImpliedPhases fills in Phases where another field implies them, so that an index can serve.

@@ -82,10 +82,11 @@ type execution struct {
 
 func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	x := &execution{store: s, Decision: d, op: operations[d.Action], skipped: map[string]int{}, revived: map[identity]string{}}
-	if len(d.Seen) > 0 {
+	if d.Seen != nil {
 		x.seen = seq.GroupBy(d.Seen, func(seen Sighting) string { return seen.ID })
 		x.Filter.IDs = seq.Map(d.Seen, func(seen Sighting) string { return seen.ID })
 	}
+	x.WithReviews = d.WithReviews || d.Filter.Review || x.Filter.IDs != nil
 	var reruns rerunList
 	err := x.survey(ctx)
 	if err == nil {
@@ -96,8 +97,11 @@ func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 
 // eachPage passes the selection to do, newest first.
 func (x *execution) eachPage(ctx context.Context, do func([]*document) error) error {
+	if x.Filter.IDs != nil && len(x.Filter.IDs) == 0 { // a listing would take that for no condition
+		return nil
+	}
 	projection := withoutPayload
-	if x.op.reruns && x.Filter.asksForReviews() { // a signal may be in review for its damaged payload
+	if x.op.reruns && x.WithReviews { // a signal may be in review for its damaged payload
 		projection = options.Find
 	}
 	for after := ""; ; {
@@ -153,7 +157,7 @@ func (x *execution) eligible(d *document) (transition, error) {
 	switch {
 	case slices.ContainsFunc(x.seen[d.ID], moved):
 		return transition{}, refusalOf(ErrChanged)
-	case d.RequiresManualReview && !x.Filter.asksForReviews():
+	case d.RequiresManualReview && !x.WithReviews:
 		return transition{}, errInReview
 	case len(selected) > 0 && !slices.Contains(selected, d.Phase): // it has moved on since it was listed
 		return transition{}, &refusal{ErrWrongPhase, "it has become " + string(d.Phase)}

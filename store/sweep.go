@@ -27,9 +27,6 @@ func (s *Store) Sweep(ctx context.Context, reclaimAfter time.Duration) ([]Reclai
 		return nil, wrap("sweep", err)
 	}
 	round := &sweep{Store: s, window: reclaimAfter, start: s.db.At(began)}
-	if _, err := s.readMeta(ctx); err != nil { // which warns of a newer schema
-		return nil, wrap("sweep", err)
-	}
 	var failures error
 	for _, step := range sweepSteps {
 		failures = errors.Join(failures, wrap(step.name, step.run(round, ctx)))
@@ -46,9 +43,10 @@ var sweepSteps = []struct {
 	run  func(*sweep, context.Context) error
 }{
 	{"reclaim", (*sweep).reclaim},
-	{"end blocks", (*sweep).endBlocks},
 	{"wake targets", (*sweep).wakeTargets},
+	{"end blocks", (*sweep).endBlocks},
 	{"store counts", (*sweep).storeCounts},
+	{"check the schema", (*sweep).checkSchema},
 }
 
 // A sweep is one call of Sweep.
@@ -66,6 +64,14 @@ type sweep struct {
 func (s *sweep) wakeTargets(ctx context.Context) error { return s.dispatch.WakeAllTargets(ctx) }
 
 func (s *sweep) storeCounts(ctx context.Context) error { return s.tally.Flush(ctx) }
+
+// checkSchema only warns of a newer schema, so it never fails the sweep.
+func (s *sweep) checkSchema(ctx context.Context) error {
+	if _, err := s.readMeta(ctx); err != nil {
+		s.cfg.Logger.Debug().Err(err).Msg("cannot read the schema version")
+	}
+	return nil
+}
 
 func (s *sweep) record(ctx context.Context) error {
 	ctx, done := s.db.WithDeadline(ctx)

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -23,8 +24,8 @@ func (s *Store) unblockedFields() bson.M {
 // endBlocks ends the blocks whose time is up.
 func (s *sweep) endBlocks(ctx context.Context) error {
 	lapsed := bson.M{"$expr": blockLapsed()}
-	update := unblocking.update(s.finishedFields(unblocking.to, s.start), nil)
 	return s.eachPage(ctx, unblocking.matching(lapsed), func(page []*document) (progress bool, err error) {
+		update := unblocking.update(s.finishedFields(unblocking.to, s.db.At(time.Now())), nil)
 		var ended atomic.Bool
 		err = db.ForEachParallel(page, func(_ int, d *document) error {
 			written, err := s.applyTransition(ctx, unblocking, d, lapsed, update)

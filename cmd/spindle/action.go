@@ -69,5 +69,5 @@ func actor() string {
 		name = current.Username
 	}
 	host, _ := os.Hostname()
-	return strings.ToValidUTF8(name+"github.com/signal-spindle/spindle/"+host, "?")
+	return strings.ToValidUTF8(name+"@"+host, "?")
 }

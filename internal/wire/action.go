@@ -36,7 +36,7 @@ var Actions = []Action{
 attempts afresh.
 
 A signal in review may already have had its effect, so a filter passes over
-those unless it has --review, --stranded or --id.`,
+those unless it has --review or --id.`,
 		Example: `  spindle retry 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
   spindle retry --phase failed --error 'connection refused' --since 2h --dry-run`,
 		Effect: "Each becomes Pending, with its attempts afresh.",
@@ -47,7 +47,7 @@ those unless it has --review, --stranded or --id.`,
 		Long: `Cancel signals that are Pending, Blocked or in review. A spin under way is told
 to stop at its worker's next heartbeat, and may still complete before that.
 
-A filter passes over signals in review unless it has --review, --stranded or --id.`,
+A filter passes over signals in review unless it has --review or --id.`,
 		Example: `  spindle cancel 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
   spindle cancel --queue remediate --target db-1 --dry-run`,
 		Effect: "Signals that come to match before you confirm are cancelled too.",

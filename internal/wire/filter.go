@@ -66,7 +66,7 @@ var FilterFields = []FilterField{
 			Doc: "Left Timeout or Blocked by a reclaim, since a time or within a duration.",
 		},
 		Placeholder: "such as 1h",
-		in:          func(f *store.Filter) filterValue { return (*moment)(&f.StrandedSince) },
+		in:          func(f *store.Filter) filterValue { return (*setMoment)(&f.StrandedSince) },
 	}, {
 		Spelling: Spelling{Name: "id", Label: "Id", Usage: "only the signals with these `IDS`", Doc: "Only these signals."},
 		in:       func(f *store.Filter) filterValue { return (*ids)(&f.IDs) },
@@ -183,4 +183,15 @@ func (v *moment) parse(text string, now time.Time) string {
 
 func (v *moment) format() string {
 	return showIf(!time.Time(*v).IsZero(), time.Time(*v).UTC().Format(time.RFC3339Nano))
+}
+
+// A setMoment refuses the zero time, which would drop a condition that is about more than time.
+type setMoment moment
+
+func (*setMoment) Kind() Kind       { return KindString }
+func (v *setMoment) format() string { return (*moment)(v).format() }
+
+func (v *setMoment) parse(text string, now time.Time) string {
+	want := (*moment)(v).parse(text, now)
+	return cmp.Or(want, showIf(time.Time(*v).IsZero(), "later than the start of the year 1"))
 }

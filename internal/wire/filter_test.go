@@ -59,7 +59,7 @@ func TestEverySpellingOfAFilter(t *testing.T) {
 func TestABadFilterIsRefusedByName(t *testing.T) {
 	for _, query := range []string{
 		"phase=done", "since=yesterday", "since=-1h", "since=2030-01-02T11:00:00", "review=maybe", "review=1&review=0",
-		"queue=a&queue=b", "queue=a+b", "id=,", "target=%00", "phaze=failed",
+		"queue=a&queue=b", "queue=a+b", "id=,", "target=%00", "phaze=failed", "stranded=0001-01-01T00:00:00Z",
 	} {
 		_, err := filterOf(query, ParseFilter)
 		var refused *store.InvalidError

@@ -83,7 +83,8 @@ func (c *Console) onSignals(v verb) handler {
 			return err
 		}
 		if v.Reruns {
-			d.Limit = maxSelected
+			// Mending a reclaim takes in the reviews that it caused. Those still need consent.
+			d.Limit, d.WithReviews = maxSelected, !d.Filter.StrandedSince.IsZero()
 		}
 
 		outdated := false

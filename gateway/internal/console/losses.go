@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -45,13 +46,21 @@ func (l losses) Since() string { return l.since.UTC().Format(time.RFC3339) }
 
 func (c *Console) loadLosses(ctx context.Context) (losses, error) {
 	l := losses{since: c.now().Add(-lookBack).Truncate(time.Second)}
-	stopped, err := c.store.List(ctx, store.Filter{StrandedSince: l.since}, "", lossSample)
+	// Only a sample is looked at, because a search of all could read a week of timeouts.
+	stopped, err := c.store.List(ctx, store.Filter{Phases: []store.Phase{store.Timeout, store.Blocked}}, "", lossSample)
 	if err != nil {
 		return losses{}, err
 	}
-	for _, s := range stopped.Signals {
-		s.Payload = nil
-		l.Latest = append(l.Latest, loss{s, lastAttempt(s)})
+	if len(stopped.Signals) > 0 {
+		ids := seq.Map(stopped.Signals, func(s store.Signal) string { return s.ID })
+		stranded, err := c.store.List(ctx, store.Filter{IDs: ids, StrandedSince: l.since}, "", lossSample)
+		if err != nil {
+			return losses{}, err
+		}
+		for _, s := range stranded.Signals {
+			s.Payload = nil
+			l.Latest = append(l.Latest, loss{s, lastAttempt(s)})
+		}
 	}
 	l.Stranded, l.More = len(l.Latest), stopped.Next != ""
 

@@ -47,7 +47,7 @@ func New(cfg Config) (*DB, error) {
 // badURI explains err without quoting a password, as the driver's own message
 // may. It parses the URI again with harmless credentials, and quotes that error.
 func badURI(uri string, err error) error {
-	if at := strings.LastIndex(uri, "github.com/signal-spindle/spindle/"); at >= 0 {
+	if at := strings.LastIndex(uri, "@"); at >= 0 {
 		scheme := ""
 		if before, _, ok := strings.Cut(uri[:at], "://"); ok {
 			scheme = before + "://"
