@@ -30,10 +30,10 @@ func TestAlertmanagerAcceptsItsConfiguration(t *testing.T) {
 }
 
 func TestAlertmanagerAcceptsTheManualsExample(t *testing.T) {
-	_, example, found := strings.Cut(read(t, "../docs/compose.md"), "```yaml\nroute:")
+	_, example, found := strings.Cut(read(t, "../docs/http.md"), "```yaml\nreceivers:")
 	require.True(t, found)
 	example, _, _ = strings.Cut(example, "```")
 	path := filepath.Join(t.TempDir(), "alertmanager.yml")
-	require.NoError(t, os.WriteFile(path, []byte("route:"+example), 0o600))
+	require.NoError(t, os.WriteFile(path, []byte("route: {receiver: spindle}\nreceivers:"+example), 0o600))
 	run(t, "amtool", "check-config", path)
 }

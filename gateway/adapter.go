@@ -2,36 +2,57 @@ package gateway
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/signal-spindle/spindle/gateway/internal/adapter"
 	"github.com/signal-spindle/spindle/internal/wire"
 )
 
 var alertParams = append(wire.AdapterParams(),
-	wire.Param{Name: "target", Kind: wire.KindList, Doc: "The labels whose values, joined with /, make the target."})
+	wire.Param{Name: "target", Kind: wire.KindList, Doc: "The labels whose values, joined with /, make the target."},
+	wire.Param{
+		Name: "onResolved", Kind: wire.KindString,
+		Doc: `"cancel" cancels the signal of a resolved alert, unless it has begun. The default is "ignore".`,
+	})
+
+// adapterOptions reads what a sender's URL says.
+func adapterOptions(query wire.Values) (adapter.Options, error) {
+	base, err := wire.ParseAdapterParams(query)
+	o := adapter.Options{Base: base, OnceIfTimed: base.AtMostOnce && query["oncePerIncident"] == "", TargetLabels: query.List("target")}
+	switch onResolved := query["onResolved"]; strings.ToLower(onResolved) {
+	case "cancel":
+		o.CancelResolved = true
+	case "ignore", "":
+	default:
+		return o, invalid("onResolved", `must be "cancel" or "ignore", not %.40q`, onResolved)
+	}
+	return o, err
+}
 
 func (s *server) submitAlerts(c *call) error {
-	base, err := wire.ParseAdapterParams(c.query)
+	o, err := adapterOptions(c.query)
 	if err != nil {
 		return err
 	}
-	alerts, err := adapter.Alerts(c.body)
+	alerts, truncated, err := adapter.Alerts(c.body)
 	if err != nil {
 		return err
 	}
-	targetLabels := c.query.List("target")
+	if truncated > 0 {
+		s.noteLoss(alertAdapter, lossTruncated, truncated).Str("queue", o.Base.Queue).Int("alerts", truncated).
+			Msg("a webhook's sender left alerts out: set its max_alerts to 0, or group its alerts more finely")
+	}
 	items, err := c.readArray(alerts, "alerts", func(i int, raw []byte) (item, error) {
-		req, err := adapter.FromAlert(raw, base, targetLabels)
+		req, resolved, err := adapter.FromAlert(raw, o)
 		switch {
 		case errors.Is(err, adapter.ErrIgnored):
-			return item{base, result{Status: ignored}}, nil
+			return item{Request: o.Base, settled: result{Status: ignored}}, nil
 		case err != nil:
-			// A 4xx would make Alertmanager drop the others too. It reads no
-			// answer, so the log and the metric are all that an operator will see.
-			s.rejections.Warn().Err(err).Int("alert", i).Str("queue", base.Queue).Msg("rejected an alert of a webhook")
-			return item{base, result{Status: rejected, Error: err.Error()}}, nil
+			// A 4xx would make Alertmanager drop the others too.
+			s.noteLoss(alertAdapter, lossInvalid, 1).Err(err).Int("alert", i).Str("queue", o.Base.Queue).Msg("rejected an alert of a webhook")
+			return item{Request: o.Base, settled: result{Status: rejected, Error: err.Error()}}, nil
 		}
-		return item{Request: req}, nil
+		return item{Request: req, resolved: resolved}, nil
 	})
 	if err != nil {
 		return err
@@ -40,14 +61,14 @@ func (s *server) submitAlerts(c *call) error {
 }
 
 func (s *server) submitEvent(c *call) error {
-	base, err := wire.ParseAdapterParams(c.query)
+	o, err := adapterOptions(c.query)
 	if err != nil {
 		return err
 	}
-	req, err := adapter.FromEvent(c.body, base)
+	req, err := adapter.FromEvent(c.body, o)
 	switch {
 	case errors.Is(err, adapter.ErrIgnored):
-		return s.submitOne(c, item{base, result{Status: ignored}})
+		return s.submitOne(c, item{Request: o.Base, settled: result{Status: ignored}})
 	case err != nil:
 		return err
 	}

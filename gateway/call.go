@@ -44,6 +44,9 @@ func (c *call) begin(rt route) (err error) {
 	c.class = rt.class
 	if rt.takes != nil {
 		c.body, err = c.readBody()
+		if err == nil && len(c.body) == 0 && !rt.bodyOptional {
+			return invalid("body", "is empty: it must be JSON")
+		}
 	}
 	return err
 }
@@ -102,10 +105,7 @@ func (c *call) readBody() ([]byte, error) {
 		return nil, invalid("body", "was cut short: %v", err)
 	}
 	body = bytes.Trim(bytes.TrimPrefix(body, []byte("\ufeff")), " \t\r\n")
-	switch {
-	case len(body) == 0:
-		return nil, invalid("body", "is empty: it must be JSON")
-	case bytes.ContainsRune(body[:min(len(body), 4)], 0):
+	if bytes.ContainsRune(body[:min(len(body), 4)], 0) {
 		return nil, invalid("body", "is UTF-16 or not text: send it as UTF-8")
 	}
 	return body, nil

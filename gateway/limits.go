@@ -40,7 +40,7 @@ func newLimits() limits {
 		submissions: newClass("submissions", 1024, maxSubmissionBody, 64*mebibyte),
 		polls:       newClass("long polls", 4096, maxOtherBody, 128*mebibyte),
 		spins:       newClass("requests about claims", 256, maxOtherBody, 32*mebibyte),
-		actions:     newClass("operator requests", 32, 0, 0),
+		actions:     newClass("operator requests", 32, maxOtherBody, 4*mebibyte),
 		listings:    newClass("listings", 8, 0, 0),
 		pages:       newClass("console pages", 16, 0, 0),
 		forms:       newClass("console actions", 4, 0, 0),

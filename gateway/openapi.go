@@ -92,7 +92,7 @@ func (rt route) operation(schemas huma.Registry) *huma.Operation {
 		op.Parameters = append(op.Parameters, &huma.Param{Name: p.Name, In: "query", Description: p.Doc, Schema: schema})
 	}
 	if rt.takes != nil {
-		op.RequestBody = &huma.RequestBody{Required: true, Content: content("application/json", rt.takes...)}
+		op.RequestBody = &huma.RequestBody{Required: !rt.bodyOptional, Content: content("application/json", rt.takes...)}
 	}
 	for _, a := range rt.answers {
 		op.Responses[strconv.Itoa(a.status)] = &huma.Response{Description: a.doc, Content: content("application/json", a.body)}

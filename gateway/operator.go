@@ -45,11 +45,27 @@ func (s *server) get(c *call) error {
 	return reply(c, http.StatusOK, signal)
 }
 
+type actionRequest struct {
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions. Up to 512 bytes."`
+	Fence  *int       `json:"fence,omitempty" doc:"Nothing changes unless the signal's fence is still this."`
+	Phase  string     `json:"phase,omitempty" doc:"Nothing changes unless the signal is still in this phase. With both, the request is safe to resend."`
+}
+
 // onSignal serves an action on one signal. Naming an at-most-once signal is consent to run it again.
 func (s *server) onSignal(action store.Action) func(*call) error {
 	return func(c *call) error {
+		var in actionRequest
+		if len(c.body) > 0 && string(c.body) != "null" {
+			if err := wire.Unmarshal(c.body, "body", &in); err != nil {
+				return err
+			}
+		}
+		seen, err := wire.ParseSighting(c.r.PathValue("id"), in.Fence, in.Phase)
+		if err != nil {
+			return err
+		}
 		report, err := s.store.Act(c.ctx, store.Decision{
-			Action: action, Filter: store.Filter{IDs: []string{c.r.PathValue("id")}}, Rerun: true, Actor: c.principal.Name,
+			Action: action, Seen: []store.Sighting{seen}, Rerun: true, Actor: c.principal.Name, Reason: string(in.Reason),
 		})
 		switch {
 		case err != nil:

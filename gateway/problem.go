@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/signal-spindle/spindle/internal/probe"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -24,6 +25,7 @@ const (
 	codeNotAcknowledged code = "not_acknowledged"
 	codeWrongPhase      code = "wrong_phase"
 	codeActiveTwin      code = "active_twin"
+	codeChanged         code = "changed"
 	codeTooLarge        code = "too_large"
 	codeEncoding        code = "unsupported_encoding"
 	codeInternal        code = "internal"
@@ -44,6 +46,7 @@ var statusOf = map[code]int{
 	codeNotAcknowledged: http.StatusConflict,
 	codeWrongPhase:      http.StatusConflict,
 	codeActiveTwin:      http.StatusConflict,
+	codeChanged:         http.StatusConflict,
 	codeTooLarge:        http.StatusRequestEntityTooLarge,
 	codeEncoding:        http.StatusUnsupportedMediaType,
 	codeInternal:        http.StatusInternalServerError,
@@ -59,6 +62,7 @@ var refusals = map[error]code{
 	store.ErrNotAcknowledged: codeNotAcknowledged,
 	store.ErrWrongPhase:      codeWrongPhase,
 	store.ErrActiveTwin:      codeActiveTwin,
+	store.ErrChanged:         codeChanged,
 }
 
 // A problem is an error as RFC 9457 spells it.
@@ -93,6 +97,9 @@ func problemOf(err error) *problem {
 	}
 	// The driver's own words name hosts, so they go only to the log.
 	p := codeStorage.problem("the database did not confirm the request, which may or may not have taken effect: try again")
+	if cause, ok := errors.AsType[probe.Cause](err); ok {
+		p.Detail = cause.Error()
+	}
 	if partial, ok := errors.AsType[*partlyStored](err); ok {
 		p.Results = partial.results
 	}
@@ -100,6 +107,9 @@ func problemOf(err error) *problem {
 }
 
 func (p *problem) write(w http.ResponseWriter) {
+	if watched, ok := w.(*watchedWriter); ok {
+		watched.problem = p
+	}
 	switch p.Status {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", `Bearer realm="spindle"`)

@@ -19,6 +19,8 @@ type route struct {
 	params  []wire.Param
 	takes   []reflect.Type // the forms of its body, if it has one
 	answers []answer
+	// bodyOptional lets the body be empty.
+	bodyOptional bool
 }
 
 func (rt route) pattern() string { return rt.method + " " + apiRoot + rt.path }
@@ -48,11 +50,11 @@ func (s *server) routes() []route {
 			takes:   slices.Concat(takes[submission](), takes[[]submission]()),
 			answers: slices.Concat(stored, gives[results](200, "An array's results, in order.")),
 		}, {
-			method: "POST", path: "/signals/prometheus", name: "submitAlerts", summary: "Receive an Alertmanager webhook",
+			method: "POST", path: "/signals/" + alertAdapter, name: "submitAlerts", summary: "Receive an Alertmanager webhook",
 			class: s.submissions, handle: s.submitAlerts, params: alertParams,
 			takes: takes[adapter.Webhook](), answers: gives[results](200, "One result for each alert, in order."),
 		}, {
-			method: "POST", path: "/signals/kubernetes-event", name: "submitEvent", summary: "Receive a Kubernetes Event",
+			method: "POST", path: "/signals/" + eventAdapter, name: "submitEvent", summary: "Receive a Kubernetes Event",
 			class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(),
 			takes: takes[adapter.Event](), answers: slices.Concat(stored, gives[result](200, "A Normal event, which is ignored.")),
 		},
@@ -98,7 +100,7 @@ func (s *server) routes() []route {
 	for _, action := range wire.Actions {
 		routes = append(routes, route{
 			method: "POST", path: "/signals/{id}/" + string(action.Name), name: string(action.Name), summary: action.Summary,
-			class: s.actions, handle: s.onSignal(action.Name), answers: theSignal,
+			class: s.actions, handle: s.onSignal(action.Name), takes: takes[actionRequest](), bodyOptional: true, answers: theSignal,
 		})
 	}
 	return routes

@@ -26,15 +26,15 @@ type server struct {
 	roster roster
 
 	storage, overload pace.Trouble
-	rejections        zerolog.Logger
+	lossLogs          map[loss]zerolog.Logger
 }
 
 func newServer(running context.Context, g *Gateway) *server {
 	return &server{
 		Gateway: g, running: running, limits: newLimits(), auth: auth.New(g.cfg.Token),
-		storage:    pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
-		overload:   pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
-		rejections: g.cfg.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		storage:  pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
+		overload: pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
+		lossLogs: newLossLogs(g.cfg.Logger),
 	}
 }
 
@@ -62,7 +62,7 @@ func (s *server) handler() http.Handler {
 	unknown := s.timed("other", s.guard(unrouted(mux)))
 	mux.Handle("/api/", unknown)
 	s.mountConsole(mux, unknown)
-	return mux
+	return s.watchAdapters(mux)
 }
 
 func (s *server) timed(label string, next http.Handler) http.Handler {

@@ -27,8 +27,9 @@ type failRequest struct {
 }
 
 type releaseRequest struct {
-	Token  string     `json:"token" doc:"The token that came with the claim."`
-	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's history."`
+	Token      string     `json:"token" doc:"The token that came with the claim."`
+	Reason     wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's history."`
+	NotStarted bool       `json:"notStarted,omitempty" doc:"The work never began, though the claim was acknowledged. An at-most-once signal too goes back to Pending."`
 }
 
 func (r tokenRequest) token() string   { return r.Token }
@@ -103,6 +104,10 @@ func (s *server) fail(ctx context.Context, claim *store.Claim, in failRequest) (
 }
 
 func (s *server) release(ctx context.Context, claim *store.Claim, in releaseRequest) (ending, error) {
-	phase, err := s.store.Release(ctx, claim, string(in.Reason))
+	release := s.store.Release
+	if in.NotStarted {
+		release = s.store.ReleaseUnstarted
+	}
+	phase, err := release(ctx, claim, string(in.Reason))
 	return ending{phase}, err
 }

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net/http"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
@@ -21,14 +23,15 @@ type status string
 const (
 	created   status = "created"
 	duplicate status = "duplicate"
-	ignored   status = "ignored"  // a resolved alert or a Normal event
-	rejected  status = "rejected" // an unusable alert
-	unknown   status = "unknown"  // the database did not confirm it
+	ignored   status = "ignored"   // a resolved alert or a Normal event
+	cancelled status = "cancelled" // a resolved alert, whose signal had not begun
+	rejected  status = "rejected"  // an unusable alert
+	unknown   status = "unknown"   // the database did not confirm it
 )
 
 type result struct {
-	Status          status `json:"status" enum:"created,duplicate,ignored,rejected,unknown"`
-	ID              string `json:"id,omitempty" doc:"The signal that was created, or the one that absorbed the duplicate."`
+	Status          status `json:"status" enum:"created,duplicate,ignored,cancelled,rejected,unknown"`
+	ID              string `json:"id,omitempty" doc:"The signal that was created, that absorbed the duplicate, or that was cancelled."`
 	OccurrenceCount int64  `json:"occurrenceCount,omitempty"`
 	Error           string `json:"error,omitempty" doc:"Why an alert was rejected."`
 }
@@ -43,10 +46,13 @@ type partlyStored struct {
 	results []result
 }
 
-// An item is one part of a request: a signal to store, unless its result is already settled.
+func (p *partlyStored) Unwrap() error { return p.error }
+
+// An item is one part of a request: a signal to store or to resolve, unless its result is already settled.
 type item struct {
 	store.Request
-	settled result
+	resolved bool
+	settled  result
 }
 
 func (s *server) submit(c *call) error {
@@ -115,7 +121,7 @@ func (s *server) submitOne(c *call, it item) error {
 func (s *server) submitMany(c *call, items []item) error {
 	reqs := make([]store.Request, 0, len(items))
 	for _, it := range items {
-		if it.settled.Status == "" {
+		if it.settled.Status == "" && !it.resolved {
 			reqs = append(reqs, it.Request)
 		}
 	}
@@ -129,6 +135,7 @@ func (s *server) submitMany(c *call, items []item) error {
 		return err
 	}
 
+	err = s.resolve(c, items, err)
 	all := seq.Map(items, func(it item) result {
 		if it.settled.Status == "" {
 			it.settled, stored = s.resultOf(stored[0]), stored[1:]
@@ -139,6 +146,34 @@ func (s *server) submitMany(c *call, items []item) error {
 		return &partlyStored{err, all}
 	}
 	return reply(c, http.StatusOK, results{all})
+}
+
+// resolve settles the items that report the end of an incident. After an earlier error it tries none.
+func (s *server) resolve(c *call, items []item, earlier error) error {
+	const parallel = 16
+	group, ctx := errgroup.WithContext(c.ctx)
+	group.SetLimit(parallel)
+	for i := range items {
+		it := &items[i]
+		if !it.resolved {
+			continue
+		}
+		it.settled.Status = unknown
+		if earlier != nil {
+			continue
+		}
+		group.Go(func() error {
+			id, err := s.store.Resolve(ctx, it.Request)
+			switch {
+			case id != "":
+				it.settled = result{Status: cancelled, ID: id}
+			case err == nil:
+				it.settled.Status = ignored
+			}
+			return err
+		})
+	}
+	return cmp.Or(earlier, group.Wait())
 }
 
 // resultOf translates the store's result, and counts the storm that it began, if any.

@@ -33,21 +33,25 @@ const (
 	Heartbeats Counter   = "spindle_heartbeats_total"
 	ClaimsLost Counter   = "spindle_claims_lost_total"
 	Slots      Gauge     = "spindle_slots"
+	Suspended  Gauge     = "spindle_worker_suspended"
 )
 
 // A gateway's metrics.
 const (
-	Submissions Counter   = "spindle_submissions_total"
-	Storms      Counter   = "spindle_storms_total"
-	RequestTime Histogram = "spindle_http_request_seconds"
+	Submissions   Counter   = "spindle_submissions_total"
+	Storms        Counter   = "spindle_storms_total"
+	AdapterLosses Counter   = "spindle_adapter_losses_total"
+	RequestTime   Histogram = "spindle_http_request_seconds"
 )
 
 // A store's metrics, which every process has.
 const (
-	LockAttempts Counter   = "spindle_lock_attempts_total"
-	LockWaitTime Histogram = "spindle_lock_wait_seconds"
-	LockHoldTime Histogram = "spindle_lock_hold_seconds"
-	SchemaBehind Gauge     = "spindle_schema_versions_behind"
+	LockAttempts   Counter   = "spindle_lock_attempts_total"
+	LockWaitTime   Histogram = "spindle_lock_wait_seconds"
+	LockHoldTime   Histogram = "spindle_lock_hold_seconds"
+	SchemaBehind   Gauge     = "spindle_schema_versions_behind"
+	IndexesMissing Gauge     = "spindle_indexes_missing"
+	Expired        Counter   = "spindle_expired_total"
 )
 
 // A family is what a metric has besides its name.
@@ -59,14 +63,16 @@ type family struct {
 func describe(help string, labels ...string) family { return family{help, labels} }
 
 var counters = map[Counter]family{
-	Reclaimed:    describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
-	Claims:       describe("Signals claimed.", "queue"),
-	Spins:        describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
-	Heartbeats:   describe("Heartbeats, by result: ok or error.", "result"),
-	ClaimsLost:   describe("Claims that were taken back, or given up for want of a heartbeat."),
-	Submissions:  describe("Submissions, by what became of them.", "queue", "status"),
-	Storms:       describe("Signals marked as a storm."),
-	LockAttempts: describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
+	Reclaimed:     describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
+	Claims:        describe("Signals claimed.", "queue"),
+	Spins:         describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
+	Heartbeats:    describe("Heartbeats, by result: ok or error.", "result"),
+	ClaimsLost:    describe("Claims that were taken back, or given up for want of a heartbeat."),
+	Submissions:   describe("Submissions, by what became of them.", "queue", "status"),
+	Storms:        describe("Signals marked as a storm."),
+	AdapterLosses: describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
+	Expired:       describe("Signals that this process cancelled for not having begun by their startBy.", "queue"),
+	LockAttempts:  describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
 }
 
 var gauges = map[Gauge]family{
@@ -79,7 +85,9 @@ var gauges = map[Gauge]family{
 	Signals:            describe("Stored signals.", "queue", "phase"),
 	OldestPending:      describe("How long the oldest due signal has waited.", "queue"),
 	AwaitingReview:     describe("Signals that await an operator's decision.", "queue"),
-	Slots:              describe("Slots, by state: free, busy, or stuck under a handler that ignores its cancellation.", "state"),
+	Slots:              describe("Slots, by state: free, busy, or stuck under a handler that does not stop.", "state"),
+	Suspended:          describe("1 while a pool claims nothing, because its handler cannot be started."),
+	IndexesMissing:     describe("How many of the signals' indexes were missing when this process last looked."),
 	SchemaBehind:       describe("How many versions the database's schema is ahead of this process."),
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -22,33 +23,34 @@ var (
 	ErrSchemaNewer = errors.New("the database's schema is newer than this program: upgrade Spindle")
 	// ErrSchemaOlder means that the database needs [Apply].
 	ErrSchemaOlder = errors.New("the database's schema is older than this program: run `spindle migrate`")
+	// ErrIndexMissing means that the database lacks an index, as it may after a restore.
+	ErrIndexMissing = errors.New("an index is missing")
 )
 
-// steps[n] takes a database from version n to n+1. A released step never
-// changes, and each must be safe to run twice: nothing locks racers out.
-var steps = []func(context.Context, *mongo.Database) error{
-	createVersion1,
-}
+// steps[n] has the indexes that take a database from version n to n+1. A released step never changes.
+var steps = [][]index{version1, version2}
 
 // Version returns the schema version that this release uses.
 func Version() int { return len(steps) }
 
-// Apply runs the steps that db lacks.
+// Apply runs the steps that db lacks, and rebuilds any index that it has lost. If
+// documents are in the way of one, it names them in an [ErrIndexMissing].
 func Apply(ctx context.Context, db *mongo.Database) error {
 	db = schema.Durable(db.Client(), db.Name())
 	version, err := storedVersion(ctx, db)
 	if err != nil {
 		return err
 	}
-	for ; version < Version(); version++ {
-		if err := steps[version](ctx, db); err != nil {
-			return fmt.Errorf("migrate to schema version %d: %w", version+1, err)
-		}
-		_, err := db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema,
-			bson.M{"$max": bson.M{"version": version + 1}}, options.UpdateOne().SetUpsert(true))
-		if err != nil {
-			return fmt.Errorf("record schema version %d: %w", version+1, err)
-		}
+	if err := build(ctx, db, slices.Concat(steps...)); err != nil {
+		return fmt.Errorf("migrate to schema version %d: %w", Version(), err)
+	}
+	if version == Version() {
+		return nil
+	}
+	_, err = db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema,
+		bson.M{"$max": bson.M{"version": Version()}}, options.UpdateOne().SetUpsert(true))
+	if err != nil {
+		return fmt.Errorf("record schema version %d: %w", Version(), err)
 	}
 	return nil
 }

@@ -28,6 +28,8 @@ type Claim struct {
 	at db.Address
 	// peers is how many were claimed together, and so are likely to complete together.
 	peers int
+	// reread is the signal as it was last read, if a duplicate has given it repeat rules since the claim.
+	reread atomic.Pointer[Signal]
 	// counted is set once the claim's ending is in the reclaim rate.
 	counted atomic.Bool
 }
@@ -35,6 +37,9 @@ type Claim struct {
 func (d *document) claim(sentAt time.Time) *Claim {
 	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address()}
 }
+
+// known returns the signal with all the repeat rules that it is known to have.
+func (c *Claim) known() *Signal { return cmp.Or(c.reread.Load(), &c.Signal) }
 
 // underToken matches a signal for as long as the claim with this token is valid.
 func underToken(token string) bson.M { return bson.M{"token": token, "phase": Processing} }
@@ -53,8 +58,8 @@ type ClaimRequest struct {
 	// Batch is the most signals that one write may claim: 256 by default, 1,000 at
 	// most. With 1, every claim is a findOneAndUpdate.
 	Batch int
-	// Acknowledge makes the claim its own acknowledgement, except for an
-	// at-most-once signal or a last attempt: check [Signal.Acknowledged].
+	// Acknowledge makes the claim its own acknowledgement, except for an at-most-once
+	// signal, a last attempt, or a signal that can expire: check [Signal.Acknowledged].
 	Acknowledge bool
 	// Timing is what the worker will keep to.
 	Timing Timing

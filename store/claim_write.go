@@ -20,17 +20,6 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// decodeCandidates quarantines the damaged documents, on which a claim's write could fail.
-func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) ([]dispatch.Candidate, error) {
-	sound, err := s.dropDamaged(ctx, seq.Map(raws, decode), Pending, nil)
-	return seq.Map(sound, func(d *document) dispatch.Candidate {
-		return dispatch.Candidate{
-			Address: d.address(), Target: d.Target, RunAt: d.RunAt,
-			Attempt: d.Attempt, MaxAttempts: d.MaxAttempts, AtMostOnce: d.AtMostOnce,
-		}
-	}), err
-}
-
 // A claimRound is one try to claim a selection. Another process may get there first.
 type claimRound struct {
 	*Store
@@ -40,6 +29,9 @@ type claimRound struct {
 }
 
 func (r claimRound) claim(ctx context.Context) ([]*Claim, error) {
+	if err := r.requireIndexesFor(ctx, r.Candidates); err != nil {
+		return nil, err
+	}
 	if len(r.Candidates) >= defaults.MinBatch && r.req.Batch >= defaults.MinBatch {
 		return r.claimBatch(ctx)
 	}
@@ -59,15 +51,16 @@ type claimVariant struct {
 	acknowledge bool
 }
 
-// variantFor acknowledges only if a lost reply would not spend the signal's last spin.
 func (r claimRound) variantFor(c dispatch.Candidate) claimVariant {
-	return claimVariant{c.Attempt, r.req.Acknowledge && !c.AtMostOnce && c.Attempt+1 < c.MaxAttempts}
+	return claimVariant{c.Attempt, r.req.Acknowledge && !c.NeedsAcknowledgement}
 }
 
 // write is the claim, for one signal or many: what must still be true of a
 // candidate, and what becomes of it. Setting the phase takes its target's lock.
 func (r claimRound) write(v claimVariant, token string) (conditions, update bson.M) {
-	conditions = claiming.matching(bson.M{"parked": false, "runAt": bson.M{"$lte": r.DueBy}, "attempt": v.attempt})
+	conditions = claiming.matching(bson.M{
+		"parked": false, "runAt": bson.M{"$lte": r.DueBy}, "attempt": v.attempt, "waitingFor": bson.M{"$exists": false},
+	})
 	set := bson.M{
 		"token": token, "claimedBy": r.req.Worker, "acknowledged": v.acknowledge,
 		"reclaimAfterMs": r.req.Timing.ReclaimAfter.Milliseconds(), "timeout": nil,

@@ -57,11 +57,13 @@ func checkDecoded(raw bson.Raw, d *document) error {
 		case "runAt":
 			sound = value.Type == bson.TypeDateTime
 			found++
+		case "startBy":
+			sound = value.Type == bson.TypeDateTime
 		case "token":
 			sound = value.Type == bson.TypeString
-		case "acknowledged", "cancelRequested":
+		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun":
 			sound = value.Type == bson.TypeBoolean
-		case "history", "receipts":
+		case "history", "receipts", "actions", "waitingFor":
 			sound = value.Type == bson.TypeArray
 		}
 		if !sound {

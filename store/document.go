@@ -14,7 +14,7 @@ import (
 )
 
 // A document is a stored signal: what users see, and the store's bookkeeping.
-// Three more fields are written but never read back: expireAt, for the TTL
+// Three more fields are written but never decoded: expireAt, for the TTL
 // index; reclaimAfterMs, the window that the claim relies on; and beat.
 type document struct {
 	Signal `bson:",inline"`
@@ -23,6 +23,14 @@ type document struct {
 	Lane int `bson:"lane"`
 	// HoldsFingerprint puts the signal in the unique index of fingerprints.
 	HoldsFingerprint bool `bson:"holds,omitempty"`
+	// Successor marks a signal that has yet to take the fingerprint from its predecessor.
+	Successor bool `bson:"successor,omitempty"`
+	// Newest marks a signal with repeat rules, until a request asks for its successor.
+	Newest bool `bson:"newest,omitempty"`
+	// PassedOver says which write last met the signal without counting in it, and why.
+	PassedOver string `bson:"passedOver,omitempty"`
+	// Spun says that a spin has begun at some time, even if Attempt is back at 0.
+	Spun bool `bson:"spun,omitempty"`
 	// Parked takes the signal out of the claim index while its target is busy.
 	Parked bool `bson:"parked"`
 	// Token belongs to the current claim, or to the one that completed the signal.
@@ -42,6 +50,23 @@ type receipt struct {
 }
 
 func (d *document) address() db.Address { return db.Address{ID: d.ID, Queue: d.Queue, Lane: d.Lane} }
+
+// begun reports whether any spin of d has begun.
+func (d *document) begun() bool { return d.Attempt > 0 || d.Spun }
+
+// hasBegun is the pipeline form of begun.
+func hasBegun() bson.M { return expr.Or(bson.M{"$gt": bson.A{"$attempt", 0}}, "$spun") }
+
+// ended reports whether s has ended, and awaits no review.
+func (s *Signal) ended() bool { return s.Phase.Terminal() && !s.RequiresManualReview }
+
+// isTerminal is the pipeline form of [Phase.Terminal].
+func isTerminal() bson.M { return inPhase(Completed, Failed, Timeout, Cancelled) }
+
+// hasEnded is the pipeline form of ended.
+func hasEnded() bson.M { return expr.And(isTerminal(), expr.Not("$requiresManualReview")) }
+
+func inPhase(phases ...Phase) bson.M { return bson.M{"$in": bson.A{"$phase", phases}} }
 
 // where matches d, damaged or not, if it also meets conditions.
 func (d *document) where(conditions bson.M) bson.M {

@@ -17,6 +17,10 @@ var (
 	ErrNotFound = errors.New("no such signal")
 	// ErrClaimLost means that the claim was taken back, or has already ended in another way.
 	ErrClaimLost = errors.New("the claim is lost")
+	// ErrCancelled is an [ErrClaimLost]: the signal was cancelled, or expired, before its spin began.
+	ErrCancelled = fmt.Errorf("%w: the signal was cancelled, or expired, before its spin began", ErrClaimLost)
+	// ErrAlreadyCompleted means that a transaction tried to complete a claim a second time. Abort it.
+	ErrAlreadyCompleted = errors.New("this claim has already completed its signal")
 	// ErrNotAcknowledged means that the claim's spin has not begun.
 	ErrNotAcknowledged = errors.New("the claim is not acknowledged yet")
 	// ErrWrongPhase means that the signal's phase forbids what an operator asked.

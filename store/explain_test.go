@@ -46,7 +46,7 @@ func (r *rig) examined(command bson.D) int64 {
 // explainable returns a command on signals as explain takes it: without its
 // session, and with one statement at a time.
 func explainable(t *testing.T, raw bson.Raw) (commands []bson.D) {
-	if name, collection := nameOf(raw); collection != schema.Signals || name == "killCursors" {
+	if name, collection := nameOf(raw); collection != schema.Signals || name == "killCursors" || name == "listIndexes" {
 		return nil
 	}
 	var command bson.D

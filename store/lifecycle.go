@@ -18,12 +18,18 @@ const (
 	ActionRetry Action = "retry"
 	// ActionCancel ends a signal that is waiting, and asks one that is spinning to stop.
 	ActionCancel Action = "cancel"
+	// ActionMarkDone settles a review as a success: the work did happen.
+	ActionMarkDone Action = "mark-done"
+	// ActionReclaim takes back a claim that has been silent for its window, despite its Timeout.
+	ActionReclaim Action = "reclaim"
 )
 
 // operations says how each action on signals is carried out.
 var operations = map[Action]operation{
-	ActionRetry:  retrying,
-	ActionCancel: cancelling,
+	ActionRetry:    retrying,
+	ActionCancel:   cancelling,
+	ActionMarkDone: markingDone,
+	ActionReclaim:  reclaiming,
 }
 
 // An event is a cause of a change of phase: an [Action], or one of these.
@@ -35,9 +41,13 @@ const (
 	eventComplete   event = "complete"
 	eventFail       event = "fail"
 	eventRelease    event = "release"
-	eventReclaim    event = "reclaim"
+	eventReclaim    event = event(ActionReclaim)
 	eventBlockEnds  event = "block ends"
 	eventQuarantine event = "quarantine"
+	eventHandOver   event = "hand over"
+	eventExpire     event = "expire"
+	eventResolve    event = "resolve"
+	eventHoldBack   event = "hold back"
 )
 
 // unborn is the phase of a signal that is not stored yet.
@@ -46,7 +56,9 @@ const unborn Phase = ""
 // lifecycle lists every change of phase that the store makes. Where an event can
 // lead to several phases, ending.fateOf and the fingerprint's streak choose one.
 var lifecycle = []lifecycleRow{
-	{by: eventSubmit, from: phases{unborn}, to: phases{Pending}},
+	{by: eventSubmit, from: phases{unborn}, to: phases{Pending, Waiting}},
+	{by: eventHandOver, from: phases{Waiting}, to: phases{Pending, Cancelled}},
+	{by: eventHoldBack, from: phases{Pending}, to: phases{Waiting}},
 	{by: eventClaim, from: phases{Pending}, to: phases{Processing}},
 
 	{by: eventComplete, from: phases{Processing}, to: phases{Completed}},
@@ -54,13 +66,16 @@ var lifecycle = []lifecycleRow{
 	{by: eventRelease, from: phases{Processing}, to: phases{Pending, Timeout, Cancelled}},
 	{by: eventReclaim, from: phases{Processing}, to: phases{Pending, Timeout, Blocked, Cancelled}},
 
+	{by: eventExpire, from: phases{Waiting, Pending, Processing}, to: phases{Cancelled}},
+	{by: eventResolve, from: phases{Waiting, Pending, Processing}, to: phases{Cancelled}},
 	{by: eventBlockEnds, from: phases{Blocked}, to: phases{Failed}},
 	{by: eventQuarantine, from: phases{Pending, Processing}, to: phases{Failed}},
 
 	{by: event(ActionRetry), from: phases{Blocked, Failed, Timeout, Cancelled}, to: phases{Pending}},
-	{by: event(ActionCancel), from: phases{Pending, Blocked}, to: phases{Cancelled}},
+	{by: event(ActionCancel), from: phases{Waiting, Pending, Blocked}, to: phases{Cancelled}},
 	{by: event(ActionCancel), from: phases{Failed, Timeout}, to: phases{Cancelled}, onlyInReview: true},
 	{by: event(ActionCancel), from: phases{Processing}, to: phases{Processing}}, // it only asks the worker to stop
+	{by: event(ActionMarkDone), from: phases{Failed, Timeout}, to: phases{Completed}, onlyInReview: true},
 }
 
 type lifecycleRow struct {
@@ -81,10 +96,13 @@ type transition struct {
 
 // The transitions that are the same for every signal.
 var (
-	submitting = mustAllow(eventSubmit, unborn, Pending)
-	claiming   = mustAllow(eventClaim, Pending, Processing)
-	completing = mustAllow(eventComplete, Processing, Completed)
-	unblocking = mustAllow(eventBlockEnds, Blocked, Failed)
+	submitting  = mustAllow(eventSubmit, unborn, Pending)
+	succeeding  = mustAllow(eventSubmit, unborn, Waiting)
+	takingOver  = mustAllow(eventHandOver, Waiting, Pending)
+	holdingBack = mustAllow(eventHoldBack, Pending, Waiting)
+	claiming    = mustAllow(eventClaim, Pending, Processing)
+	completing  = mustAllow(eventComplete, Processing, Completed)
+	unblocking  = mustAllow(eventBlockEnds, Blocked, Failed)
 )
 
 // allow returns an error unless the lifecycle has this transition.

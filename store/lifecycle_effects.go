@@ -5,12 +5,16 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // applyTransition makes t on one signal, if it still meets conditions, and then runs
 // the after-effects. The update must come from t.update.
 func (s *Store) applyTransition(ctx context.Context, t transition, d *document, conditions, update bson.M) (written bool, err error) {
-	written, err = s.db.UpdateOne(ctx, d.where(t.matching(conditions)), update)
+	written, err = s.db.UpdateOne(ctx, d.where(t.matching(d.sameRules(conditions))), update)
 	if written {
 		s.afterTransition(ctx, t, subject{Signal: &d.Signal})
 	}
@@ -19,7 +23,7 @@ func (s *Store) applyTransition(ctx context.Context, t transition, d *document, 
 
 // A subject is a signal that has made a transition.
 type subject struct {
-	// Signal has its queue, its target and, for a reclaim, the worker that lost it.
+	// Signal has its identity, its repeat rules and, for a reclaim, the worker that lost it.
 	*Signal
 	// claim is set if its worker ended it.
 	claim *Claim
@@ -31,6 +35,7 @@ type subject struct {
 // sweep as its repair.
 func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...subject) {
 	freedTargets := map[string][]string{}
+	var predecessors []identity
 	for _, signal := range subjects {
 		switch {
 		case t.by == eventReclaim:
@@ -38,10 +43,16 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 		case signal.claim != nil && signal.claim.counted.CompareAndSwap(false, true):
 			s.tally.Ended(signal.Queue)
 		}
+		if t.by == eventExpire {
+			s.expired.WithLabelValues(s.metrics.Queue(signal.Queue)).Inc()
+		}
+		if t.to.Terminal() && signal.rules().any() {
+			predecessors = append(predecessors, signal.identity())
+		}
 
 		switch {
 		case t.to != Pending, t.by == eventFail: // a failure waits out its backoff
-		case t.from == Processing:
+		case t.from == Processing, t.from == Waiting:
 			s.dispatch.Requeued(signal.Queue)
 		default:
 			s.dispatch.Notify(signal.Queue)
@@ -56,23 +67,54 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 			s.cfg.Logger.Debug().Err(err).Msg("cannot wake a target's next signal; the distributor will")
 		}
 	}
+	if err := db.ForEachParallel(predecessors, func(_ int, id identity) error { return s.handOver(ctx, id) }); err != nil {
+		s.cfg.Logger.Debug().Err(err).Msg("cannot hand a fingerprint over to its next signal; the distributor will")
+	}
 }
 
 // freesTarget reports whether the target's next waiter must be woken: the signal
 // has stopped spinning, or has left the line in which it may have been first.
 func (t transition) freesTarget() bool {
-	if t.by == eventReclaim { // the same sweep goes on to wake every target
-		return false
-	}
 	return (t.from == Processing || t.from == Pending) && t.to != Processing
 }
 
-// finishedFields is what to set on a signal that ends in phase without success, and
-// needs no review. It frees its fingerprint, and its retention begins.
-func (s *Store) finishedFields(phase Phase, now time.Time) bson.M {
-	keep := s.cfg.FailedRetention
-	if phase == Cancelled {
-		keep = s.cfg.Retention
+// finishedFields is what to set on a signal that ends in phase, and needs no review. Its
+// retention begins, and it frees its fingerprint unless a cooldown or its incident holds that.
+func (s *Store) finishedFields(signal *Signal, phase Phase, now time.Time) bson.M {
+	keep, holds := s.retention(signal.holdTerms(), phase)
+	fields := bson.M{"finishedAt": now, "expireAt": now.Add(keep)}
+	if !holds {
+		fields["holds"] = false
 	}
-	return bson.M{"holds": false, "finishedAt": now, "expireAt": now.Add(keep)}
+	return fields
+}
+
+// retention returns how long to keep a signal that ends in phase, and whether it goes on holding its fingerprint.
+func (s *Store) retention(terms holdTerms, phase Phase) (keep time.Duration, holds bool) {
+	keep = s.cfg.Retention
+	if phase == Failed || phase == Timeout {
+		keep = s.cfg.FailedRetention
+	}
+	hold := terms.after(phase)
+	if hold == 0 {
+		return keep, false
+	}
+	// The hold runs from finishedAt, which the server may stamp later than now.
+	return max(keep, hold+2*s.cfg.OpTimeout), true
+}
+
+// cancelUnbegun cancels d for a reason of Spindle's own, if no spin of it has begun and it
+// meets conditions. A worker that has claimed it learns of that when it acknowledges.
+func (s *Store) cancelUnbegun(ctx context.Context, by event, reason CancelReason, d *document, conditions bson.M) (written bool, err error) {
+	t, err := allow(by, d.Phase, Cancelled)
+	if err != nil {
+		return false, err
+	}
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return false, err
+	}
+	fields := expr.Merge(s.finishedFields(&d.Signal, t.to, now), bson.M{"cancelReason": reason})
+	conditions = bson.M{"$and": bson.A{conditions, bson.M{"$expr": expr.Not(hasBegun())}}}
+	return s.applyTransition(ctx, t, d, conditions, t.update(fields, bson.M{"$unset": schema.Keys("waitingFor", "token", "timeout")}))
 }

@@ -48,9 +48,10 @@ func TestEndingsMakeExactlyTheListedTransitions(t *testing.T) {
 			signal.MaxAttempts = 2
 		}
 		for _, e := range []ending{
-			{OutcomeFailed, Failure{Permanent: bit(4), Unknown: bit(5)}},
-			{OutcomeReleased, Failure{Unknown: true}},
-			{OutcomeReclaimed, Failure{Unknown: true}},
+			{outcome: OutcomeFailed, Failure: Failure{Permanent: bit(4), Unknown: bit(5)}},
+			{outcome: OutcomeReleased, Failure: Failure{Unknown: true}},
+			{outcome: OutcomeReleased, unstarted: true},
+			{outcome: OutcomeReclaimed, Failure: Failure{Unknown: true}},
 		} {
 			f := e.fateOf(signal)
 			made[e.transitionTo(f.phase)] = true
@@ -70,7 +71,7 @@ func TestEveryActionHasOneOutcomeInEachPhase(t *testing.T) {
 	for _, tr := range listedTransitions() {
 		if _, isAction := operations[Action(tr.by)]; isAction {
 			key := fmt.Sprint(tr.by, " from ", tr.from)
-			assert.False(t, seen[key], key)
+			assert.False(t, seen[key] && tr.by != eventReclaim, key) // fateOf decides a reclaim, whoever makes it
 			seen[key], seen[string(tr.by)] = true, true
 		}
 	}

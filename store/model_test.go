@@ -12,102 +12,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"pgregory.net/rapid"
 
+	"cmp"
+
 	"github.com/signal-spindle/spindle/store"
 )
-
-// A modelSignal is what the rules say of one signal. The model knows no clock:
-// the test makes signals due and claims old, and no block lasts long enough to end.
-type modelSignal struct {
-	id                      string
-	req                     store.Request
-	phase                   store.Phase
-	claim                   *modelClaim
-	attempt, fence, seen    int
-	begun, cancel, inReview bool
-}
-
-type modelClaim struct {
-	*store.Claim
-	of *modelSignal
-	// ended is how its worker ended it, and left is the phase that it left behind.
-	ended string
-	left  store.Phase
-}
-
-type modelSighting struct {
-	of    *modelSignal
-	fence int
-	phase store.Phase
-}
-
-type model struct {
-	sightings []modelSighting
-	signals   []*modelSignal
-	claims    []*modelClaim
-	// strikes holds, by target and fingerprint, who has failed since the last success.
-	strikes map[[2]string]map[*modelSignal]bool
-}
-
-func (s *modelSignal) key() [2]string { return [2]string{s.req.Target, s.req.Fingerprint} }
-
-func (s *modelSignal) retriable() bool {
-	return s.phase != store.Pending && s.phase != store.Processing && s.phase != store.Completed
-}
-
-func (m *model) holderOf(like *modelSignal) *modelSignal {
-	for _, s := range m.signals {
-		if s.req.Fingerprint != "" && s.key() == like.key() && (!s.phase.Terminal() || s.inReview) {
-			return s
-		}
-	}
-	return nil
-}
-
-func (m *model) claimable() (signals []*modelSignal) {
-	for _, s := range m.signals {
-		busy := slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
-			return other.phase == store.Processing && s.req.Target != "" && other.req.Target == s.req.Target
-		})
-		if s.phase == store.Pending && !busy {
-			signals = append(signals, s)
-		}
-	}
-	return signals
-}
-
-// end applies any ending but "complete".
-func (m *model) end(s *modelSignal, how string) {
-	unknown := how == "release" || how == "reclaim"
-	spent := s.begun && how != "release" && (how == "give up" || s.attempt == s.req.MaxAttempts)
-	s.phase = store.Pending
-	switch {
-	case s.begun && s.req.AtMostOnce && unknown:
-		s.phase, s.inReview = store.Timeout, true
-	case s.begun && s.req.AtMostOnce:
-		s.phase = store.Failed
-	case s.cancel:
-		s.phase = store.Cancelled
-	case spent && unknown:
-		s.phase = store.Timeout
-	case spent:
-		s.phase = store.Failed
-	}
-	if how == "release" && s.begun && !s.inReview {
-		s.attempt--
-	}
-	if (s.phase == store.Failed || s.phase == store.Timeout) && s.req.Fingerprint != "" && how != "release" {
-		if m.strikes[s.key()] == nil {
-			m.strikes[s.key()] = map[*modelSignal]bool{}
-		}
-		if m.strikes[s.key()][s] = true; len(m.strikes[s.key()]) >= modelBlockAfter && !s.inReview {
-			s.phase = store.Blocked
-		}
-	}
-	s.claim, s.begun = nil, false
-}
-
-// modelBlockAfter is low so that short runs reach a block.
-const modelBlockAfter = 2
 
 // A trial runs the model and the store side by side, in a queue of its own.
 type trial struct {
@@ -115,6 +23,9 @@ type trial struct {
 	r     *rig
 	ctx   context.Context
 	queue string
+	// repeatRules lets submissions have oncePerIncident and runAgain.
+	repeatRules bool
+	submissions int
 }
 
 func (x *trial) submit(t *rapid.T) {
@@ -126,18 +37,29 @@ func (x *trial) submit(t *rapid.T) {
 		MaxAttempts: rapid.IntRange(1, 3).Draw(t, "maxAttempts"),
 		AtMostOnce:  rapid.IntRange(0, 3).Draw(t, "atMostOnce") == 3,
 	}}
+	x.submissions++
+	s.req.Payload = fmt.Append(nil, x.submissions)
+	if s.req.Fingerprint != "" && x.repeatRules {
+		s.incident, s.again = rapid.IntRange(0, 4).Draw(t, "incident"), rapid.IntRange(0, 2).Draw(t, "runAgain") == 2
+		s.once = s.incident > 0 && s.req.Fingerprint == "f" && rapid.IntRange(0, 3).Draw(t, "oncePerIncident") < 3
+		s.req.OccurredAt, s.req.OncePerIncident, s.req.RunAgain = incident(s.incident), s.once, s.again
+	}
 	result, err := x.r.Submit(x.ctx, s.req)
 	require.NoError(t, err)
-	if holder := x.holderOf(s); holder != nil {
-		s = holder
+	if counted := x.place(s); counted != s {
+		s = counted
 	} else {
 		s.id, x.signals = result.ID, append(x.signals, s)
+		x.settle(s)
 	}
 	s.seen++
 	require.Equal(t, store.Result{ID: s.id, Duplicate: s.seen > 1, OccurrenceCount: int64(s.seen), BeganStorm: s.seen == 5}, result)
 }
 
 func (x *trial) claim(t *rapid.T) {
+	if slices.ContainsFunc(x.signals, (*modelSignal).overdue) { // which of them a claim would meet depends on their order
+		x.sweep(t, 0)
+	}
 	acknowledge, claimable := rapid.Bool().Draw(t, "acknowledge"), x.claimable()
 	claims, err := x.r.Claim(x.ctx, store.ClaimRequest{Queue: x.queue, Worker: "w", Acknowledge: acknowledge})
 	require.NoError(t, err)
@@ -173,6 +95,17 @@ func (x *trial) acknowledgeClaim(t *rapid.T, c *modelClaim) {
 		require.ErrorIs(t, err, store.ErrClaimLost)
 		return
 	}
+	switch s := c.of; {
+	case !s.begun && s.cancel && s.req.AtMostOnce:
+		require.ErrorIs(t, err, store.ErrCancelled)
+		x.end(s, "release")
+		c.ended, c.left = "release", s.phase
+		return
+	case s.overdue():
+		require.ErrorIs(t, err, store.ErrCancelled)
+		x.drop(s, store.CancelExpired)
+		return
+	}
 	require.NoError(t, err)
 	if !c.of.begun {
 		c.of.begun, c.of.attempt = true, c.of.attempt+1
@@ -197,14 +130,16 @@ func (x *trial) heartbeat(t *rapid.T) {
 }
 
 func (x *trial) finish(t *rapid.T) {
-	c, how := recent(t, x.claims), rapid.SampledFrom([]string{"give up", "fail", "complete", "release"}).Draw(t, "how")
+	c, how := recent(t, x.claims), rapid.SampledFrom([]string{"give up", "fail", "complete", "release", "unstarted"}).Draw(t, "how")
 	if rapid.IntRange(0, 3).Draw(t, "skips acknowledging") < 3 {
 		x.acknowledgeClaim(t, c)
 	}
-	s, kind := c.of, strings.Replace(how, "give up", "fail", 1)
+	s, kind := c.of, strings.NewReplacer("give up", "fail", "unstarted", "release").Replace(how)
 	var phase store.Phase
 	var err error
-	switch kind {
+	switch how {
+	case "unstarted":
+		phase, err = x.r.ReleaseUnstarted(x.ctx, c.Claim, "")
 	case "complete":
 		phase, err = store.Completed, x.r.Complete(x.ctx, c.Claim)
 	case "release":
@@ -217,12 +152,13 @@ func (x *trial) finish(t *rapid.T) {
 	case s.claim != c:
 		require.ErrorIs(t, err, store.ErrClaimLost)
 		return
-	case !s.begun && how != "release":
+	case !s.begun && kind != "release":
 		require.ErrorIs(t, err, store.ErrNotAcknowledged)
 		return
 	case how == "complete":
 		s.phase, s.claim, c.ended, c.left = store.Completed, nil, kind, store.Completed
 		delete(x.strikes, s.key())
+		x.settle(s)
 	default:
 		x.end(s, how)
 		c.ended, c.left = kind, s.phase
@@ -238,9 +174,74 @@ func (x *trial) reclaim(t *rapid.T) {
 		x.end(s, "reclaim")
 		want = 1
 	}
+	x.sweep(t, want)
+}
+
+func (x *trial) sweep(t *rapid.T, reclaimed int) {
 	reclaims, err := x.r.Sweep(x.ctx, window)
 	require.NoError(t, err)
-	require.Len(t, reclaims, want)
+	require.Len(t, reclaims, reclaimed)
+	for _, s := range x.signals {
+		if s.overdue() && s.phase != store.Processing {
+			x.drop(s, store.CancelExpired)
+		}
+	}
+}
+
+// passStartBy gives a signal a time to start that has passed. No other is overdue then,
+// since a sweep would cancel two in no fixed order.
+func (x *trial) passStartBy(t *rapid.T) {
+	s := recent(t, x.signals)
+	if slices.ContainsFunc(x.signals, func(s *modelSignal) bool { return s.late && !s.spun && !s.phase.Terminal() }) {
+		t.Skip()
+	}
+	x.r.set(bson.M{"startBy": ago(time.Minute)}, s.id)
+	s.late = true
+}
+
+func (x *trial) resolve(t *rapid.T) {
+	like, n, want := recent(t, x.signals), rapid.IntRange(1, 4).Draw(t, "incident"), ""
+	if like.req.Fingerprint == "" {
+		t.Skip()
+	}
+	id, err := x.r.Resolve(x.ctx, store.Request{Queue: x.queue, Target: like.req.Target, Fingerprint: like.req.Fingerprint, OccurredAt: incident(n)})
+	require.NoError(t, err)
+	for _, find := range []func(*modelSignal) *modelSignal{x.successorOf, x.holderOf} {
+		if s := find(like); s != nil && s.unbegun() && s.incident <= n {
+			x.drop(s, store.CancelResolved)
+			want = cmp.Or(want, s.id)
+		}
+	}
+	require.Equal(t, want, id)
+}
+
+// actOn returns the refusal, if there is one.
+func (x *trial) actOn(t *rapid.T, action store.Action, s *modelSignal) error {
+	report, err := x.r.Act(x.ctx, store.Decision{Action: action, Filter: store.Filter{IDs: []string{s.id}}})
+	require.NoError(t, err)
+	return report.Refusal
+}
+
+func (x *trial) markDone(t *rapid.T) {
+	s := recent(t, x.signals)
+	if refusal := x.actOn(t, store.ActionMarkDone, s); !s.inReview {
+		require.ErrorIs(t, refusal, store.ErrWrongPhase)
+		return
+	}
+	s.phase, s.inReview, s.actions = store.Completed, false, s.actions+1
+	delete(x.strikes, s.key())
+	x.settle(s)
+}
+
+func (x *trial) reclaimByHand(t *rapid.T) {
+	s := recent(t, x.claims).of
+	require.ErrorIs(t, x.actOn(t, store.ActionReclaim, s), store.ErrWrongPhase, "its worker is not silent")
+	if s.phase == store.Processing {
+		x.r.set(bson.M{"claimedAt": ago(time.Hour), "timeout": ago(-time.Hour)}, s.id)
+		require.NoError(t, x.actOn(t, store.ActionReclaim, s))
+		s.actions++
+		x.end(s, "reclaim")
+	}
 }
 
 func (x *trial) cancel(t *rapid.T) {
@@ -257,7 +258,9 @@ func (x *trial) cancelled(t *rapid.T, s *modelSignal, err error) {
 		s.cancel = true
 	default:
 		s.phase, s.inReview = store.Cancelled, false
+		x.settle(s)
 	}
+	s.actions++
 	require.NoError(t, err)
 }
 
@@ -267,6 +270,9 @@ func (x *trial) retry(t *rapid.T) {
 }
 
 func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
+	if holder := x.holderOf(s); s.retriable() && holder != nil && holder.overdue() && !holder.once {
+		x.drop(holder, store.CancelExpired)
+	}
 	switch holder := x.holderOf(s); {
 	case !s.retriable():
 		require.ErrorIs(t, err, store.ErrWrongPhase)
@@ -275,6 +281,7 @@ func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
 	default:
 		require.NoError(t, err)
 		s.phase, s.attempt, s.cancel, s.inReview = store.Pending, 0, false, false
+		s.holds, s.succeeds, s.late, s.reason, s.actions = s.req.Fingerprint != "", false, false, "", s.actions+1
 	}
 }
 
@@ -314,6 +321,11 @@ func (x *trial) compare(t *rapid.T) {
 			fmt.Sprintln(s.id, s.phase, s.attempt, s.fence, s.seen, s.cancel, s.inReview),
 			fmt.Sprintln(got.ID, got.Phase, got.Attempt, got.Fence, got.Deduplication.OccurrenceCount, got.CancelRequested, got.RequiresManualReview),
 			"id, phase, attempt, fence, occurrences, cancelRequested, review")
+		require.Equal(t,
+			fmt.Sprintln(s.id, s.once, s.again, s.predecessor, s.reason, string(s.req.Payload), s.phase == store.Waiting, min(s.actions, 20)),
+			fmt.Sprintln(got.ID, got.OncePerIncident, got.RunAgain, got.Predecessor, got.CancelReason, string(got.Payload), got.WaitingFor != nil, len(got.Actions)),
+			"id, oncePerIncident, runAgain, predecessor, cancelReason, payload, waitingFor, actions")
+		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
 	}
@@ -325,14 +337,16 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 	r, trials := open(t, func(c *store.Config) { c.BlockAfter = modelBlockAfter }), 0
 	rapid.Check(t, func(t *rapid.T) {
 		trials++
-		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials)}
+		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials), repeatRules: rapid.IntRange(0, 2).Draw(t, "repeat rules") < 2}
 		x.strikes = map[[2]string]map[*modelSignal]bool{}
 		t.Cleanup(func() { _, _ = r.signals().DeleteMany(r.t.Context(), bson.M{}) }) // a sweep sees every queue
 		t.Repeat(map[string]func(*rapid.T){
 			"": x.compare, "submit": x.submit, "claim": x.claim, "acknowledge": x.acknowledge, "heartbeat": x.heartbeat,
 			"finish": x.finish, "reclaim": x.reclaim, "cancel": x.cancel, "retry": x.retry,
 			"look": x.look, "act on what was seen": x.actOnWhatWasSeen,
-			"spin": func(t *rapid.T) { x.submit(t); x.claim(t); x.finish(t) },
+			"pass startBy": x.passStartBy, "resolve": x.resolve, "mark done": x.markDone, "reclaim by hand": x.reclaimByHand,
+			"begin": func(t *rapid.T) { x.submit(t); x.claim(t); x.acknowledge(t); x.submit(t) },
+			"spin":  func(t *rapid.T) { x.submit(t); x.claim(t); x.finish(t) },
 		})
 	})
 }

@@ -11,7 +11,8 @@ type Decision struct {
 	// Action is required.
 	Action Action
 
-	// Filter selects the signals. It passes over those in review, unless it has IDs or Review.
+	// Filter selects the signals. It passes over those in review, unless it has IDs or
+	// Review, or the action is only for reviews.
 	Filter Filter
 	// WithReviews takes those in review too, whatever the Filter.
 	WithReviews bool
@@ -35,9 +36,9 @@ type Decision struct {
 	// since, Act changes nothing and returns [ErrChanged].
 	Consent string
 
-	// Actor says who decided, in up to 512 bytes. It is logged at debug level.
+	// Actor says who decided, in up to 512 bytes. It is kept in [Signal.Actions].
 	Actor string
-	// Reason says why, in up to 512 bytes. It is logged with Actor.
+	// Reason says why, in up to 512 bytes. It is kept with Actor.
 	Reason string
 	// DryRun changes nothing, and reports what would happen.
 	DryRun bool
@@ -53,9 +54,19 @@ type Sighting struct {
 	Phase Phase
 }
 
+// Sighting returns s as it is seen now.
+func (s Signal) Sighting() Sighting { return Sighting{s.ID, new(s.Fence), s.Phase} }
+
 // A Report says what [Store.Act] did, or in a dry run would do.
 type Report struct {
 	Summary
+	// Phases breaks the changed signals down by the phase that they were in.
+	Phases map[Phase]int
+	// AtMostOnce counts those of them that are at most once.
+	AtMostOnce int
+	// Counted has the changed signals as they stood before, up to [MaxCounted] of them. Give
+	// that of a dry run as [Decision.Seen], to act on those and no others.
+	Counted []Sighting
 	// Refusal is why one of the skipped signals was skipped, or nil if none was. It
 	// wraps [ErrNotFound], [ErrWrongPhase], [ErrActiveTwin], [ErrChanged] or [ErrNoConsent].
 	Refusal error
@@ -63,6 +74,9 @@ type Report struct {
 	// whether or not it was allowed to.
 	Reruns Reruns
 }
+
+// MaxCounted bounds [Report.Counted].
+const MaxCounted = 20_000
 
 // A Summary counts what an operator's action did.
 type Summary struct {

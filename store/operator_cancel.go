@@ -8,7 +8,7 @@ import (
 	"github.com/signal-spindle/spindle/internal/schema"
 )
 
-// Cancel ends a signal that is Pending, Blocked or in review, and returns it. If
+// Cancel ends a signal that is Waiting, Pending, Blocked or in review, and returns it. If
 // the signal is Processing, its worker is asked to stop at its next heartbeat: the
 // signal may still complete, but never returns to Pending. Any other phase gives
 // [ErrWrongPhase].
@@ -25,18 +25,15 @@ func (s *Store) CancelAll(ctx context.Context, filter Filter, dryRun bool) (Summ
 
 var cancelling = operation{
 	wrongPhase:     "it is already",
+	anyFence:       true,
 	changesNothing: func(signal *Signal) bool { return signal.Phase == Processing && signal.CancelRequested },
 	write:          (*Store).writeCancel,
 }
 
-func (s *Store) writeCancel(ctx context.Context, d *document, t transition) (written bool, err error) {
-	if t.to == Processing {
-		return s.applyTransition(ctx, t, d, d.sameFence(), t.update(bson.M{"cancelRequested": true}, nil))
+func (s *Store) writeCancel(ctx context.Context, st step) (written bool, err error) {
+	if st.t.to == Processing {
+		return s.applyStep(ctx, st, bson.M{"cancelRequested": true}, nil)
 	}
-	now, err := s.db.Now(ctx)
-	if err != nil {
-		return false, err
-	}
-	return s.applyTransition(ctx, t, d, d.sameFence(),
-		t.update(s.finishedFields(t.to, now), bson.M{"$unset": schema.Keys("requiresManualReview", "blockedUntil")}))
+	return s.applyStep(ctx, st, s.finishedFields(&st.Signal, st.t.to, st.record.At),
+		bson.M{"$unset": schema.Keys("requiresManualReview", "blockedUntil", "waitingFor")})
 }

@@ -112,7 +112,7 @@ func (s *Store) foreseeTwin(ctx context.Context, d *document) error {
 		return nil
 	}
 	twins, err := s.db.ReadAll(ctx, schema.Hold,
-		expr.Merge(d.identity().fingerprintHolder(), bson.M{"$expr": bson.M{"$not": holdLapsed()}}), db.Project("_id"))
+		expr.Merge(d.identity().in(holderPlace), bson.M{"$expr": expr.Not(holdsForNothing())}), db.Project("_id"))
 	if len(twins) > 0 {
 		return refusalOf(ErrActiveTwin)
 	}

@@ -11,7 +11,7 @@ import (
 
 // Retry makes a signal Pending again, with its attempts afresh, and returns it.
 // That settles a review or a block, and is the only way for an at-most-once
-// signal to spin twice. A signal that is Pending, Processing or Completed gives
+// signal to spin twice. A signal that is Waiting, Pending, Processing or Completed gives
 // [ErrWrongPhase], and one whose fingerprint another holds gives [ErrActiveTwin].
 func (s *Store) Retry(ctx context.Context, id string) (Signal, error) {
 	return s.actOnID(ctx, ActionRetry, id)
@@ -26,26 +26,23 @@ func (s *Store) RetryAll(ctx context.Context, filter Filter, dryRun bool) (Summa
 var retrying = operation{
 	wrongPhase: "it is",
 	reruns:     true,
-	refuse: func(signal *Signal) error {
-		if signal.Damage != "" {
-			return &refusal{ErrWrongPhase, "its stored document is damaged"}
-		}
-		return nil
-	},
-	write: (*Store).writeRetry,
+	refuse:     refuseDamaged,
+	foresee:    (*Store).foreseeTwin,
+	write:      (*Store).writeRetry,
 }
 
-func (s *Store) writeRetry(ctx context.Context, d *document, t transition) (written bool, err error) {
-	update := t.update(bson.M{"parked": false, "attempt": 0, "holds": d.Fingerprint != ""}, bson.M{
+func (s *Store) writeRetry(ctx context.Context, st step) (written bool, err error) {
+	fields := bson.M{"parked": false, "attempt": 0, "holds": st.Fingerprint != ""}
+	operators := bson.M{
 		"$currentDate": bson.M{"runAt": true},
-		"$unset": schema.Keys("token", "claimedBy", "claimedAt", "acknowledged", "timeout", "cancelRequested",
-			"finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason"),
-	})
-	written, err = s.applyTransition(ctx, t, d, d.sameFence(), update)
-	if db.RefusedByIndex(err) { // the twin's block or cooldown may be over
-		err = s.clearLapsedHold(ctx, d.identity())
+		"$unset": schema.Keys("token", "claimedBy", "claimedAt", "acknowledged", "timeout", "cancelRequested", "cancelReason",
+			"startBy", "waitingFor", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason"),
+	}
+	written, err = s.applyStep(ctx, st, fields, operators)
+	if db.RefusedByIndex(err) { // what keeps the twin's hold may be over
+		err = s.clearLapsedHold(ctx, st.identity())
 		if err == nil {
-			written, err = s.applyTransition(ctx, t, d, d.sameFence(), update)
+			written, err = s.applyStep(ctx, st, fields, operators)
 		}
 	}
 	if db.RefusedByIndex(err) {

@@ -7,61 +7,11 @@ import (
 	"slices"
 	"sync"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
-
-// An operation is how an action is carried out on one signal. Which phases it
-// applies to, and what they become, is the lifecycle's to say.
-type operation struct {
-	// wrongPhase begins the reason for skipping a signal in any other phase.
-	wrongPhase string
-	// reruns says that the signal will spin again. That needs its fingerprint back
-	// and, if it is at most once, the operator's consent.
-	reruns bool
-	// refuse, if set, gives a further reason to skip a signal, or nil.
-	refuse func(*Signal) error
-	// changesNothing, if set, reports that the action is accepted but was already done.
-	changesNothing func(*Signal) bool
-	// write makes the transition, unless the signal has changed since it was read.
-	write func(*Store, context.Context, *document, transition) (written bool, err error)
-}
-
-// check returns the transition that action makes of signal, or a refusal.
-func (op operation) check(action Action, signal *Signal) (transition, error) {
-	t, allowed := signal.transitionFor(action)
-	switch {
-	case !allowed:
-		return t, &refusal{ErrWrongPhase, op.wrongPhase + " " + string(signal.Phase)}
-	case op.refuse != nil:
-		return t, op.refuse(signal)
-	}
-	return t, nil
-}
-
-// A refusal is why a signal is skipped: a sentinel error, in words for an operator.
-type refusal struct {
-	kind   error
-	reason string
-}
-
-func refusalOf(kind error) *refusal { return &refusal{kind, kind.Error()} }
-
-func (r *refusal) Error() string { return r.reason }
-func (r *refusal) Unwrap() error { return r.kind }
-
-// sameFence tells d from a later round of the same phase. With the phase that a
-// transition matches, it keeps a write from applying to a signal that has moved on.
-func (d *document) sameFence() bson.M {
-	if d.Damage != "" {
-		return nil
-	}
-	return bson.M{"fence": d.Fence}
-}
 
 // An execution is one call of Act on signals.
 type execution struct {
@@ -73,26 +23,27 @@ type execution struct {
 	consented map[string]int64
 
 	mu      sync.Mutex
-	changed int
+	report  Report
 	skipped map[string]int
-	refusal error
 	// revived has the one signal of each fingerprint that may take it back.
 	revived map[identity]string
 }
 
 func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	x := &execution{store: s, Decision: d, op: operations[d.Action], skipped: map[string]int{}, revived: map[identity]string{}}
+	x.report.Phases = map[Phase]int{}
 	if d.Seen != nil {
 		x.seen = seq.GroupBy(d.Seen, func(seen Sighting) string { return seen.ID })
 		x.Filter.IDs = seq.Map(d.Seen, func(seen Sighting) string { return seen.ID })
 	}
-	x.WithReviews = d.WithReviews || d.Filter.Review || x.Filter.IDs != nil
+	x.WithReviews = d.WithReviews || x.op.onlyReviews || d.Filter.Review || x.Filter.IDs != nil
 	var reruns rerunList
 	err := x.survey(ctx)
 	if err == nil {
 		err = x.run(ctx, &reruns)
 	}
-	return Report{Summary: summarize(x.changed, x.skipped), Refusal: x.refusal, Reruns: reruns.result()}, err
+	x.report.Summary, x.report.Reruns = summarize(x.report.Changed, x.skipped), reruns.result()
+	return x.report, err
 }
 
 // eachPage passes the selection to do, newest first.
@@ -121,10 +72,6 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 	err := x.eachPage(ctx, func(page []*document) error {
 		missing -= len(page)
 		// The decisions are made in order, so that the newest signal of a fingerprint wins.
-		type step struct {
-			*document
-			transition
-		}
 		var steps []step
 		for _, d := range page {
 			t, err := x.eligible(d)
@@ -133,15 +80,15 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 				err = x.mayRerun(d)
 			}
 			if err != nil {
-				_ = x.count(err, 1) // it is a refusal
+				_ = x.skip(err, 1) // it is a refusal
 				continue
 			}
-			steps = append(steps, step{d, t})
+			steps = append(steps, step{document: d, t: t})
 		}
-		return db.ForEachParallel(steps, func(_ int, s step) error { return x.count(x.apply(ctx, s.document, s.transition), 1) })
+		return db.ForEachParallel(steps, func(_ int, st step) error { return x.skip(x.apply(ctx, st), 1) })
 	})
 	if missing > 0 && err == nil {
-		return x.count(refusalOf(ErrNotFound), missing)
+		return x.skip(refusalOf(ErrNotFound), missing)
 	}
 	return err
 }
@@ -168,30 +115,26 @@ func (x *execution) eligible(d *document) (transition, error) {
 // actRounds is ample, since each further round needs the signal to change once more.
 const actRounds = 100
 
-// apply makes t on d. If d has changed since it was read, it reads it and decides again.
-func (x *execution) apply(ctx context.Context, d *document, t transition) error {
+// apply makes st. If its signal has changed since it was read, it reads it and decides again.
+func (x *execution) apply(ctx context.Context, st step) (err error) {
 	if x.DryRun {
-		if x.op.reruns {
-			return x.store.foreseeTwin(ctx, d)
+		if x.op.foresee != nil {
+			err = x.op.foresee(x.store, ctx, st.document)
 		}
-		return nil
+		return x.countUnless(err, st.document)
 	}
+	listed := st.document
 	for range actRounds {
-		written, err := x.op.write(x.store, ctx, d, t)
-		if written || err != nil {
-			return err
-		}
-		d, err = x.store.load(ctx, d.ID)
-		if errors.Is(err, ErrNotFound) {
-			return refusalOf(ErrNotFound)
-		}
+		now, err := x.store.db.Now(ctx)
 		if err != nil {
 			return err
 		}
-		t, err = x.eligible(d)
-		if err == nil && x.op.reruns {
-			err = x.mayRerun(d)
+		st.record = ActionRecord{x.Action, x.Actor, x.Reason, now}
+		written, err := x.op.write(x.store, ctx, st)
+		if written || err != nil {
+			return x.countUnless(err, st.document)
 		}
+		st, err = x.decideAgain(ctx, listed)
 		if err != nil {
 			return err
 		}
@@ -199,17 +142,54 @@ func (x *execution) apply(ctx context.Context, d *document, t transition) error 
 	return &refusal{ErrWrongPhase, "it keeps changing"}
 }
 
-// count notes the result of n signals. It returns err unless that is a refusal.
-func (x *execution) count(err error, n int) error {
+// decideAgain returns the step for a signal that has changed since it was listed, or a refusal.
+// A decision was never about a later spin, or about a review other than the one that was listed.
+func (x *execution) decideAgain(ctx context.Context, listed *document) (step, error) {
+	d, err := x.store.load(ctx, listed.ID)
+	if errors.Is(err, ErrNotFound) {
+		return step{}, refusalOf(ErrNotFound)
+	}
+	if err != nil {
+		return step{}, err
+	}
+	t, err := x.eligible(d)
+	if err == nil && x.op.reruns {
+		err = x.mayRerun(d)
+	}
+	spunSince := d.Fence != listed.Fence && (d.RequiresManualReview || !x.op.anyFence)
+	if err == nil && (spunSince || d.RequiresManualReview != listed.RequiresManualReview) {
+		err = refusalOf(ErrChanged)
+	}
+	return step{document: d, t: t}, err
+}
+
+// countUnless counts d as changed, unless there is an error. It returns that.
+func (x *execution) countUnless(err error, d *document) error {
+	if err != nil {
+		return err
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		x.skipped[refused.reason] += n
-		x.refusal = cmp.Or(x.refusal, err)
-		return nil
+	x.report.Changed++
+	x.report.Phases[d.Phase]++
+	if d.AtMostOnce {
+		x.report.AtMostOnce++
 	}
-	if err == nil {
-		x.changed += n
+	if len(x.report.Counted) < MaxCounted {
+		x.report.Counted = append(x.report.Counted, d.Sighting())
 	}
-	return err
+	return nil
+}
+
+// skip counts n signals as skipped if err is a refusal. It returns any other error.
+func (x *execution) skip(err error, n int) error {
+	refused, ok := errors.AsType[*refusal](err)
+	if !ok {
+		return err
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.skipped[refused.reason] += n
+	x.report.Refusal = cmp.Or(x.report.Refusal, err)
+	return nil
 }

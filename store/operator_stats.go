@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -24,6 +25,8 @@ type Stats struct {
 	Workers []WorkerStats `json:"workers"`
 	// LastSweepAt is nil if no distributor has ever swept.
 	LastSweepAt *time.Time `json:"lastSweepAt"`
+	// MissingIndexes names the indexes that `spindle migrate` must rebuild.
+	MissingIndexes []string `json:"missingIndexes,omitempty"`
 	// At is the database's time when they were read.
 	At time.Time `json:"at"`
 }
@@ -48,7 +51,15 @@ type QueueStats struct {
 
 // Stats counts every stored signal, from an index: cache it if you ask often.
 func (s *Store) Stats(ctx context.Context) (Stats, error) {
+	missing, err := s.missingIndexes(ctx)
+	if err != nil {
+		return Stats{}, wrap("read stats", err)
+	}
 	stats, err := s.stats(ctx)
+	if err != nil && len(missing) > 0 {
+		err = fmt.Errorf("%w: %w", missingIndexError(missing), err)
+	}
+	stats.MissingIndexes = missing
 	return stats, wrap("read stats", err)
 }
 

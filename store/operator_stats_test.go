@@ -44,7 +44,8 @@ func TestStats(t *testing.T) {
 	assert.Equal(t, store.QueueStats{
 		Name: queue, Rate: store.Rate{Ended: 4, Reclaimed: 1}, ReclaimRatio: 0.25, AwaitingReview: 1, OldestPending: stats.Queues[0].OldestPending,
 		Phases: map[store.Phase]int64{
-			store.Pending: 1, store.Processing: 1, store.Blocked: 0, store.Completed: 1, store.Failed: 1, store.Timeout: 2, store.Cancelled: 0,
+			store.Pending: 1, store.Processing: 1, store.Blocked: 0, store.Waiting: 0,
+			store.Completed: 1, store.Failed: 1, store.Timeout: 2, store.Cancelled: 0,
 		},
 	}, stats.Queues[0])
 	assert.NotNil(t, stats.LastSweepAt)

@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -32,6 +33,8 @@ type WorkerStats struct {
 	WorkerInfo `bson:",inline"`
 	// LastHeartbeat is zero for a worker known only by the claims that it lost.
 	LastHeartbeat time.Time `bson:"lastHeartbeat" json:"lastHeartbeat,omitzero"`
+	// Outdated says that it checked in through an earlier release, which ignores what later ones add to a signal.
+	Outdated bool `bson:"outdated" json:"outdated,omitempty"`
 	// ClaimsHeld counts its signals in Processing.
 	ClaimsHeld int64 `bson:"claimsHeld" json:"claimsHeld"`
 	// RecentReclaims counts the claims that it lost in the last [Config.RateWindow].
@@ -54,7 +57,9 @@ func (s *Store) CheckIn(ctx context.Context, w WorkerInfo) (sinceSweep time.Dura
 		return 0, false, wrap("check in", err)
 	}
 	_, err = s.db.Collection(schema.Workers).UpdateByID(ctx, w.ID, bson.M{
-		"$set":         bson.M{"host": w.Host, "queues": w.Queues, "slots": w.Slots, "expireAt": now.Add(silentWorkersLast)},
+		"$set": bson.M{
+			"host": w.Host, "queues": w.Queues, "slots": w.Slots, "schema": migrations.Version(), "expireAt": now.Add(silentWorkersLast),
+		},
 		"$currentDate": bson.M{"lastHeartbeat": true},
 	}, options.UpdateOne().SetUpsert(true))
 	if err != nil {
@@ -77,7 +82,8 @@ func (s *Store) CheckOut(ctx context.Context, id string) error {
 
 // workerStats joins what check-ins, claims and reclaims each say of workers.
 func (s *Store) workerStats(ctx context.Context, reclaims map[string]int64) ([]WorkerStats, error) {
-	listed, err := db.Aggregate[WorkerStats](ctx, s.db, s.db.Collection(schema.Workers), options.Aggregate(), bson.M{"$match": bson.M{}})
+	listed, err := db.Aggregate[WorkerStats](ctx, s.db, s.db.Collection(schema.Workers), options.Aggregate(),
+		bson.M{"$set": bson.M{"outdated": bson.M{"$lt": bson.A{"$schema", migrations.Version()}}}}) // version 1 stores none, which is less than any
 	if err != nil {
 		return nil, err
 	}

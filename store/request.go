@@ -50,6 +50,19 @@ type Request struct {
 	// OccurredAt is when the incident began. One newer than any that the signal
 	// has seen is a new incident, and cuts a cooldown short.
 	OccurredAt time.Time
+	// OncePerIncident gives each incident one signal, however that ends. The fingerprint
+	// stays held against every request whose OccurredAt is not newer, until 24 h after the
+	// last of them. A newer one gets a signal of its own, unless this one has not begun.
+	// It needs Fingerprint and OccurredAt.
+	OncePerIncident bool
+	// RunAgain makes the duplicates that come after a spin has begun, or after a cancel was
+	// asked for, into one more signal. That has the latest payload, and waits for this one
+	// to end. It needs Fingerprint, and yields to OncePerIncident.
+	RunAgain bool
+	// StartBy cancels the signal if its first spin has not begun by then.
+	StartBy time.Time
+	// StartWithin sets StartBy to this long after the signal falls due. It cannot be given with StartBy.
+	StartWithin time.Duration
 }
 
 // Validate returns an [*InvalidError] if [Store.Submit] would refuse r.
@@ -61,6 +74,14 @@ func (r Request) Validate() error {
 		return invalid("maxAttempts", "must be from 1 to %d, not %d", maxMaxAttempts, r.MaxAttempts)
 	case r.Delay != 0 && !r.RunAt.IsZero():
 		return invalid("runAt", "replaces delay: give only one of them")
+	case r.StartWithin != 0 && !r.StartBy.IsZero():
+		return invalid("startBy", "replaces startWithin: give only one of them")
+	case r.OncePerIncident && r.Fingerprint == "":
+		return invalid("oncePerIncident", "needs a fingerprint, which says what the incident is about")
+	case r.OncePerIncident && r.OccurredAt.IsZero():
+		return invalid("oncePerIncident", "needs occurredAt, which tells one incident from the next")
+	case r.RunAgain && r.Fingerprint == "":
+		return invalid("runAgain", "needs a fingerprint, which says what is a duplicate")
 	}
 	return cmp.Or(
 		checkQueue(cmp.Or(r.Queue, defaults.Queue)),
@@ -70,6 +91,9 @@ func (r Request) Validate() error {
 		checkSpan("cooldown", r.Cooldown),
 		checkTime("runAt", r.RunAt),
 		checkTime("occurredAt", r.OccurredAt),
+		checkTime("startBy", r.StartBy),
+		checkSpan("startWithin", r.StartWithin),
+		checkTime("runAt plus startWithin", r.RunAt.Add(r.StartWithin)),
 		checkPayload(r.Payload),
 	)
 }
@@ -90,9 +114,13 @@ func (r Request) signal(now time.Time) Signal {
 	s := Signal{
 		Queue: r.Queue, Fingerprint: r.Fingerprint, Target: r.Target, Priority: r.Priority, Payload: r.Payload,
 		MaxAttempts: r.MaxAttempts, AtMostOnce: r.AtMostOnce, Cooldown: Duration(r.Cooldown), CreatedAt: now, RunAt: r.RunAt,
+		OncePerIncident: r.OncePerIncident, RunAgain: r.RunAgain, StartBy: r.StartBy,
 	}
 	if s.RunAt.IsZero() {
 		s.RunAt = now.Add(r.Delay)
+	}
+	if r.StartWithin > 0 {
+		s.StartBy = s.RunAt.Add(r.StartWithin)
 	}
 	return s
 }

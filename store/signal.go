@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 	"time"
 )
@@ -10,11 +9,12 @@ import (
 // A Phase is where a signal stands in its life.
 type Phase string
 
-// Pending, Processing and Blocked are active. The others are terminal.
+// Pending, Processing, Blocked and Waiting are active. The others are terminal.
 const (
 	Pending    Phase = "Pending"    // waits for its time, its target or a worker
 	Processing Phase = "Processing" // claimed
 	Blocked    Phase = "Blocked"    // its fingerprint keeps failing; absorbs duplicates for a while
+	Waiting    Phase = "Waiting"    // cannot be claimed yet: see [Signal.WaitingFor]
 	Completed  Phase = "Completed"
 	Failed     Phase = "Failed"
 	Timeout    Phase = "Timeout" // nobody knows how its last spin ended
@@ -23,7 +23,7 @@ const (
 
 // Phases returns every phase, the active ones first.
 func Phases() []Phase {
-	return []Phase{Pending, Processing, Blocked, Completed, Failed, Timeout, Cancelled}
+	return []Phase{Pending, Processing, Blocked, Waiting, Completed, Failed, Timeout, Cancelled}
 }
 
 // ParsePhase reads a phase's name, in any letter case.
@@ -47,7 +47,7 @@ type Signal struct {
 	// ID is opaque.
 	ID string `bson:"_id" json:"id"`
 
-	// The first submission sets the fields from Queue to Cooldown, and they never change.
+	// The first submission sets the fields from Queue to StartBy.
 
 	// Queue is [Request.Queue].
 	Queue string `bson:"queue" json:"queue"`
@@ -57,7 +57,8 @@ type Signal struct {
 	Target string `bson:"target" json:"target"`
 	// Priority is [Request.Priority].
 	Priority int `bson:"priority" json:"priority"`
-	// Payload is [Request.Payload], byte for byte.
+	// Payload is [Request.Payload], byte for byte. A signal with a Predecessor takes
+	// that of each later request which asks for it, until it is claimed.
 	Payload json.RawMessage `bson:"payload" json:"payload"`
 	// MaxAttempts is [Request.MaxAttempts].
 	MaxAttempts int `bson:"maxAttempts" json:"maxAttempts"`
@@ -65,16 +66,26 @@ type Signal struct {
 	AtMostOnce bool `bson:"atMostOnce" json:"atMostOnce"`
 	// Cooldown is [Request.Cooldown].
 	Cooldown Duration `bson:"cooldown,omitempty" json:"cooldown"`
+	// OncePerIncident is [Request.OncePerIncident]. A duplicate that has it sets it too.
+	OncePerIncident bool `bson:"oncePerIncident,omitempty" json:"oncePerIncident,omitempty"`
+	// RunAgain is [Request.RunAgain]. A duplicate that has it sets it too.
+	RunAgain bool `bson:"runAgain,omitempty" json:"runAgain,omitempty"`
+	// StartBy is when the signal expires, unless its first spin has begun. A retry clears it.
+	StartBy time.Time `bson:"startBy,omitempty" json:"startBy,omitzero"`
 
 	// CreatedAt is when the first submission was stored.
 	CreatedAt time.Time `bson:"createdAt" json:"createdAt"`
-	// Deduplication counts the submissions. A duplicate changes only this and Storm.
+	// Deduplication counts the submissions.
 	Deduplication Deduplication `bson:"deduplication" json:"deduplication"`
 	// Storm says whether they have come in a burst.
 	Storm Storm `bson:"storm" json:"storm"`
 
 	// Phase is where the signal stands.
 	Phase Phase `bson:"phase" json:"phase"`
+	// WaitingFor lists what holds a Waiting signal back.
+	WaitingFor []Prerequisite `bson:"waitingFor,omitempty" json:"waitingFor,omitempty"`
+	// Predecessor identifies the signal that held the fingerprint when this one was made to follow it.
+	Predecessor string `bson:"predecessor,omitempty" json:"predecessor,omitempty"`
 	// RunAt is when the signal falls due.
 	RunAt time.Time `bson:"runAt" json:"runAt"`
 	// ClaimedBy names the worker that has the claim, or that ended the last spin.
@@ -94,10 +105,14 @@ type Signal struct {
 	History []Attempt `bson:"history,omitempty" json:"history,omitempty"`
 	// CancelRequested says that an operator has asked the spin to stop.
 	CancelRequested bool `bson:"cancelRequested,omitempty" json:"cancelRequested"`
+	// CancelReason is set if Spindle cancelled the signal, and not an operator.
+	CancelReason CancelReason `bson:"cancelReason,omitempty" json:"cancelReason,omitempty"`
+	// Actions holds the last 20 things that operators did to the signal, oldest first.
+	Actions []ActionRecord `bson:"actions,omitempty" json:"actions,omitempty"`
 	// FinishedAt is when the signal entered a terminal phase.
 	FinishedAt time.Time `bson:"finishedAt,omitempty" json:"finishedAt,omitzero"`
 	// RequiresManualReview keeps the signal, and its fingerprint, until an
-	// operator retries or cancels it.
+	// operator retries it, cancels it or marks it done.
 	RequiresManualReview bool `bson:"requiresManualReview,omitempty" json:"requiresManualReview"`
 	// BlockedUntil is when its block ends.
 	BlockedUntil time.Time `bson:"blockedUntil,omitempty" json:"blockedUntil,omitzero"`
@@ -107,6 +122,37 @@ type Signal struct {
 	// Damage says why the stored document cannot be decoded, if it cannot. The
 	// other fields then hold only what could be read.
 	Damage string `bson:"-" json:"damage,omitempty"`
+}
+
+// A Prerequisite is something that a Waiting signal waits for.
+type Prerequisite string
+
+// ForPredecessor is the end of the signal that holds the same fingerprint.
+const ForPredecessor Prerequisite = "predecessor"
+
+// A CancelReason says why Spindle cancelled a signal.
+type CancelReason string
+
+// The reasons.
+const (
+	// CancelExpired means that its first spin had not begun by [Signal.StartBy].
+	CancelExpired CancelReason = "expired"
+	// CancelResolved means that its incident was over before it began: see [Store.Resolve].
+	CancelResolved CancelReason = "resolved"
+	// CancelRedundant means that another signal ran for its incident while it waited.
+	CancelRedundant CancelReason = "redundant"
+)
+
+// An ActionRecord says who did what to a signal.
+type ActionRecord struct {
+	// Action is what they did.
+	Action Action `bson:"action" json:"action"`
+	// Actor is [Decision.Actor].
+	Actor string `bson:"actor" json:"actor"`
+	// Reason is [Decision.Reason].
+	Reason string `bson:"reason,omitempty" json:"reason,omitempty"`
+	// At is when they did it.
+	At time.Time `bson:"at" json:"at"`
 }
 
 // Deduplication counts the submissions that were made for a signal.
@@ -158,21 +204,3 @@ const (
 	OutcomeReleased  Outcome = "released"
 	OutcomeReclaimed Outcome = "reclaimed"
 )
-
-// Duration is a [time.Duration] that JSON spells as a string, such as "1m30s".
-type Duration time.Duration
-
-func (d Duration) String() string { return time.Duration(d).String() }
-
-// MarshalText implements [encoding.TextMarshaler].
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
-
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(string(text))
-	if err != nil {
-		return fmt.Errorf("%.40q is not a duration such as \"90s\" or \"1h30m\"", text)
-	}
-	*d = Duration(parsed)
-	return nil
-}

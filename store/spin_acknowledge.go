@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -17,27 +18,64 @@ import (
 // Each call also counts as a heartbeat, and protects the claim for timeout (24 h
 // at most) even if no more heartbeats come; a timeout never moves earlier.
 //
-// It returns the signal as it now stands, or [ErrClaimLost].
+// It returns the signal as it now stands, or [ErrClaimLost]. If the signal has expired, or
+// is at most once and was asked to cancel, the first call ends the claim instead and
+// returns [ErrCancelled].
 func (s *Store) Acknowledge(ctx context.Context, c *Claim, timeout time.Duration) (Signal, error) {
 	if err := checkAckTimeout("timeout", timeout); err != nil {
 		return Signal{}, err
 	}
+	for range deduplicateRounds {
+		signal, err := s.writeAcknowledgement(ctx, c, timeout)
+		if errors.Is(err, mongo.ErrNoDocuments) {
+			err = s.whyNotAcknowledged(ctx, c)
+		}
+		if !errors.Is(err, errKeepsChanging) {
+			return signal, wrap("acknowledge", err)
+		}
+	}
+	return Signal{}, wrap("acknowledge", errKeepsChanging)
+}
+
+func (s *Store) writeAcknowledgement(ctx context.Context, c *Claim, timeout time.Duration) (Signal, error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	raw, err := s.db.Signals.FindOneAndUpdate(ctx, c.at.Where(underToken(c.Token)), []bson.M{{"$set": bson.M{
+	mayBegin := expr.Or("$acknowledged", expr.Not(expr.Or(expr.And("$cancelRequested", "$atMostOnce"), overdue())))
+	conditions := expr.Merge(underToken(c.Token), bson.M{"$expr": mayBegin})
+	raw, err := s.db.Signals.FindOneAndUpdate(ctx, c.at.Where(conditions), []bson.M{{"$set": bson.M{
 		"attempt":      bson.M{"$add": bson.A{"$attempt", bson.M{"$cond": bson.A{"$acknowledged", 0, 1}}}},
 		"acknowledged": true,
 		"claimedAt":    "$$NOW",
 		"timeout":      bson.M{"$max": bson.A{"$timeout", expr.FromNow(timeout)}},
 		"beat":         beat(),
 	}}}, options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		err = ErrClaimLost
-	}
 	if err != nil {
-		return Signal{}, wrap("acknowledge", err)
+		return Signal{}, err
 	}
 	signal := decode(raw).Signal
 	signal.Payload = c.Signal.Payload
 	return signal, nil
+}
+
+// whyNotAcknowledged explains an acknowledgement that matched nothing, and ends the claim if it still stands.
+func (s *Store) whyNotAcknowledged(ctx context.Context, c *Claim) error {
+	d, err := s.reload(ctx, c)
+	switch {
+	case err != nil:
+		return err
+	case d.Phase == Cancelled && d.Fence == c.Signal.Fence && !d.Acknowledged:
+		return ErrCancelled
+	case !d.isUnder(c):
+		return ErrClaimLost
+	case d.Damage != "":
+		return cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
+	case d.CancelRequested && d.AtMostOnce: // once acknowledged, it could only go to review
+		_, err = s.Release(ctx, c, "the signal was cancelled before its spin began")
+		return cmp.Or(err, ErrCancelled)
+	}
+	expired, err := s.expire(ctx, d)
+	if expired {
+		return ErrCancelled
+	}
+	return cmp.Or(err, errKeepsChanging)
 }

@@ -5,21 +5,22 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // Complete ends an acknowledged claim with success. It returns [ErrClaimLost] to
 // a former owner, and nil when it is repeated.
 //
 // If ctx has a transaction on [Config.Client], Complete joins it. Call it once
-// more after the commit, to wake the next signal of the target and to count the
-// claim in the reclaim rate.
+// more after the commit, to wake the signals that waited for this one and to count
+// the claim in the reclaim rate. Inside a transaction a repeat is [ErrAlreadyCompleted],
+// so that the transaction's other writes are not stored twice.
 func (s *Store) Complete(ctx context.Context, c *Claim) error {
 	if ctx, ok := db.Join(ctx); ok {
 		return wrap("complete", s.completeAlone(ctx, c))
@@ -57,7 +58,7 @@ func (s *Store) completeBatch(claims []*Claim) []error {
 	completed := make([]subject, 0, len(claims))
 	for i, c := range claims {
 		if errs[i] == nil {
-			completed = append(completed, subject{&c.Signal, c})
+			completed = append(completed, subject{c.known(), c})
 		}
 	}
 	s.afterTransition(ctx, completing, completed...)
@@ -104,15 +105,30 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 
 // completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
 func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
-	matched := false
-	err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
-		matched, err = s.writeCompletion(ctx, c)
-		return err
-	})
-	if err != nil || matched {
-		return err
+	for {
+		matched, tried := false, c.known().rules()
+		err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
+			matched, err = s.writeCompletion(ctx, c)
+			return err
+		})
+		if err != nil || matched {
+			return err
+		}
+		d, err := s.reload(ctx, c)
+		switch {
+		case err != nil:
+			return err
+		case d.completedBy(c) && db.Joined(ctx):
+			return ErrAlreadyCompleted
+		case d.completedBy(c):
+			return nil
+		case !d.isUnder(c):
+			return ErrClaimLost
+		case d.rules() == tried:
+			return ErrNotAcknowledged
+		}
+		c.reread.Store(&d.Signal)
 	}
-	return s.whyNotCompleted(ctx, c)
 }
 
 func (s *Store) writeCompletion(ctx context.Context, c *Claim) (matched bool, err error) {
@@ -127,36 +143,20 @@ func (s *Store) writeCompletion(ctx context.Context, c *Claim) (matched bool, er
 	return n == 1, err
 }
 
-// whyNotCompleted explains a completion that matched nothing. It returns nil for a repeat.
-func (s *Store) whyNotCompleted(ctx context.Context, c *Claim) error {
-	d, err := s.reload(ctx, c)
-	switch {
-	case err != nil:
-		return err
-	case d.completedBy(c):
-		return nil
-	case d.isUnder(c):
-		return ErrNotAcknowledged
-	}
-	return ErrClaimLost
-}
-
 // completionWrite is the completion. It leaves the token, by which a repeat is recognised.
 func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statements []mongo.WriteModel, err error) {
 	now, err := s.db.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for cooldown, claims := range seq.GroupBy(claims, func(c *Claim) time.Duration { return time.Duration(c.Signal.Cooldown) }) {
-		keep, operators := s.cfg.Retention, bson.M{"$currentDate": bson.M{"finishedAt": true}}
-		if cooldown == 0 {
+	for terms, claims := range seq.GroupBy(claims, func(c *Claim) holdTerms { return c.known().holdTerms() }) {
+		keep, holds := s.retention(terms, completing.to)
+		operators := bson.M{"$currentDate": bson.M{"finishedAt": true}}
+		if !holds {
 			operators["$unset"] = bson.M{"holds": true}
-		} else {
-			// The cooldown runs from finishedAt, which comes later than now.
-			keep = max(keep, cooldown+2*s.cfg.OpTimeout)
 		}
-		statements = append(statements, s.underClaims(claims,
-			completing.matching(bson.M{"acknowledged": true}), completing.update(bson.M{"expireAt": now.Add(keep)}, operators))...)
+		conditions := completing.matching(expr.Merge(terms.matching(), bson.M{"acknowledged": true}))
+		statements = append(statements, s.underClaims(claims, conditions, completing.update(bson.M{"expireAt": now.Add(keep)}, operators))...)
 	}
 	return statements, nil
 }

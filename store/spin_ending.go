@@ -18,7 +18,14 @@ import (
 type ending struct {
 	outcome Outcome
 	Failure
+	// unstarted says that the handler never ran, so an acknowledgement counts for nothing.
+	unstarted bool
+	// action is set if an operator ends the claim.
+	action *ActionRecord
 }
+
+// spun reports whether the claim that e ends had a spin.
+func (e ending) spun(signal *Signal) bool { return signal.Acknowledged && !e.unstarted }
 
 // A fate is what an ending makes of a signal.
 type fate struct {
@@ -28,7 +35,7 @@ type fate struct {
 
 // fateOf is the rule for failures, releases and reclaims alike. The first match wins.
 func (e ending) fateOf(signal *Signal) fate {
-	begunOnce := signal.Acknowledged && signal.AtMostOnce
+	begunOnce := e.spun(signal) && signal.AtMostOnce
 	switch {
 	case begunOnce && e.Unknown:
 		return fate{phase: Timeout, review: true}
@@ -67,7 +74,7 @@ func (s *Store) writeEnding(ctx context.Context, d *document, e ending, conditio
 	if err != nil {
 		return fate{}, false, err
 	}
-	conditions = expr.Merge(conditions, bson.M{
+	conditions = expr.Merge(d.sameRules(conditions), bson.M{
 		"token": expr.StringOrMissing(d.Token), "attempt": d.Attempt,
 		"acknowledged": expr.BoolOrMissing(d.Acknowledged), "cancelRequested": expr.BoolOrMissing(d.CancelRequested),
 	})
@@ -107,10 +114,12 @@ const (
 // endingFields returns all that an ending writes besides the phase.
 func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set, operators bson.M) {
 	attempt := Attempt{Fence: d.Fence, Worker: d.ClaimedBy, Outcome: e.outcome, At: now, Error: clip(e.Error)}
-	if d.Acknowledged {
-		attempt.Number = d.Attempt
-	}
 	set, unset := bson.M{}, bson.M{"token": true, "timeout": true}
+	if e.spun(&d.Signal) {
+		attempt.Number, set["spun"] = d.Attempt, true
+	} else {
+		unset["acknowledged"] = true
+	}
 	if e.outcome == OutcomeReleased && d.Acknowledged && !f.review {
 		set["attempt"] = d.Attempt - 1
 	}
@@ -126,13 +135,17 @@ func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set,
 	case f.review: // keeps its fingerprint, and never expires
 		set["finishedAt"], set["requiresManualReview"] = now, true
 	default:
-		maps.Copy(set, s.finishedFields(f.phase, now))
+		maps.Copy(set, s.finishedFields(&d.Signal, f.phase, now))
 	}
-	return set, bson.M{"$unset": unset, "$push": bson.M{
-		"history":  bson.M{"$each": []Attempt{attempt}, "$slice": -historyLength},
-		"receipts": bson.M{"$each": []receipt{{d.Token, e.outcome, f.phase}}, "$slice": -historyLength},
-	}}
+	push := bson.M{"history": appending(attempt), "receipts": appending(receipt{d.Token, e.outcome, f.phase})}
+	if e.action != nil {
+		push["actions"] = appending(*e.action)
+	}
+	return set, bson.M{"$unset": unset, "$push": push}
 }
+
+// appending is the $push that adds an entry to a list, and keeps only the latest.
+func appending[T any](entry T) bson.M { return bson.M{"$each": []T{entry}, "$slice": -historyLength} }
 
 // clip makes any bytes into storable text of a bounded length.
 func clip(text string) string {

@@ -29,7 +29,7 @@ func (s *Store) Fail(ctx context.Context, c *Claim, failure Failure) (Phase, err
 	if err := checkSpan("retryAfter", failure.RetryAfter); err != nil {
 		return "", err
 	}
-	phase, err := s.failOrRelease(ctx, c, ending{OutcomeFailed, failure})
+	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeFailed, Failure: failure})
 	return phase, wrap("record a failure", err)
 }
 
@@ -37,7 +37,14 @@ func (s *Store) Fail(ctx context.Context, c *Claim, failure Failure) (Phase, err
 // [Store.Fail]. The reason is kept in the signal's history. An at-most-once
 // signal whose spin has begun goes to review instead.
 func (s *Store) Release(ctx context.Context, c *Claim, reason string) (Phase, error) {
-	phase, err := s.failOrRelease(ctx, c, ending{OutcomeReleased, Failure{Error: reason, Unknown: true}})
+	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeReleased, Failure: Failure{Error: reason, Unknown: true}})
+	return phase, wrap("release", err)
+}
+
+// ReleaseUnstarted is [Store.Release] for a claim whose work is known never to have
+// begun, acknowledged or not. So an at-most-once signal too goes back to Pending.
+func (s *Store) ReleaseUnstarted(ctx context.Context, c *Claim, reason string) (Phase, error) {
+	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeReleased, Failure: Failure{Error: reason}, unstarted: true})
 	return phase, wrap("release", err)
 }
 
@@ -70,7 +77,7 @@ func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, e
 				continue
 			}
 		}
-		s.afterTransition(ctx, e.transitionTo(f.phase), subject{&c.Signal, c})
+		s.afterTransition(ctx, e.transitionTo(f.phase), subject{&d.Signal, c})
 		return f.phase, nil
 	}
 }

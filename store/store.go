@@ -12,7 +12,6 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/metrics"
-	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/batch"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
@@ -30,13 +29,20 @@ type Store struct {
 	submissions batch.Group[Request, submitted]
 	completions batch.Group[*Claim, error]
 
-	lockMetrics  lockMetrics
-	schemaBehind prometheus.Gauge
+	metrics                      *metrics.Set
+	lockMetrics                  lockMetrics
+	expired                      *prometheus.CounterVec
+	schemaBehind, indexesMissing prometheus.Gauge
+
+	indexes atomic.Pointer[indexCheck]
 	// schemaSeen is the last schema version that was read from the database.
 	schemaSeen atomic.Int64
 }
 
-// Open connects to the database and brings its schema up to date.
+// Open connects to the database, brings its schema up to date, and rebuilds any index
+// that it has lost. If an index stays missing, Open logs that and still succeeds, so that
+// operators can clear the way. Submissions, claims and [Store.Ping] then fail with
+// [migrations.ErrIndexMissing].
 func Open(ctx context.Context, cfg Config) (*Store, error) { return open(ctx, cfg, options.Client()) }
 
 // open adds driver to the options of the store's own client.
@@ -46,7 +52,10 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	}
 	cfg = cfg.withDefaults()
 	set := metrics.NewSet(cfg.Registerer)
-	s := &Store{cfg: cfg, lockMetrics: newLockMetrics(set), schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues()}
+	s := &Store{
+		cfg: cfg, metrics: set, lockMetrics: newLockMetrics(set), expired: set.Counter(metrics.Expired),
+		schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues(), indexesMissing: set.Gauge(metrics.IndexesMissing).WithLabelValues(),
+	}
 	if err := set.Err(); err != nil {
 		return nil, wrap("register metrics", err)
 	}
@@ -69,21 +78,6 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	return s, nil
 }
 
-func (s *Store) prepare(ctx context.Context) error {
-	if err := s.db.AwaitPrimary(ctx); err != nil {
-		return err
-	}
-	if !s.cfg.SkipMigrate {
-		// This takes longer than one command, since a step may build an index.
-		ctx, cancel := context.WithTimeout(ctx, 30*s.cfg.OpTimeout)
-		defer cancel()
-		return migrations.Apply(ctx, s.db.Database)
-	}
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	return migrations.Check(ctx, s.db.Database)
-}
-
 // Close stores the last counts for the reclaim rate, and disconnects unless the
 // client is the caller's. Stop whatever uses the store first.
 func (s *Store) Close(ctx context.Context) error {
@@ -96,10 +90,14 @@ func (s *Store) Close(ctx context.Context) error {
 }
 
 // Ping returns nil if the database can take a majority write now. It makes such
-// a write, because a primary that has lost its majority goes on answering reads.
+// a write, because a primary that has lost its majority goes on answering reads. It
+// also fails while an index that submissions or claims need is missing.
 func (s *Store) Ping(ctx context.Context) error {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
 	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema, bson.M{"$inc": bson.M{"pings": int64(1)}})
-	return wrap("write to MongoDB", err)
+	if err != nil {
+		return wrap("write to MongoDB", err)
+	}
+	return s.checkIndexes(ctx)
 }

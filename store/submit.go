@@ -29,7 +29,7 @@ type Result struct {
 }
 
 // Submit stores a request on a majority, as a new signal or as one more
-// occurrence of the signal that holds its fingerprint.
+// occurrence of the signal that holds its fingerprint, or of that one's successor.
 //
 // If ctx has a transaction on [Config.Client], Submit joins it, and reports a
 // race as a transient transaction error.
@@ -92,17 +92,11 @@ func (s *Store) submitConcurrent(reqs []Request) []submitted {
 	})
 }
 
-// An occurrence is a request, and the place for its result.
-type occurrence struct {
-	Request
-	result *Result
-}
-
-// A burst is the occurrences of a batch that belong in one signal, in order.
-type burst []occurrence
-
 // submitAll fills in the result of each request that it stores.
 func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result) error {
+	if err := s.requireIndexes(ctx); err != nil {
+		return err
+	}
 	bursts := groupIntoBursts(reqs, results)
 	// Most of a batch is new, and an insert is the cheapest way to learn which part
 	// is not. But a refused insert aborts a transaction, and one burst gains nothing by it.
@@ -131,21 +125,6 @@ func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result)
 	return nil
 }
 
-func groupIntoBursts(reqs []Request, results []Result) []burst {
-	bursts := make([]burst, 0, len(reqs))
-	index := make(map[identity]int, len(reqs))
-	for i, req := range reqs {
-		o, id := occurrence{req, &results[i]}, identity{req.Queue, req.Target, req.Fingerprint}
-		if at, seen := index[id]; seen && req.Fingerprint != "" {
-			bursts[at] = append(bursts[at], o)
-		} else {
-			index[id] = len(bursts)
-			bursts = append(bursts, burst{o})
-		}
-	}
-	return bursts
-}
-
 // insert makes a signal of each burst, and returns those whose fingerprint is held.
 func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, err error) {
 	if len(bursts) == 0 {
@@ -155,7 +134,7 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, er
 	if err != nil {
 		return nil, err
 	}
-	documents := seq.Map(bursts, func(b burst) *document { return s.newDocument(b, now) })
+	documents := seq.Map(bursts, func(b burst) *document { return s.newDocument(b, b[0], now) })
 
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
@@ -179,25 +158,22 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, er
 	return refused, nil
 }
 
-// newDocument is the signal that b creates if nothing holds its fingerprint.
-func (s *Store) newDocument(b burst, now time.Time) *document {
-	first, n, id := b[0], int64(len(b)), s.db.NewID()
+// newDocument is the signal that b creates if nothing holds its fingerprint. It asks for what first does.
+func (s *Store) newDocument(b burst, first occurrence, now time.Time) *document {
+	rules, n, id := b.rules(), int64(len(b)), s.db.NewID()
 	d := &document{
 		Signal:           first.signal(now),
 		Lane:             schema.LaneOf(first.Target, first.Fingerprint, id),
 		HoldsFingerprint: first.Fingerprint != "",
 	}
 	d.ID, d.Phase = id, submitting.to
+	d.OncePerIncident, d.RunAgain, d.Newest = rules.oncePerIncident, rules.runAgain, rules.any()
 	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
 	d.Storm = Storm{AggregatedCount: n}
 	if len(b) >= s.cfg.StormThreshold {
 		d.Storm = Storm{IsStorm: true, StormID: id, AggregatedCount: n, DetectedAt: now}
 	}
 	return d
-}
-
-func (b burst) newest() time.Time {
-	return slices.MaxFunc(b, func(x, y occurrence) int { return x.OccurredAt.Compare(y.OccurredAt) }).OccurredAt
 }
 
 // report fills in b's results, as if its requests had come one by one. proposed

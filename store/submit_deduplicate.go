@@ -4,111 +4,153 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
-
-	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// An identity is what duplicates have in common.
-type identity struct{ queue, target, fingerprint string }
+// deduplicateRounds is ample, since each further round needs the fingerprint's signals to change once more.
+const deduplicateRounds = 100
 
-func (s *Signal) identity() identity { return identity{s.Queue, s.Target, s.Fingerprint} }
+var errKeepsChanging = errors.New("the signals with this fingerprint keep changing, or one of them is damaged")
 
-// fingerprintHolder matches the one signal that holds the fingerprint.
-func (id identity) fingerprintHolder() bson.M {
-	return bson.M{
-		"queue": id.queue, "lane": schema.LaneOf(id.target, id.fingerprint),
-		"target": id.target, "fingerprint": id.fingerprint, "holds": true,
-	}
-}
-
-// deduplicate counts b in the signal that holds its fingerprint, or creates one.
+// deduplicate counts b in the signal that holds its fingerprint or in that one's successor, or creates either.
 func (s *Store) deduplicate(ctx context.Context, b burst) error {
 	// A cooldown absorbs replays but not a new incident, so until the signal with the
 	// fingerprint is known to be active, a newer occurrence is written apart from older ones.
-	for active := false; len(b) > 0; {
+	for active, rounds := false, 0; len(b) > 0; rounds++ {
 		n := slices.IndexFunc(b, func(o occurrence) bool { return o.OccurredAt.After(b[0].OccurredAt) })
 		if active || n < 0 {
 			n = len(b)
 		}
-		stored, err := s.upsert(ctx, b[:n])
+		stored, err := s.place(ctx, b[:n])
 		switch {
-		case db.RefusedByIndex(err) && db.Joined(ctx):
-			return db.Transient(err)
-		case db.RefusedByIndex(err): // a racer created it; the next round finds it
+		case db.RefusedByIndex(err): // a racer came first, or a successor is about to take the fingerprint
+			if err := s.afterLostRace(ctx, b); err != nil {
+				return err
+			}
+			if db.Joined(ctx) {
+				return db.Transient(err)
+			}
 		case err != nil:
 			return err
-		case stored.HoldsFingerprint:
-			b, active = b[n:], stored.Phase != Completed
+		case stored != nil:
+			b, active, rounds = b[n:], stored.Phase != Completed, 0
+		}
+		if rounds == deduplicateRounds {
+			return errKeepsChanging
 		}
 	}
 	return nil
 }
 
-// upsert does one of three things in one write: it creates the signal, counts b in
-// the signal that holds the fingerprint, or frees a fingerprint whose block or cooldown
-// is over. It returns the signal that it wrote. In the last case it has not stored b.
-func (s *Store) upsert(ctx context.Context, b burst) (*document, error) {
+// afterLostRace finishes a hand-over that may be in the way of b. The race has
+// aborted the caller's transaction, if there is one, so this is no part of it.
+func (s *Store) afterLostRace(ctx context.Context, b burst) error {
+	if !b.rules().any() {
+		return nil
+	}
+	return s.handOver(db.WithoutSession(ctx), b.identity())
+}
+
+// place returns the signal that it stored b in, or nil if it only cleared the way for another try.
+func (s *Store) place(ctx context.Context, b burst) (*document, error) {
+	holder, why, err := s.offerToHolder(ctx, b)
+	if err == nil && why == wantsSuccessor {
+		var successor *document
+		successor, why, err = s.offerToSuccessor(ctx, b, holder)
+		if err == nil && why == absorbed {
+			return successor, nil
+		}
+		holder = successor
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case why == absorbed:
+		return holder, nil
+	case why == blockOver:
+		_, err = s.endBlock(ctx, holder)
+	case why == pastStartBy:
+		_, err = s.expire(ctx, holder)
+	}
+	return nil, err
+}
+
+// A verdict is what became of a burst that was offered to a signal.
+type verdict string
+
+const (
+	// absorbed means that the burst is stored. With any other verdict it is not.
+	absorbed verdict = ""
+	// steppedAside means that the signal has given up its place.
+	steppedAside verdict = "stepped aside"
+	// blockOver and pastStartBy mean that the signal is due to end.
+	blockOver   verdict = "block is over"
+	pastStartBy verdict = "past startBy"
+	// wantsSuccessor means that the burst needs a spin which this signal cannot give it.
+	wantsSuccessor verdict = "wants a successor"
+)
+
+// An exception is a case in which a signal does not absorb a burst.
+type exception struct {
+	when bson.M
+	why  verdict
+	set  bson.M
+}
+
+// offerToHolder creates the signal that holds the fingerprint, or counts b in it, or says why not.
+func (s *Store) offerToHolder(ctx context.Context, b burst) (*document, verdict, error) {
 	now, err := s.db.Now(ctx)
 	if err != nil {
-		return nil, err
+		return nil, absorbed, err
 	}
-	proposed := s.newDocument(b, now)
+	return s.offer(ctx, b, holderPlace, s.newDocument(b, b[0], now),
+		exception{blockLapsed(), blockOver, nil},
+		exception{overdue(), pastStartBy, nil},
+		exception{holdLapsed(b.newest()), steppedAside, bson.M{"holds": false}},
+		exception{needsSuccessor(b), wantsSuccessor, expr.Merge(b.rules().fields(), bson.M{"newest": false})},
+	)
+}
+
+// offer is one write. It stores proposed if the place is empty. Otherwise it applies the first
+// exception that holds, or else counts b in the signal that is there. It returns that signal.
+func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document, exceptions ...exception) (*document, verdict, error) {
+	branches := []bson.M{{"case": expr.IsA("$phase", "missing"), "then": expr.Literal(proposed)}}
+	for _, e := range exceptions {
+		// No other write has the proposed id, so the mark tells this write's verdict from an earlier one's.
+		mark := bson.M{"passedOver": expr.Literal(proposed.ID + string(e.why))}
+		branches = append(branches, bson.M{"case": e.when, "then": expr.Amend("$$ROOT", expr.Merge(e.set, mark))})
+	}
 	update := []bson.M{{"$replaceWith": bson.M{"$switch": bson.M{
-		"branches": []bson.M{
-			{"case": bson.M{"$eq": bson.A{bson.M{"$type": "$phase"}, "missing"}}, "then": expr.Literal(proposed)},
-			{"case": blockLapsed(), "then": expr.Amend("$$ROOT", s.unblockedFields())},
-			{"case": cooldownLapsed(b.newest()), "then": expr.Amend("$$ROOT", bson.M{"holds": false})},
-		},
-		"default": expr.Amend("$$ROOT", s.occurrences(b, proposed.ID)),
+		"branches": branches, "default": expr.Amend("$$ROOT", s.occurrences(b, proposed)),
 	}}}}
 
-	ctx, done := s.db.WithDeadline(ctx)
+	command, done := s.db.WithDeadline(ctx)
 	defer done()
-	raw, err := s.db.Signals.FindOneAndUpdate(ctx, proposed.identity().fingerprintHolder(), update, options.FindOneAndUpdate().
-		SetUpsert(true).SetHint(schema.Hold).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
+	raw, err := s.db.Signals.FindOneAndUpdate(command, b.identity().in(p), update, options.FindOneAndUpdate().
+		SetUpsert(true).SetHint(p.index).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
 	if err != nil {
-		return nil, err
+		return nil, absorbed, err
 	}
 	stored := decode(raw)
-	if !stored.HoldsFingerprint {
-		s.afterHoldLapsed(ctx, stored)
-		return stored, nil
+	if why, passedOver := strings.CutPrefix(stored.PassedOver, proposed.ID); passedOver {
+		return stored, verdict(why), nil
 	}
 	s.report(b, proposed, stored)
 	if stored.ID == proposed.ID {
-		s.afterTransition(ctx, submitting, subject{Signal: &stored.Signal})
+		s.afterTransition(ctx, transition{eventSubmit, unborn, stored.Phase}, subject{Signal: &stored.Signal})
 	}
-	return stored, nil
+	return stored, absorbed, nil
 }
 
-// afterHoldLapsed follows a write that found the block or the cooldown of d to be over.
-func (s *Store) afterHoldLapsed(ctx context.Context, d *document) {
-	if d.Phase == unblocking.to { // the end of a cooldown changes no phase
-		s.afterTransition(ctx, unblocking, subject{Signal: &d.Signal})
-	}
-}
-
-// cooldownLapsed tests for a success whose cooldown is over, or is cut short by
-// an incident that began at occurredAt.
-func cooldownLapsed(occurredAt time.Time) bson.M {
-	cooldownMs := bson.M{"$divide": bson.A{bson.M{"$ifNull": bson.A{"$cooldown", 0}}, int64(time.Millisecond)}}
-	reasons := bson.A{expr.Reached(bson.M{"$add": bson.A{"$finishedAt", cooldownMs}})}
-	if !occurredAt.IsZero() {
-		reasons = append(reasons, bson.M{"$gt": bson.A{occurredAt, "$deduplication.lastOccurredAt"}})
-	}
-	return bson.M{"$and": bson.A{bson.M{"$eq": bson.A{"$phase", Completed}}, bson.M{"$or": reasons}}}
-}
-
-// occurrences returns the only fields that duplicates change. A storm that they begin gets stormID.
-func (s *Store) occurrences(b burst, stormID string) bson.M {
+// occurrences returns the only fields that duplicates change. A storm that they begin gets the id of proposed.
+func (s *Store) occurrences(b burst, proposed *document) bson.M {
 	seen := bson.M{
 		"occurrenceCount": bson.M{"$add": bson.A{"$deduplication.occurrenceCount", int64(len(b))}},
 		"lastSeenAt":      bson.M{"$max": bson.A{"$deduplication.lastSeenAt", "$$NOW"}},
@@ -117,33 +159,21 @@ func (s *Store) occurrences(b burst, stormID string) bson.M {
 		seen["lastOccurredAt"] = bson.M{"$max": bson.A{"$deduplication.lastOccurredAt", newest}}
 	}
 	afterQuiet := bson.M{"$lte": bson.A{"$deduplication.lastSeenAt", expr.FromNow(-s.cfg.StormQuiet)}}
-	size := bson.M{"$add": bson.A{bson.M{"$cond": bson.A{afterQuiet, 0, "$storm.aggregatedCount"}}, int64(len(b))}}
-	begins := bson.M{"$and": bson.A{bson.M{"$not": "$storm.isStorm"}, bson.M{"$gte": bson.A{size, s.cfg.StormThreshold}}}}
-	return bson.M{
+	size := bson.M{"$add": bson.A{expr.If(afterQuiet, 0, "$storm.aggregatedCount"), int64(len(b))}}
+	begins := expr.And(expr.Not("$storm.isStorm"), bson.M{"$gte": bson.A{size, s.cfg.StormThreshold}})
+	rules := proposed.rules()
+	holdsIncident := expr.And(expr.Or(rules.oncePerIncident, "$oncePerIncident"), "$expireAt")
+
+	fields := expr.Merge(rules.fields(), bson.M{
 		"deduplication": expr.Amend("$deduplication", seen),
-		"storm": expr.Amend("$storm", bson.M{"$cond": bson.A{
-			begins,
-			bson.M{"aggregatedCount": size, "isStorm": true, "stormId": expr.Literal(stormID), "detectedAt": "$$NOW"},
+		"storm": expr.Amend("$storm", expr.If(begins,
+			bson.M{"aggregatedCount": size, "isStorm": true, "stormId": expr.Literal(proposed.ID), "detectedAt": "$$NOW"},
 			bson.M{"aggregatedCount": size},
-		}}),
+		)),
+		"expireAt": expr.If(holdsIncident, bson.M{"$max": bson.A{"$expireAt", expr.FromNow(defaults.IncidentHold)}}, "$expireAt"),
+	})
+	if rules.any() {
+		fields["payload"] = expr.If(takesPayload(b), expr.Literal([]byte(b.latest(rules).Payload)), "$payload")
 	}
+	return fields
 }
-
-// clearLapsedHold frees the fingerprint if the block or the cooldown that holds it is over.
-func (s *Store) clearLapsedHold(ctx context.Context, id identity) error {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	raw, err := s.db.Signals.FindOneAndUpdate(ctx,
-		expr.Merge(id.fingerprintHolder(), bson.M{"$expr": holdLapsed()}),
-		[]bson.M{{"$replaceWith": expr.Amend("$$ROOT", bson.M{"$cond": bson.A{blockLapsed(), s.unblockedFields(), bson.M{"holds": false}}})}},
-		options.FindOneAndUpdate().SetHint(schema.Hold).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return nil
-	}
-	if err == nil {
-		s.afterHoldLapsed(ctx, decode(raw))
-	}
-	return err
-}
-
-func holdLapsed() bson.M { return bson.M{"$or": bson.A{blockLapsed(), cooldownLapsed(time.Time{})}} }

@@ -8,12 +8,16 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"sync/atomic"
+
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // Sweep is one round of the distributor's work. It takes back the claims that
 // have had no heartbeat for reclaimAfter and whose timeout has passed, ends the
-// blocks whose time is up, and wakes any signal left waiting for a free target.
+// blocks whose time is up, cancels the signals that have expired, and wakes any
+// signal left waiting for a free target or for a predecessor that has ended.
 // It returns what it reclaimed, even with an error.
 //
 // Sweeps may overlap. But after an outage, workers need time to report before
@@ -43,10 +47,13 @@ var sweepSteps = []struct {
 	run  func(*sweep, context.Context) error
 }{
 	{"reclaim", (*sweep).reclaim},
-	{"wake targets", (*sweep).wakeTargets},
 	{"end blocks", (*sweep).endBlocks},
+	{"expire", (*sweep).expireAll},
+	{"hand fingerprints over", (*sweep).handOverAll},
+	{"wake targets", (*sweep).wakeTargets},
 	{"store counts", (*sweep).storeCounts},
 	{"check the schema", (*sweep).checkSchema},
+	{"check the indexes", (*sweep).checkIndexes},
 }
 
 // A sweep is one call of Sweep.
@@ -59,8 +66,7 @@ type sweep struct {
 	reclaims []Reclaim
 }
 
-// wakeTargets wakes the waiters of the targets that a reclaim has freed, and
-// those that a crash kept afterTransition from waking.
+// wakeTargets wakes the waiters that a crash kept afterTransition from waking.
 func (s *sweep) wakeTargets(ctx context.Context) error { return s.dispatch.WakeAllTargets(ctx) }
 
 func (s *sweep) storeCounts(ctx context.Context) error { return s.tally.Flush(ctx) }
@@ -86,9 +92,9 @@ const sweepPage = 2000
 
 // eachPage passes the signals that filter matches to mend, which must make them stop
 // matching. It reads again for as long as pages are full and mend makes progress.
-func (s *sweep) eachPage(ctx context.Context, filter bson.M, mend func([]*document) (progress bool, err error)) error {
+func (s *sweep) eachPage(ctx context.Context, index string, filter bson.M, mend func([]*document) (progress bool, err error)) error {
 	for {
-		page, err := s.loadAll(ctx, schema.ByPhase, filter, withoutPayload().SetLimit(sweepPage))
+		page, err := s.loadAll(ctx, index, filter, withoutPayload().SetLimit(sweepPage))
 		if err != nil {
 			return err
 		}
@@ -96,5 +102,18 @@ func (s *sweep) eachPage(ctx context.Context, filter bson.M, mend func([]*docume
 		if err != nil || !progress || len(page) < sweepPage {
 			return err
 		}
+	}
+}
+
+// writeEach mends a page by one write to each of its signals.
+func writeEach(ctx context.Context, write func(context.Context, *document) (written bool, err error)) func([]*document) (bool, error) {
+	return func(page []*document) (progress bool, err error) {
+		var anyWritten atomic.Bool
+		err = db.ForEachParallel(page, func(_ int, d *document) error {
+			written, err := write(ctx, d)
+			anyWritten.CompareAndSwap(false, written)
+			return err
+		})
+		return anyWritten.Load(), err
 	}
 }

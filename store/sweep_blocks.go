@@ -2,38 +2,27 @@ package store
 
 import (
 	"context"
-	"sync/atomic"
-	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // blockLapsed is the pipeline test for a block whose time is up.
-func blockLapsed() bson.M {
-	return bson.M{"$and": bson.A{bson.M{"$eq": bson.A{"$phase", unblocking.from}}, expr.Reached("$blockedUntil")}}
-}
+func blockLapsed() bson.M { return expr.And(inPhase(unblocking.from), expr.Reached("$blockedUntil")) }
 
-// unblockedFields is what such a signal becomes, as pipeline fields.
-func (s *Store) unblockedFields() bson.M {
-	return unblocking.setting(bson.M{"holds": false, "finishedAt": "$$NOW", "expireAt": expr.FromNow(s.cfg.FailedRetention)})
+// endBlock ends the block of d, if its time is up.
+func (s *Store) endBlock(ctx context.Context, d *document) (written bool, err error) {
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return false, err
+	}
+	update := unblocking.update(s.finishedFields(&d.Signal, unblocking.to, now), nil)
+	return s.applyTransition(ctx, unblocking, d, bson.M{"$expr": blockLapsed()}, update)
 }
 
 // endBlocks ends the blocks whose time is up.
 func (s *sweep) endBlocks(ctx context.Context) error {
-	lapsed := bson.M{"$expr": blockLapsed()}
-	return s.eachPage(ctx, unblocking.matching(lapsed), func(page []*document) (progress bool, err error) {
-		update := unblocking.update(s.finishedFields(unblocking.to, s.db.At(time.Now())), nil)
-		var ended atomic.Bool
-		err = db.ForEachParallel(page, func(_ int, d *document) error {
-			written, err := s.applyTransition(ctx, unblocking, d, lapsed, update)
-			if written {
-				ended.Store(true)
-			}
-			return err
-		})
-		return ended.Load(), err
-	})
+	return s.eachPage(ctx, schema.ByPhase, unblocking.matching(bson.M{"$expr": blockLapsed()}), writeEach(ctx, s.endBlock))
 }

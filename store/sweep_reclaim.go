@@ -9,6 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
@@ -26,12 +27,23 @@ import (
 // by an outage would take claims that only the outage had made old.
 func abandoned(window time.Duration, sweepStart time.Time) bson.M {
 	now := bson.M{"$min": bson.A{"$$NOW", sweepStart}}
-	workersWindow := bson.M{"$convert": bson.M{"input": "$reclaimAfterMs", "to": "long", "onError": 0, "onNull": 0}}
-	longerWindow := bson.M{"$max": bson.A{window.Milliseconds(), workersWindow}}
+	longerWindow := bson.M{"$max": bson.A{window.Milliseconds(), workersWindow(0)}}
 	return bson.M{"phase": Processing, "$expr": bson.M{"$and": bson.A{
 		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{now, longerWindow}}}},
 		bson.M{"$lt": bson.A{"$timeout", now}}, // null and missing are earlier than any date
 	}}}
+}
+
+// workersWindow is the pipeline expression for the window that a claim's worker relies on, in milliseconds.
+func workersWindow(ifUnknown time.Duration) bson.M {
+	unknown := ifUnknown.Milliseconds()
+	return bson.M{"$convert": bson.M{"input": "$reclaimAfterMs", "to": "long", "onError": unknown, "onNull": unknown}}
+}
+
+// reclaimOf is the ending of a claim that has been silent until now.
+func reclaimOf(d *document, now time.Time) ending {
+	reason := fmt.Sprintf("no heartbeat for %v", now.Sub(d.ClaimedAt).Round(time.Millisecond))
+	return ending{outcome: OutcomeReclaimed, Failure: Failure{Error: reason, Unknown: true}}
 }
 
 // A Reclaim records a claim that was taken back.
@@ -51,14 +63,13 @@ type Reclaim struct {
 // reclaim takes back every abandoned claim.
 func (s *sweep) reclaim(ctx context.Context) error {
 	rule := abandoned(s.window, s.start)
-	return s.eachPage(ctx, rule, func(page []*document) (progress bool, err error) {
+	return s.eachPage(ctx, schema.ByPhase, rule, func(page []*document) (progress bool, err error) {
 		before := len(s.reclaims)
 		page, damageErr := s.dropDamaged(ctx, page, Processing, rule)
 
 		var mu sync.Mutex
 		err = db.ForEachParallel(page, func(_ int, d *document) error {
-			reason := fmt.Sprintf("no heartbeat for %v", s.start.Sub(d.ClaimedAt).Round(time.Millisecond))
-			e := ending{OutcomeReclaimed, Failure{Error: reason, Unknown: true}}
+			e := reclaimOf(d, s.start)
 			f, written, err := s.writeEnding(ctx, d, e, rule)
 			if written {
 				s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &d.Signal})

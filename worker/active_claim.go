@@ -14,8 +14,8 @@ import (
 
 // An activeClaim is a claim that this pool looks after, until its result is stored.
 type activeClaim struct {
-	store *store.Store
-	id    string
+	pool *Pool
+	id   string
 	// Only the spin's goroutine may use claim.Signal, which it replaces as it acknowledges.
 	claim  *store.Claim
 	timing store.Timing
@@ -23,6 +23,10 @@ type activeClaim struct {
 	// ctx ends when the handler must stop.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	// draining is closed when the pool is told to stop.
+	draining <-chan struct{}
+	// leaveTarget lets the pool start another handler on the signal's target.
+	leaveTarget func()
 	// completing says that the handler has called Complete itself.
 	completing atomic.Bool
 
@@ -33,6 +37,8 @@ type activeClaim struct {
 	state    handlerState
 	// cancelledAt is when a heartbeat first saw the handler run on with ctx ended.
 	cancelledAt time.Time
+	// keepIfStuck says that the claim is renewed even under a stuck handler, because other work must not start beside it.
+	keepIfStuck bool
 	// over says that the claim is known to be lost or completed.
 	over bool
 }
@@ -41,12 +47,15 @@ type handlerState int
 
 const (
 	handlerRunning  handlerState = iota
-	handlerStuck                 // the handler ignores its cancellation
+	handlerStuck                 // the handler, or a process of its command, does not stop
 	handlerReturned              // the result is on its way to the database
 )
 
-func newActiveClaim(parent context.Context, st *store.Store, c *store.Claim, timing store.Timing) *activeClaim {
-	a := &activeClaim{store: st, id: c.Signal.ID, claim: c, timing: timing, deadline: c.SentAt.Add(timing.GiveUpAfter())}
+func newActiveClaim(parent context.Context, p *Pool, c *store.Claim, timing store.Timing) *activeClaim {
+	a := &activeClaim{
+		pool: p, id: c.Signal.ID, claim: c, timing: timing,
+		deadline: c.SentAt.Add(timing.GiveUpAfter()), keepIfStuck: c.Signal.Target != "",
+	}
 	a.ctx, a.cancel = context.WithCancelCause(parent)
 	a.giveUp = time.AfterFunc(time.Until(a.deadline), func() { a.expired() })
 	return a
@@ -101,10 +110,20 @@ func (a *activeClaim) inspect() (renew, newlyStuck bool) {
 		if a.cancelledAt.IsZero() {
 			a.cancelledAt = time.Now()
 		} else if time.Since(a.cancelledAt) >= a.timing.Heartbeat {
-			a.state, newlyStuck = handlerStuck, true
+			newlyStuck = a.becomeStuck()
 		}
 	}
-	return a.state != handlerStuck && !a.over, newlyStuck
+	return (a.state != handlerStuck || a.keepIfStuck) && !a.over, newlyStuck
+}
+
+// becomeStuck reports whether the handler was not stuck before. The caller holds mu.
+func (a *activeClaim) becomeStuck() bool {
+	if a.state != handlerRunning {
+		return false
+	}
+	a.state = handlerStuck
+	moveSlot(a.pool.metrics.busy, a.pool.metrics.stuck)
+	return true
 }
 
 // returned notes that the handler is done, and reports whether it had been stuck.

@@ -45,11 +45,19 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 	defer func() { _ = overlapped.Wait() }() // claim has reported its errors
 
 	for failures := 0; ; {
-		slots := p.slots.take(ctx, share)
+		limit, trial := share, p.suspension.admit(ctx)
+		if trial {
+			limit = 1
+		}
+		slots := p.slots.take(ctx, limit)
 		if slots == 0 {
 			return
 		}
-		if backlog.Load() {
+		if !trial && p.suspension.active() { // it began during the wait for a slot
+			p.slots.give(slots)
+			continue
+		}
+		if backlog.Load() && !trial {
 			overlapped.Go(func() error {
 				_, err := claim(slots)
 				return err
@@ -63,7 +71,7 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 			continue
 		}
 		failures = 0
-		if n == 0 {
+		if n == 0 && !trial {
 			p.store.Wait(ctx, queue, p.cfg.PollEvery)
 		}
 	}

@@ -1,20 +1,16 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/procgroup"
+	"github.com/signal-spindle/spindle/worker/internal/supervisor"
 )
 
 // A Command is a [Handler] that runs a program once for each signal.
@@ -23,11 +19,20 @@ import (
 // SIGNAL_QUEUE, SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
 // SIGNAL_OCCURRENCES and SIGNAL_STORM in its environment. Exit status 0 completes
 // the signal, 65 fails it for good, and any other retries it, with the tail of
-// its standard error as the cause.
+// its standard error as the cause. If a signal kills it, or it exits with 129 to
+// 159 as a shell does whose child was killed, the error is [Uncertain].
 //
-// It runs in a process group of its own, which is killed when the program exits
-// and when the worker dies. Cancelling sends the group SIGTERM, and SIGKILL after
-// 10 s or half a heartbeat, whichever is less.
+// Every ending but success ends all of the program's descendants, whatever groups or
+// sessions they have made. They get SIGTERM, and SIGKILL after 10 s or half a heartbeat,
+// whichever is less. If the worker dies, they get SIGKILL at once. After a success, what is
+// left in the program's process group is killed, and what has left the group goes on.
+//
+// A supervisor sees to that. It is your own executable, started again: the initialisers of
+// some of the packages that you import run in it, but nothing of package main does.
+//
+// If the program cannot be started, the pool treats that as [NotStarted]. But if another
+// handler calls Handle, the pool cannot know what that had done by then, and sends an
+// at-most-once signal to review.
 type Command struct {
 	// Args is the program and its arguments. No shell reads them.
 	Args []string
@@ -35,54 +40,42 @@ type Command struct {
 	// SPINDLE_MONGO_URI and SPINDLE_TOKEN are left out even if they are given.
 	Env []string
 	// Stdout and Stderr get the program's output, from many spins at once. Nil discards it.
+	// If they fail, the output is lost and the program goes on.
 	Stdout, Stderr io.Writer
 }
 
-const (
-	// exitPermanent is EX_DATAERR of sysexits.h.
-	exitPermanent = 65
-	maxKillDelay  = 10 * time.Second
-	// outputDelay is how long a process that has left the group may keep a pipe open.
-	outputDelay = time.Second
-)
+const maxKillDelay = 10 * time.Second
 
-// Validate reports whether the program can be found. [New] calls it.
-func (c Command) Validate() error {
-	if len(c.Args) == 0 {
-		return errors.New("the command is empty")
-	}
-	if _, err := exec.LookPath(c.Args[0]); err != nil {
-		return fmt.Errorf("cannot run the command: %w", err)
-	}
-	return nil
-}
-
-// Handle runs the program, and returns when its whole group has been killed.
+// Handle runs the program, and returns when all that must end with it has.
 func (c Command) Handle(ctx context.Context, spin *Spin) error {
-	if len(c.Args) == 0 {
-		return c.Validate()
-	}
-	stderr := &tail{through: c.Stderr}
-	cmd := exec.Command(c.Args[0], c.Args[1:]...)
-	cmd.Env = c.environment(spin)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(spin.Payload), c.Stdout, stderr
-	cmd.WaitDelay = outputDelay
-	group, err := procgroup.Start(cmd)
+	variables, err := variablesOf(spin)
 	if err != nil {
-		return fmt.Errorf("start the command: %w", err)
+		return Permanent(err)
 	}
-	defer group.Kill()
+	path, err := c.find()
+	if err != nil {
+		return c.notStarted(err)
+	}
+	var supervisors *supervisor.Set
+	if spin.active != nil {
+		supervisors = spin.active.pool.supervisors
+	} else {
+		supervisors = supervisor.NewSet()
+		defer supervisors.Close()
+	}
 
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
-	select {
-	case err = <-exited:
-	case <-ctx.Done():
-		group.Signal(syscall.SIGTERM)
-		defer time.AfterFunc(spin.killDelay(), group.Kill).Stop()
-		err = <-exited
+	stderr := &tail{through: outlet(c.Stderr)}
+	exit, err := supervisors.Run(ctx,
+		supervisor.Job{Path: path, Args: c.Args, Env: c.environment(variables), Stdin: spin.Payload, Grace: spin.killDelay()},
+		supervisor.Watcher{Stdout: outlet(c.Stdout), Stderr: stderr, Stuck: spin.active.noteSurvivors})
+	switch {
+	case errors.Is(err, supervisor.ErrNotStarted):
+		return c.notStarted(err)
+	case err != nil:
+		return Uncertain(err)
 	}
-	return exitError(cmd.ProcessState, err, stderr.String())
+	spin.active.noteExit(exit)
+	return c.exitError(exit, stderr.String())
 }
 
 // killDelay fits inside the heartbeat that a worker has left when it gives up.
@@ -93,37 +86,42 @@ func (s *Spin) killDelay() time.Duration {
 	return min(s.active.timing.Heartbeat/2, maxKillDelay)
 }
 
-func (c Command) environment(spin *Spin) []string {
-	env := slices.DeleteFunc(slices.Clone(c.Env), func(variable string) bool {
-		return strings.HasPrefix(variable, "SPINDLE_MONGO_URI=") || strings.HasPrefix(variable, "SPINDLE_TOKEN=")
-	})
-	return append(env,
-		"SIGNAL_ID="+spin.ID,
-		"SIGNAL_QUEUE="+spin.Queue,
-		"SIGNAL_FINGERPRINT="+spin.Fingerprint,
-		"SIGNAL_TARGET="+spin.Target,
-		"SIGNAL_ATTEMPT="+strconv.Itoa(spin.Attempt),
-		"SIGNAL_FENCE="+strconv.FormatInt(spin.Fence, 10),
-		"SIGNAL_OCCURRENCES="+strconv.FormatInt(spin.Deduplication.OccurrenceCount, 10),
-		"SIGNAL_STORM="+strconv.FormatBool(spin.Storm.IsStorm),
-	)
+// maxVariableBytes is far more than a submission can make, and less than any system refuses.
+const maxVariableBytes = 8 << 10
+
+// variablesOf returns an error for a signal that no program could be started on.
+func variablesOf(spin *Spin) ([]string, error) {
+	variables := []string{
+		"SIGNAL_ID=" + spin.ID,
+		"SIGNAL_QUEUE=" + spin.Queue,
+		"SIGNAL_FINGERPRINT=" + spin.Fingerprint,
+		"SIGNAL_TARGET=" + spin.Target,
+		"SIGNAL_ATTEMPT=" + strconv.Itoa(spin.Attempt),
+		"SIGNAL_FENCE=" + strconv.FormatInt(spin.Fence, 10),
+		"SIGNAL_OCCURRENCES=" + strconv.FormatInt(spin.Deduplication.OccurrenceCount, 10),
+		"SIGNAL_STORM=" + strconv.FormatBool(spin.Storm.IsStorm),
+	}
+	for _, variable := range variables {
+		if len(variable) > maxVariableBytes || strings.ContainsRune(variable, 0) {
+			return nil, fmt.Errorf("cannot start the command on this signal: %s is too long, or has a NUL character", nameOf(variable))
+		}
+	}
+	return variables, nil
 }
 
-// exitError goes by the exit status alone. Trouble in passing output on must not
-// undo a success, or the work would be done again.
-func exitError(state *os.ProcessState, waitErr error, stderr string) error {
-	if state == nil {
-		return Uncertain(fmt.Errorf("wait for the command: %w", waitErr))
+func nameOf(variable string) string {
+	name, _, _ := strings.Cut(variable, "=")
+	return name
+}
+
+// environment has each variable once, with the last value that it is given.
+func (c Command) environment(variables []string) (env []string) {
+	skip := map[string]bool{"SPINDLE_MONGO_URI": true, "SPINDLE_TOKEN": true}
+	for _, variable := range slices.Backward(slices.Concat(c.Env, variables)) {
+		if name := nameOf(variable); !skip[name] {
+			env, skip[name] = append(env, variable), true
+		}
 	}
-	if state.Success() {
-		return nil
-	}
-	err := errors.New(strings.TrimSuffix(state.String()+": "+stderr, ": "))
-	switch {
-	case !state.Exited(): // killed by a signal, at who knows what point
-		return Uncertain(err)
-	case state.ExitCode() == exitPermanent:
-		return Permanent(err)
-	}
-	return err
+	slices.Reverse(env)
+	return env
 }

@@ -23,7 +23,10 @@ func IsPermanent(err error) bool {
 }
 
 // RetryAfter asks for the next attempt after d, in place of the backoff. The
-// failure costs an attempt like any other. It returns nil if err is nil.
+// failure costs an attempt like any other.
+//
+// It returns nil if err is nil, and nil completes the signal. So RetryAfter(d, nil) does
+// not put work off: give it an error that says why the work must wait.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		return nil
@@ -53,6 +56,50 @@ func IsUncertain(err error) bool {
 	_, ok := errors.AsType[uncertainError](err)
 	return ok
 }
+
+// NotStarted marks err as saying that the handler could not begin, for a reason that is
+// the worker's and not the signal's, and that it did nothing. The claim is released at
+// no cost, even if the signal is at most once. The pool then stops claiming and fails
+// [Pool.Ready], and tries a signal now and then until one starts. It returns nil if err is nil.
+func NotStarted(err error) error {
+	if err == nil {
+		return nil
+	}
+	marked := &startError{error: err, certainty: handlerDidNothing}
+	if inner, ok := errors.AsType[*startError](err); ok {
+		marked.recheck = inner.recheck
+		if inner.certainty == mayHaveRun {
+			marked.certainty = mayHaveRun
+		}
+	}
+	return marked
+}
+
+// IsNotStarted reports whether err is, or wraps, an error from [NotStarted] or from a
+// [Command] that could not be started.
+func IsNotStarted(err error) bool {
+	start, ok := errors.AsType[*startError](err)
+	return ok && start.certainty != mayHaveRun
+}
+
+// A startError says that the worker is unfit to begin a spin.
+type startError struct {
+	error
+	certainty certainty
+	// recheck, if set, returns an error for as long as it can tell that the cause is still there.
+	recheck func() error
+}
+
+func (e *startError) Unwrap() error { return e.error }
+
+// A certainty is how much is known to have been left undone.
+type certainty int
+
+const (
+	mayHaveRun certainty = iota
+	commandDidNothing
+	handlerDidNothing
+)
 
 type (
 	marked         struct{ error }

@@ -10,7 +10,7 @@ import (
 
 // A Handler does a signal's work, and steers by its error: nil completes the
 // signal, [Permanent] fails it for good, [RetryAfter] picks the delay, and any
-// other error or a panic retries it with backoff.
+// other error retries it with backoff. A panic is [Uncertain].
 //
 // It must return soon after ctx ends. [context.Cause] then gives [ErrClaimLost],
 // [ErrCancelRequested], [ErrRunLimit] or [ErrShutdown].
@@ -53,7 +53,7 @@ func (s *Spin) Acknowledge(ctx context.Context, timeout time.Duration) error {
 		return nil
 	}
 	sentAt := time.Now()
-	_, err := s.active.store.Acknowledge(ctx, s.active.claim, timeout)
+	_, err := s.active.pool.store.Acknowledge(ctx, s.active.claim, timeout)
 	if err == nil {
 		s.active.safeUntil(sentAt.Add(max(timeout, s.active.timing.ReclaimAfter)))
 	}
@@ -64,10 +64,17 @@ func (s *Spin) Acknowledge(ctx context.Context, timeout time.Duration) error {
 // the handler's own writes and the completion are stored together or not at all.
 // The store must have been opened on the transaction's client. Make that
 // transaction the handler's last step: its commit frees the signal's target.
+//
+// If an earlier transaction has completed the signal, it returns [store.ErrAlreadyCompleted].
+// Return that from the transaction, so that its writes are not stored twice.
 func (s *Spin) Complete(ctx context.Context) error {
 	if s.active == nil {
 		return nil
 	}
 	s.active.completing.Store(true)
-	return s.active.noteLoss(s.active.store.Complete(ctx, s.active.claim))
+	err := s.active.pool.store.Complete(ctx, s.active.claim)
+	if err == nil {
+		s.active.leaveTarget()
+	}
+	return s.active.noteLoss(err)
 }

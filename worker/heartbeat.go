@@ -34,9 +34,8 @@ func (p *Pool) heartbeat(ctx context.Context) error {
 	for _, a := range p.active.all() {
 		renew, newlyStuck := a.inspect()
 		if newlyStuck {
-			moveSlot(p.metrics.busy, p.metrics.stuck)
-			p.log.Error().Str("signal", a.id).AnErr("cancelled", context.Cause(a.ctx)).
-				Msg("a handler ignores its cancellation: it keeps its slot, but its claim is no longer renewed")
+			p.log.Error().Str("signal", a.id).AnErr("cancelled", context.Cause(a.ctx)).Bool("renewed", renew).
+				Msg("a handler ignores its cancellation: it keeps its slot, and its claim only if that has a target")
 		}
 		switch {
 		case renew && a.completing.Load():

@@ -23,6 +23,7 @@ type collectors struct {
 	spinTime, waitTime             prometheus.Observer
 	heartbeatsOK, heartbeatsFailed prometheus.Counter
 	claimsLost                     prometheus.Counter
+	suspended                      prometheus.Gauge
 	free, busy, stuck              prometheus.Gauge
 }
 
@@ -39,6 +40,7 @@ func newCollectors(registerer prometheus.Registerer, queues []string) (*collecto
 		heartbeatsOK:     heartbeats.WithLabelValues("ok"),
 		heartbeatsFailed: heartbeats.WithLabelValues("error"),
 		claimsLost:       set.Counter(metrics.ClaimsLost).WithLabelValues(),
+		suspended:        set.Gauge(metrics.Suspended).WithLabelValues(),
 		free:             slots.WithLabelValues("free"),
 		busy:             slots.WithLabelValues("busy"),
 		stuck:            slots.WithLabelValues("stuck"),

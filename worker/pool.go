@@ -12,6 +12,7 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/worker/internal/supervisor"
 )
 
 // A Pool is one worker: a number of slots, filled from some queues.
@@ -22,9 +23,13 @@ type Pool struct {
 	log     zerolog.Logger
 	metrics *collectors
 
-	running atomic.Bool
-	slots   *slots
-	active  activeClaims
+	running    atomic.Bool
+	slots      *slots
+	active     activeClaims
+	targets    busyTargets
+	suspension *suspension
+	// supervisors run the programs of any Command that the handler calls.
+	supervisors *supervisor.Set
 	// writes reports on acknowledgements and results, of which thousands may fail at once.
 	writes pace.Trouble
 	// unstored counts the results given up at shutdown.
@@ -39,7 +44,7 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	if command, ok := handler.(Command); ok {
+	if command, ok := handler.(interface{ Validate() error }); ok && isCommand(handler) {
 		if err := command.Validate(); err != nil {
 			return nil, err
 		}
@@ -50,9 +55,14 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
 	log := cfg.Logger.With().Str("worker", cfg.ID).Logger()
+	if most := supervisor.Capacity(); isCommand(handler) && cfg.Concurrency > most {
+		log.Warn().Int("asked", cfg.Concurrency).Int("concurrency", most).
+			Msg("the limit on open files allows fewer commands at once than were asked for: raise it, as with ulimit -n")
+		cfg.Concurrency = most
+	}
 	return &Pool{
 		store: st, cfg: cfg, handler: handler, log: log, metrics: m,
-		slots:  newSlots(cfg.Concurrency),
+		slots: newSlots(cfg.Concurrency), suspension: newSuspension(), supervisors: supervisor.NewSet(),
 		writes: pace.Trouble{Log: log, Doing: "store the progress of spins"},
 	}, nil
 }
@@ -68,6 +78,9 @@ func (p *Pool) Run(ctx context.Context) error {
 		return errors.New("the pool is already running")
 	}
 	defer p.running.Store(false)
+	if cause, _ := p.suspension.current(); cause != nil { // an earlier Run ended suspended
+		p.suspension.begin(cause)
+	}
 	p.metrics.free.Add(float64(p.cfg.Concurrency))
 	defer p.metrics.free.Sub(float64(p.cfg.Concurrency))
 	p.log.Info().Strs("queues", p.cfg.Queues).Int("concurrency", p.cfg.Concurrency).Msg("worker started")
@@ -81,11 +94,16 @@ func (p *Pool) Run(ctx context.Context) error {
 	var claimers, spins, upkeep sync.WaitGroup
 	upkeep.Go(func() { p.keepHeartbeating(heartbeating) })
 	upkeep.Go(func() { p.keepCheckingIn(heartbeating) })
+	upkeep.Go(func() { p.keepResuming(ctx) })
 	for _, queue := range p.cfg.Queues {
 		claimers.Go(func() {
 			p.keepClaiming(ctx, queue, func(c *store.Claim) {
-				late := ctx.Err() != nil
-				spins.Go(func() { p.spin(spinning, c, late) })
+				a := newActiveClaim(spinning, p, c, p.cfg.Timing)
+				a.draining = ctx.Done()
+				if ctx.Err() != nil { // it landed after the pool was told to stop, and is only released
+					a.cancel(ErrShutdown)
+				}
+				spins.Go(func() { p.spin(spinning, a) })
 			})
 		})
 	}
@@ -95,6 +113,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	defer time.AfterFunc(p.cfg.Drain, func() { stopSpinning(ErrShutdown) }).Stop()
 	claimers.Wait()
 	spins.Wait()
+	p.supervisors.Close()
 	stopHeartbeating()
 	upkeep.Wait()
 	p.log.Info().Msg("worker stopped")

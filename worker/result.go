@@ -39,17 +39,33 @@ func (p *Pool) storeResult(spinning context.Context, a *activeClaim, r result) {
 // released reports whether the spin was stopped for no fault of its own. A
 // success or a permanent failure is believed even then.
 func (r result) released() bool {
-	return r.err != nil && r.interrupted != nil && !errors.Is(r.interrupted, ErrRunLimit) && !IsPermanent(r.err)
+	return r.unstarted || r.err != nil && r.interrupted != nil && !errors.Is(r.interrupted, ErrRunLimit) && !IsPermanent(r.err)
+}
+
+// cancelledUnbegun reports whether the store ended the claim when it was to be acknowledged.
+func (r result) cancelledUnbegun() bool { return errors.Is(r.interrupted, store.ErrCancelled) }
+
+// releaseReason is what a release leaves in the signal's history.
+func (r result) releaseReason() string {
+	switch {
+	case r.interrupted == nil:
+		return fmt.Sprint(r.err)
+	case errors.Is(r.interrupted, ErrClaimLost):
+		return "the worker could not confirm a heartbeat in time"
+	}
+	return r.interrupted.Error()
 }
 
 func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store.Phase, error) {
 	switch {
 	case r.err == nil:
 		return store.Completed, p.store.Complete(ctx, a.claim)
-	case r.released() && errors.Is(r.interrupted, ErrClaimLost):
-		return p.store.Release(ctx, a.claim, "the worker could not confirm a heartbeat in time")
+	case r.cancelledUnbegun():
+		return store.Cancelled, nil
+	case r.unstarted:
+		return p.store.ReleaseUnstarted(ctx, a.claim, r.releaseReason())
 	case r.released():
-		return p.store.Release(ctx, a.claim, r.interrupted.Error())
+		return p.store.Release(ctx, a.claim, r.releaseReason())
 	}
 	failure := failureOf(r.err)
 	if errors.Is(r.interrupted, ErrRunLimit) {
@@ -61,10 +77,12 @@ func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store
 
 // reportResult counts and logs how a claim ended.
 func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bool) {
-	outcome, level := spinFailed, zerolog.WarnLevel
+	outcome, level, remark := spinFailed, zerolog.WarnLevel, ""
 	switch {
 	case lost:
 		outcome = spinLost
+	case phase == store.Completed && r.err != nil:
+		outcome, remark = spinCompleted, ", but its handler then returned an error, which changes nothing"
 	case phase == store.Completed:
 		outcome, level = spinCompleted, zerolog.DebugLevel
 	case phase == store.Cancelled:
@@ -76,7 +94,7 @@ func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bo
 	}
 	signal := &a.claim.Signal
 	p.metrics.spins(signal.Queue, outcome).Inc()
-	if lost || errors.Is(r.interrupted, ErrClaimLost) {
+	if lost || errors.Is(r.interrupted, ErrClaimLost) && !r.cancelledUnbegun() {
 		p.metrics.claimsLost.Inc()
 	}
 	if line := p.log.WithLevel(level); line.Enabled() {
@@ -87,6 +105,6 @@ func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bo
 			line.Str("phase", string(phase))
 		}
 		line.Str("signal", signal.ID).Str("queue", signal.Queue).Int("attempt", signal.Attempt).Int64("fence", signal.Fence).
-			Msg("spin " + outcome)
+			Msg("spin " + outcome + remark)
 	}
 }

@@ -16,18 +16,22 @@ type result struct {
 	err error
 	// interrupted is why the handler's context had ended by then, if it had.
 	interrupted error
+	// unstarted says that no work began.
+	unstarted bool
 }
 
-// spin sees one claim through, and then frees its slot. A late claim, one that
-// landed after the pool was told to stop, is only released.
-func (p *Pool) spin(spinning context.Context, c *store.Claim, late bool) {
-	a := newActiveClaim(spinning, p.store, c, p.cfg.Timing)
+// spin sees one claim through, and then frees its slot.
+func (p *Pool) spin(spinning context.Context, a *activeClaim) {
+	c := a.claim
 	p.active.add(a)
 	moveSlot(p.metrics.free, p.metrics.busy)
 	p.metrics.waitTime.Observe(max(c.Signal.ClaimedAt.Sub(c.Signal.RunAt), 0).Seconds())
 
+	a.leaveTarget = p.targets.enter(a.ctx, &c.Signal)
+
 	var r result
 	defer func() { // deferred, because a handler may end the goroutine
+		a.leaveTarget()
 		if a.returned() {
 			moveSlot(p.metrics.stuck, p.metrics.busy)
 		}
@@ -40,11 +44,8 @@ func (p *Pool) spin(spinning context.Context, c *store.Claim, late bool) {
 		p.slots.keepPromise()
 	}()
 
-	if late {
-		a.cancel(ErrShutdown)
-	}
 	if err := p.begin(a); err != nil {
-		r = result{err: err, interrupted: err}
+		r = result{err: err, interrupted: err, unstarted: true}
 		return
 	}
 	p.handle(a, &r)
@@ -56,6 +57,10 @@ func (p *Pool) begin(a *activeClaim) error {
 		// The write is never cancelled in flight, which would leave it unknown whether the spin began.
 		sentAt := time.Now()
 		signal, err := p.store.Acknowledge(context.WithoutCancel(a.ctx), a.claim, p.cfg.Timing.AckTimeout)
+		if errors.Is(err, store.ErrCancelled) {
+			a.close()
+			return store.ErrCancelled
+		}
 		if errors.Is(a.noteLoss(err), ErrClaimLost) {
 			break
 		}
@@ -80,13 +85,14 @@ func (p *Pool) handle(a *activeClaim, r *result) {
 	defer time.AfterFunc(p.cfg.MaxRun, func() { a.cancel(ErrRunLimit) }).Stop()
 	defer func() {
 		if panicked := recover(); panicked != nil {
-			r.err = fmt.Errorf("panic: %v\n\n%s", panicked, debug.Stack())
+			r.err = Uncertain(fmt.Errorf("panic: %v\n\n%s", panicked, debug.Stack()))
 		}
 		r.interrupted = context.Cause(a.ctx)
+		p.noteFailureToStart(a, r)
 		p.metrics.spinTime.Observe(time.Since(began).Seconds())
 	}()
 	r.err = errGoexit // remains only if Handle neither returns nor panics
 	r.err = p.handler.Handle(a.ctx, &Spin{Signal: a.claim.Signal, active: a})
 }
 
-var errGoexit = errors.New("the handler called runtime.Goexit")
+var errGoexit = Uncertain(errors.New("the handler called runtime.Goexit"))

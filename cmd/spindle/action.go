@@ -16,50 +16,83 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
+// actionFlags are those of an action on signals.
+type actionFlags struct {
+	filters         func() wire.Values
+	reason, ifPhase string
+	ifFence         int
+	dryRun, asJSON  bool
+}
+
 // actionCommand returns the command of an operator's action on signals.
 func (a *app) actionCommand(action wire.Action) *cobra.Command {
-	var dryRun, asJSON bool
 	cmd := &cobra.Command{
 		Use: string(action.Name) + " (ID... | FILTER)", Short: action.Short, Long: action.Long, Example: action.Example,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	filters := addFilterFlags(cmd)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be done")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the counts as JSON")
+	f, flags := actionFlags{filters: addFilterFlags(cmd)}, cmd.Flags()
+	flags.StringVar(&f.reason, "reason", "", "keep this `TEXT` with each signal, beside your name")
+	flags.IntVar(&f.ifFence, "if-fence", 0, "with one ID, change nothing unless its fence is still `N`")
+	flags.StringVar(&f.ifPhase, "if-phase", "", "with one ID, change nothing unless it is still in this `PHASE`")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "only say what would be done")
+	flags.BoolVar(&f.asJSON, "json", false, "print the counts as JSON")
+	_ = cmd.RegisterFlagCompletionFunc("if-phase", completePhases) // fails only for a flag that does not exist
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
-		values := filters()
-		filter, err := wire.ParseSelection(values, time.Now())
-		switch {
-		case err != nil:
-			return flagError(err)
-		case len(ids) == 0 && len(values) == 0:
-			return usage("%s needs signals' IDs, or a filter such as --queue or --phase", cmd.Name())
-		case len(ids) > 0 && len(values) > 0:
-			return usage("%s takes IDs or a filter, not both; %q would be an ID", cmd.Name(), ids[0])
-		case slices.Contains(ids, ""):
-			return usage("an ID is empty")
+		decision, err := f.decision(cmd, action.Name, ids)
+		if err != nil {
+			return err
 		}
-		filter.IDs = append(filter.IDs, ids...)
 		return a.withStore(cmd.Context(), func(st *store.Store) error {
-			// A filter was given, so it is meant even if it selects everything.
-			report, err := st.Act(cmd.Context(), store.Decision{
-				Action: action.Name, Filter: filter, All: true, Rerun: true, Actor: actor(), DryRun: dryRun,
-			})
-			switch {
+			report, err := st.Act(cmd.Context(), decision)
+			switch named := decision.Filter.IDs != nil || decision.Seen != nil; {
 			case err != nil:
 				err = fmt.Errorf("stopped part of the way, and the counts may fall short: %w", err)
-			case len(filter.IDs) > 0 && report.Skipped > 0:
+			case named && report.Skipped > 0:
 				// A filter may well match what cannot be changed, but an ID was chosen.
 				err = errors.New("a signal that was named was skipped")
 			}
-			if asJSON {
-				return errors.Join(err, render.JSON(os.Stdout, report.Summary))
+			if f.asJSON {
+				return errors.Join(err, render.ReportJSON(os.Stdout, report))
 			}
-			_, printErr := fmt.Print(render.Summary(report.Summary, action.Done, dryRun))
+			_, printErr := fmt.Print(render.Report(report, action.Done, f.dryRun))
 			return errors.Join(err, printErr)
 		})
 	}
 	return cmd
+}
+
+func (f *actionFlags) decision(cmd *cobra.Command, action store.Action, ids []string) (d store.Decision, err error) {
+	values := f.filters()
+	filter, err := wire.ParseSelection(values, time.Now())
+	switch {
+	case err != nil:
+		return d, flagError(err)
+	case len(ids) == 0 && len(values) == 0:
+		return d, usage("%s needs signals' IDs, or a filter such as --queue or --phase", action)
+	case len(ids) > 0 && len(values) > 0:
+		return d, usage("%s takes IDs or a filter, not both; %q would be an ID", action, ids[0])
+	case slices.Contains(ids, ""):
+		return d, usage("an ID is empty")
+	}
+	filter.IDs = append(filter.IDs, ids...)
+	// A filter was given, so it is meant even if it selects everything.
+	d = store.Decision{Action: action, Filter: filter, All: true, Rerun: true, Actor: actor(), Reason: f.reason, DryRun: f.dryRun}
+
+	var fence *int
+	if cmd.Flags().Changed("if-fence") {
+		fence = &f.ifFence
+	}
+	if fence != nil || f.ifPhase != "" {
+		if len(filter.IDs) != 1 {
+			return d, usage("--if-fence and --if-phase say what you saw of one signal: give exactly one ID")
+		}
+		seen, err := wire.ParseSighting(filter.IDs[0], fence, f.ifPhase)
+		if err != nil {
+			return d, usage("--if-%v", err)
+		}
+		d.Filter.IDs, d.Seen = nil, []store.Sighting{seen}
+	}
+	return d, flagError(d.Validate())
 }
 
 // actor names whoever runs the command, as user@host.

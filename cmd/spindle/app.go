@@ -13,7 +13,6 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/term"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
@@ -113,37 +112,6 @@ func (a *app) explain(ctx context.Context, err error) error {
 		a.log.Debug().Err(err).Msg("the driver's account")
 	}
 	return a.settings.Explain(err)
-}
-
-// daemon is withStore for a process that runs until it is signalled. Its metrics
-// and probes, on defaultListen unless the settings say otherwise, outlast its drain.
-func (a *app) daemon(ctx context.Context, defaultListen string, run func(context.Context, *store.Store) error) error {
-	err := a.withStore(ctx, func(st *store.Store) error {
-		listener, err := a.settings.ListenForMetrics(defaultListen)
-		if err != nil {
-			return err
-		}
-		group, running := errgroup.WithContext(ctx)
-		serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
-		if listener != nil {
-			a.log.Info().Stringer("address", listener.Addr()).Msg("serving metrics")
-			group.Go(func() error { return monitor.Serve(serving, listener, a.registry, st.Ping) })
-		}
-		group.Go(func() error {
-			defer stopServing()
-			return run(running, st)
-		})
-		return group.Wait()
-	})
-	return unlessInterrupted(ctx, err)
-}
-
-// unlessInterrupted forgives a daemon for being stopped before it had started.
-func unlessInterrupted(ctx context.Context, err error) error {
-	if errors.Is(err, context.Cause(ctx)) {
-		return nil
-	}
-	return err
 }
 
 // flagError rewords the refusal of a field, to name its flag.

@@ -68,6 +68,7 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 }
 
 func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error) {
+	outliveClosedOutput()
 	handler, does := dev.Printer(os.Stdout), "prints each signal"
 	if len(args) > 0 {
 		handler, err = commandHandler(cmd, args)

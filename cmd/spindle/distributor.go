@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
@@ -26,12 +24,9 @@ lease elects the one that sweeps.`,
 				return err
 			}
 			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsDefault, func(ctx context.Context, st *store.Store) error {
+			return a.daemon(cmd.Context(), settings.MetricsDefault, func(st *store.Store) (service, error) {
 				d, err := distributor.New(st, cfg)
-				if err != nil {
-					return err
-				}
-				return d.Run(ctx)
+				return service{run: d.Run}, err
 			})
 		},
 	}

@@ -27,16 +27,15 @@ because other users can read a command line.`,
 				return err
 			}
 			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsOff, func(ctx context.Context, st *store.Store) error {
+			return a.daemon(cmd.Context(), settings.MetricsOff, func(st *store.Store) (service, error) {
 				g, err := gateway.New(st, cfg)
-				if err != nil {
-					return err
-				}
-				listener, err := a.settings.ListenForGateway()
-				if err != nil {
-					return err
-				}
-				return g.Serve(ctx, listener)
+				return service{run: func(ctx context.Context) error {
+					listener, err := a.settings.ListenForGateway()
+					if err != nil {
+						return err
+					}
+					return g.Serve(ctx, listener)
+				}}, err
 			})
 		},
 	}

@@ -50,14 +50,24 @@ func usage(format string, args ...any) error { return usageError{fmt.Errorf(form
 // signals its child and then the child's whole group.
 const echo = 50 * time.Millisecond
 
-// untilSignalled returns a context that ends at the first SIGINT or SIGTERM. A
-// second one exits at once; child processes die with this one.
+// untilSignalled returns a context that ends at the first SIGINT, SIGTERM or SIGHUP.
+// A second SIGINT or SIGTERM exits at once; child processes die with this one.
 func untilSignalled() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// A terminal that closes may send this more than once. Under nohup it stays ignored.
+	hangUps := make(chan os.Signal, 1)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(hangUps, syscall.SIGHUP)
+	}
 	go func() {
-		<-signals
+		select {
+		case <-signals:
+		case <-hangUps:
+			cancel(errors.New("interrupted"))
+			<-signals // which may come with it, as from a service manager
+		}
 		cancel(errors.New("interrupted"))
 		for first := time.Now(); time.Since(first) < echo; {
 			<-signals

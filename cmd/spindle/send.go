@@ -38,7 +38,7 @@ status is 1.`,
   tail -f events.jsonl | spindle send --queue events -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch err := request.Validate(); {
+			switch err := wire.ValidateDefaults(request); {
 			case err != nil:
 				return flagError(err)
 			case request.MaxAttempts == 0:
@@ -52,6 +52,8 @@ status is 1.`,
 			}
 			if file != nil {
 				defer file.Close()
+			} else if err := request.Validate(); err != nil {
+				return flagError(err)
 			}
 			// On one terminal, a bar would tear the lines of JSON.
 			session.Progress = isTerminal(os.Stderr) && (!session.JSON || !isTerminal(os.Stdout))

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"os"
 	"time"
 
@@ -27,7 +26,11 @@ func (a *app) workerCommand() *cobra.Command {
 CMD gets the payload on stdin, and SIGNAL_ID, SIGNAL_QUEUE, SIGNAL_FINGERPRINT,
 SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE, SIGNAL_OCCURRENCES and SIGNAL_STORM
 in its environment. Exit status 0 completes the signal, 65 fails it for good,
-and any other retries it.
+and any other retries it. If CMD cannot be started, the worker gives the signal
+back, and claims no more until it can be.
+
+Unless CMD succeeds, all its descendants are ended with it. After a success, only
+those that have left its process group go on.
 
 With --simulate the worker only sleeps. A payload can override that:
 {"simulate": {"sleep": "5s", "fail": true}}.`,
@@ -55,12 +58,9 @@ With --simulate the worker only sleeps. A payload can override that:
 				return err
 			}
 			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsOff, func(ctx context.Context, st *store.Store) error {
+			return a.daemon(cmd.Context(), settings.MetricsOff, func(st *store.Store) (service, error) {
 				pool, err := worker.New(st, cfg, handler)
-				if err != nil {
-					return err
-				}
-				return pool.Run(ctx)
+				return service{pool.Run, pool.Ready}, err
 			})
 		},
 	}

@@ -20,7 +20,7 @@ func fleet() *boardBuilder {
 		WithPanel(graph("Slots", units.Short, "With none free, add workers. A stuck slot is held by a handler that ignores its cancellation."+allQueues,
 			query{`sum by (state) (spindle_slots)`, "{{state}}"}).Stacking(stacked())).
 		WithPanel(graph("Depth by phase: active", units.Short, "Signals that have yet to finish.",
-			depth("Pending|Processing|Blocked")).Span(8).Stacking(stacked())).
+			depth("Pending|Processing|Blocked|Waiting")).Span(8).Stacking(stacked())).
 		WithPanel(graph("Depth by phase: finished", units.Short, "Finished signals that have yet to expire.",
 			depth("Completed|Failed|Timeout|Cancelled")).Span(8)).
 		WithPanel(graph("Oldest pending", units.Seconds, "How long the oldest due signal has waited.",

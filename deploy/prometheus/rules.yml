@@ -75,7 +75,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Handlers that ignore their cancellation on the worker at {{ $labels.instance }}: {{ $value }}"
+          summary: "Handlers that do not stop on the worker at {{ $labels.instance }}: {{ $value }}"
           runbook_url: docs/runbook.md#spindlehandlerstuck
 
       - alert: SpindleSignalsBlocked
@@ -101,3 +101,34 @@ groups:
         annotations:
           summary: "Signals that await a decision on queue {{ $labels.queue }}: {{ $value }}"
           runbook_url: docs/runbook.md#spindlesignalsawaitingreview
+
+      - alert: SpindleWorkerSuspended
+        expr: sum by (instance) (spindle_worker_suspended) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The worker at {{ $labels.instance }} cannot start its handler, and claims nothing"
+          runbook_url: docs/runbook.md#spindleworkersuspended
+
+      # The second half catches what a gateway lost between its start and its first scrape.
+      - alert: SpindleAdapterLosses
+        expr: |
+          sum by (adapter, reason) (
+            increase(spindle_adapter_losses_total[10m]) > 0
+            or (spindle_adapter_losses_total > 0 unless spindle_adapter_losses_total offset 10m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "Messages for the {{ $labels.adapter }} adapter made no signal: {{ $labels.reason }}"
+          runbook_url: docs/runbook.md#spindleadapterlosses
+
+      - alert: SpindleIndexesMissing
+        expr: max(spindle_indexes_missing) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The database lacks indexes, so signals may be neither submitted nor claimed
+          runbook_url: docs/runbook.md#spindleindexesmissing

@@ -162,7 +162,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: stuck}
             exp_annotations:
-              summary: "Handlers that ignore their cancellation on the worker at stuck: 2"
+              summary: "Handlers that do not stop on the worker at stuck: 2"
               runbook_url: docs/runbook.md#spindlehandlerstuck
 
   - name: blocked signals alert, and failed ones do not
@@ -179,3 +179,55 @@ tests:
             exp_annotations:
               summary: "Signals blocked after repeated failures on queue q: 2"
               runbook_url: docs/runbook.md#spindlesignalsblocked
+
+  - name: a worker that stays suspended alerts, and one that waits out a deploy does not
+    interval: 15s
+    input_series:
+      - {series: 'spindle_worker_suspended{instance="broken"}', values: 1x8}
+      - {series: 'spindle_worker_suspended{instance="deploying"}', values: 0x2 1x2 0x3}
+    alert_rule_test:
+      - eval_time: 1m15s
+        alertname: SpindleWorkerSuspended
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: broken}
+            exp_annotations:
+              summary: The worker at broken cannot start its handler, and claims nothing
+              runbook_url: docs/runbook.md#spindleworkersuspended
+
+  - name: one lost message alerts for ten minutes, even if it came before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'spindle_adapter_losses_total{instance="a", adapter="prometheus", reason="truncated"}', values: 0x14 250x20}
+      - {series: 'spindle_adapter_losses_total{instance="a", adapter="prometheus", reason="invalid"}', values: 0x35}
+      - {series: 'spindle_adapter_losses_total{instance="b", adapter="prometheus", reason="unauthorized"}', values: 1x35}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: SpindleAdapterLosses
+        exp_alerts:
+          - exp_labels: {severity: warning, adapter: prometheus, reason: unauthorized}
+            exp_annotations:
+              summary: "Messages for the prometheus adapter made no signal: unauthorized"
+              runbook_url: docs/runbook.md#spindleadapterlosses
+      - eval_time: 16m
+        alertname: SpindleAdapterLosses
+        exp_alerts:
+          - exp_labels: {severity: warning, adapter: prometheus, reason: truncated}
+            exp_annotations:
+              summary: "Messages for the prometheus adapter made no signal: truncated"
+              runbook_url: docs/runbook.md#spindleadapterlosses
+      - {eval_time: 30m, alertname: SpindleAdapterLosses, exp_alerts: []}
+
+  - name: missing indexes make one alert, however many processes see them
+    interval: 15s
+    input_series:
+      - {series: 'spindle_indexes_missing{instance="a"}', values: 0x3 1x8}
+      - {series: 'spindle_indexes_missing{instance="b"}', values: 0x3 1x8}
+    alert_rule_test:
+      - {eval_time: 1m30s, alertname: SpindleIndexesMissing, exp_alerts: []}
+      - eval_time: 2m15s
+        alertname: SpindleIndexesMissing
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The database lacks indexes, so signals may be neither submitted nor claimed
+              runbook_url: docs/runbook.md#spindleindexesmissing

@@ -34,7 +34,9 @@ const (
 	FailedRetention = 7 * 24 * time.Hour
 	RateWindow      = 5 * time.Minute
 	LockLease       = 30 * time.Second
-	PageSize        = 50
+	// IncidentHold is how long after its last repeat an incident's fingerprint stays held. It has no setting.
+	IncidentHold = 24 * time.Hour
+	PageSize     = 50
 )
 
 // Claims.

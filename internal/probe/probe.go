@@ -3,6 +3,8 @@ package probe
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -15,8 +17,29 @@ const (
 	patience = 2 * time.Second
 )
 
-// The cause is left out: probes carry no token, and it would name hosts.
-const notReady = `{"title":"Service Unavailable","status":503,"code":"storage_unavailable","detail":"the database cannot take a majority write"}` + "\n"
+// A Cause is an error that a probe may show. Any other is left out: probes carry no
+// token, and the driver's errors name hosts.
+type Cause interface {
+	error
+	// ProbeCode names it for programs.
+	ProbeCode() string
+}
+
+// A problem is the answer of a process that is not ready, as RFC 9457 spells it.
+type problem struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Code   string `json:"code"`
+	Detail string `json:"detail"`
+}
+
+func problemOf(err error) problem {
+	p := problem{"Service Unavailable", http.StatusServiceUnavailable, "storage_unavailable", "the database cannot take a majority write"}
+	if cause, ok := errors.AsType[Cause](err); ok {
+		p.Code, p.Detail = cause.ProbeCode(), cause.Error()
+	}
+	return p
+}
 
 // Register adds GET /healthz and GET /readyz to mux.
 func Register(mux *http.ServeMux, check func(context.Context) error) {
@@ -59,19 +82,21 @@ func (v *verdict) stale() bool {
 
 func (rd *readiness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v := rd.verdict()
+	var err error
 	select {
 	case <-v.done:
 		if v.err == nil {
 			sayOK(w)
 			return
 		}
+		err = v.err
 	case <-time.After(patience):
 	case <-r.Context().Done():
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.WriteHeader(http.StatusServiceUnavailable)
-	_, _ = io.WriteString(w, notReady)
+	_ = json.NewEncoder(w).Encode(problemOf(err))
 }
 
 // verdict starts a check unless one is fresh or under way. The check belongs to

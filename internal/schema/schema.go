@@ -24,6 +24,8 @@ const (
 	ByID          = "_id_"
 	Ready         = "ready"       // what can be claimed, in claim order
 	Hold          = "hold"        // unique: one holder per fingerprint
+	Newest        = "newest"      // unique: one signal per fingerprint may take a new incident
+	StartBy       = "start_by"    // signals that can still expire
 	TargetLock    = "target_lock" // unique: one spin per target
 	TargetLine    = "target_line" // who waits for each target, in claim order
 	ByPhase       = "by_phase"
@@ -35,8 +37,17 @@ const (
 	Expiry        = "expiry"
 )
 
+// SignalIndexes lists every index that migrations make on Signals.
+var SignalIndexes = []string{
+	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, ByPhase, ByFingerprint, ByTarget, ByWorker, Troubled, Review, Expiry,
+}
+
+// UniqueIndexes lists those of them that keep work from happening twice.
+var UniqueIndexes = []string{Hold, Newest, TargetLock}
+
 // The phases that partial indexes select by.
 const (
+	Waiting    = "Waiting"
 	Pending    = "Pending"
 	Processing = "Processing"
 )

@@ -1,6 +1,11 @@
 package wire
 
-import "github.com/signal-spindle/spindle/store"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/signal-spindle/spindle/store"
+)
 
 // An Action is how the front ends present an operator's action on signals. Its name
 // is that of its command, its route and its form.
@@ -24,6 +29,8 @@ type Action struct {
 	Note string
 	// Reruns says that it spins signals again, so the console asks about at-most-once ones.
 	Reruns bool
+	// Grave says that it rests on what only the operator can know, so the console asks even for one signal.
+	Grave bool
 }
 
 // Actions lists the actions on signals.
@@ -44,13 +51,45 @@ those unless it has --review or --id.`,
 		Name: store.ActionCancel, Label: "Cancel", Done: "cancelled",
 		Summary: "Cancel a signal, or ask its worker to stop",
 		Short:   "Cancel signals, waiting or spinning",
-		Long: `Cancel signals that are Pending, Blocked or in review. A spin under way is told
-to stop at its worker's next heartbeat, and may still complete before that.
+		Long: `Cancel signals that are Pending, Waiting, Blocked or in review. A spin under way
+is told to stop at its worker's next heartbeat, and may still complete first.
 
 A filter passes over signals in review unless it has --review or --id.`,
 		Example: `  spindle cancel 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
   spindle cancel --queue remediate --target db-1 --dry-run`,
-		Effect: "Signals that come to match before you confirm are cancelled too.",
+		Effect: "Each is cancelled, or asked to stop if it is spinning.",
 		Note:   "One that is spinning stops at its worker's next heartbeat, and may still complete.",
+	}, {
+		Name: store.ActionMarkDone, Label: "Mark done", Done: "marked done", Grave: true,
+		Summary: "Settle a review as a success: the work did happen",
+		Short:   "Settle reviews as successes: the work did happen",
+		Long: `Make signals that await review Completed, without running them. Use it once you
+have found that the work did take effect. It cannot be undone.`,
+		Example: `  spindle mark-done 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --reason 'the bank has the payment'
+  spindle mark-done --review --queue pay --dry-run`,
+		Effect: "Each becomes Completed without running, for good. Do this only if its work did take effect.",
+	}, {
+		Name: store.ActionReclaim, Label: "Reclaim", Done: "reclaimed", Grave: true,
+		Summary: "Take back a claim that has been silent for the window, despite its timeout",
+		Short:   "Take back silent claims, despite their timeouts",
+		Long: `Take back claims that have had no heartbeat for their reclaim window, even though
+their timeout has not passed. They end as if the distributor had taken them.
+
+Be sure first that the worker is gone. One that set a long timeout may be at work
+without any heartbeat, and would go on beside the next spin.`,
+		Example: `  spindle reclaim 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --reason 'host-7 is powered off'
+  spindle reclaim --worker host-7-4242-abcd --phase processing --dry-run`,
+		Effect: "Each is taken from its worker, despite its timeout. Do this only if that worker is gone: it may be at work without heartbeats.",
 	},
+}
+
+// Breakdown says what the signals that an action changes were, such as "found 3 Failed, 1 Cancelled; 2 at most once".
+func Breakdown(report store.Report) string {
+	var counts []string
+	for _, phase := range store.Phases() {
+		if n := report.Phases[phase]; n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", phase))
+		}
+	}
+	return fmt.Sprintf("found %s; %d at most once", strings.Join(counts, ", "), report.AtMostOnce)
 }

@@ -62,8 +62,9 @@ var RequestFields = []RequestField{
 		in:         func(r *store.Request) jsonValue { return (*Int)(&r.Priority) },
 		Show:       func(s store.Signal) string { return showIf(s.Priority != 0, strconv.Itoa(s.Priority)) },
 	}, {
-		Spelling: Spelling{Name: "delay", Usage: "put the work off for this `DURATION`", Doc: `Puts the work off, such as "90s".`},
-		in:       func(r *store.Request) jsonValue { return (*Duration)(&r.Delay) },
+		Spelling:   Spelling{Name: "delay", Usage: "put the work off for this `DURATION`", Doc: `Puts the work off, such as "90s".`},
+		AdapterDoc: `Puts the work off, such as "90s", so that an incident may pass by itself.`,
+		in:         func(r *store.Request) jsonValue { return (*Duration)(&r.Delay) },
 	}, {
 		Spelling: Spelling{Name: "runAt", Usage: "put the work off until this RFC 3339 `TIME`", Doc: "Replaces delay."},
 		in:       func(r *store.Request) jsonValue { return (*Time)(&r.RunAt) },
@@ -96,6 +97,35 @@ var RequestFields = []RequestField{
 			Doc: "When the incident began. A newer one cuts a cooldown short.",
 		},
 		in: func(r *store.Request) jsonValue { return (*Time)(&r.OccurredAt) },
+	}, {
+		Spelling: Spelling{
+			Name: "oncePerIncident", Label: "Per incident", Usage: "give each --occurred-at of a fingerprint one signal, however that ends",
+			Doc: "Gives each incident one signal, however that ends. A newer occurredAt gets another. Needs fingerprint and occurredAt.",
+		},
+		AdapterDoc: "Gives each incident one signal, however that ends. The default is atMostOnce, for a message that has a time.",
+		in:         func(r *store.Request) jsonValue { return (*Bool)(&r.OncePerIncident) },
+		Show:       func(s store.Signal) string { return showIf(s.OncePerIncident, "once") },
+	}, {
+		Spelling: Spelling{
+			Name: "runAgain", Label: "Run again", Usage: "make the duplicates that come after a spin has begun into one more signal",
+			Doc: "Duplicates that come after a spin has begun make one more signal, with the latest payload. Needs fingerprint.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Bool)(&r.RunAgain) },
+		Show: func(s store.Signal) string { return showIf(s.RunAgain, "yes") },
+	}, {
+		Spelling: Spelling{
+			Name: "startBy", Label: "Start by", Usage: "cancel the signal unless it has begun by this RFC 3339 `TIME`",
+			Doc: "Cancels the signal unless its first spin has begun by then.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Time)(&r.StartBy) },
+		Show: func(s store.Signal) string { return showIf(!s.StartBy.IsZero(), s.StartBy.UTC().Format(time.RFC3339)) },
+	}, {
+		Spelling: Spelling{
+			Name: "startWithin", Usage: "cancel the signal unless it has begun this `DURATION` after it falls due",
+			Doc: "Replaces startBy, and counts from when the signal falls due.",
+		},
+		AdapterDoc: "Cancels a signal unless its first spin has begun this long after it falls due.",
+		in:         func(r *store.Request) jsonValue { return (*Duration)(&r.StartWithin) },
 	},
 }
 
@@ -111,7 +141,7 @@ var requestNames = seq.Map(RequestFields, func(f RequestField) string { return f
 // Decode reads one JSON object into a valid request. What the record leaves out,
 // or gives as null, comes from base.
 func Decode(record []byte, base store.Request) (store.Request, error) {
-	req, scheduled := base, false
+	req, scheduled, limited := base, false, false
 	err := readObject(record, "submission", requestNames, func(i int, value json.RawMessage) string {
 		name, field := requestNames[i], RequestFields[i].in(&req)
 		if string(value) == "null" && field.Kind() != KindAny {
@@ -119,6 +149,9 @@ func Decode(record []byte, base store.Request) (store.Request, error) {
 		}
 		if (name == "delay" || name == "runAt") && !scheduled { // either replaces both of base's
 			req.Delay, req.RunAt, scheduled = 0, time.Time{}, true
+		}
+		if (name == "startBy" || name == "startWithin") && !limited { // likewise
+			req.StartWithin, req.StartBy, limited = 0, time.Time{}, true
 		}
 		reason := field.decode(value)
 		if reason == "" && name == "maxAttempts" && req.MaxAttempts < 1 { // the store would read 0 as the default
@@ -146,7 +179,7 @@ func AdapterParams() (params []Param) {
 	return params
 }
 
-// ParseAdapterParams returns the valid request that an adapter starts from.
+// ParseAdapterParams returns the request that an adapter starts from. It lacks only what a message gives.
 func ParseAdapterParams(values Values) (store.Request, error) {
 	req := store.Request{Queue: defaults.Queue, Cooldown: defaults.AdapterCooldown}
 	for _, f := range RequestFields {
@@ -157,5 +190,12 @@ func ParseAdapterParams(values Values) (store.Request, error) {
 			return req, err
 		}
 	}
-	return req, req.Validate()
+	return req, ValidateDefaults(req)
+}
+
+// ValidateDefaults is Validate for a request that only gives defaults to others, which
+// may bring the fingerprint and the time that its rules need.
+func ValidateDefaults(base store.Request) error {
+	base.OncePerIncident, base.RunAgain = false, false
+	return base.Validate()
 }

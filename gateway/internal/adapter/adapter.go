@@ -1,5 +1,5 @@
 // Package adapter turns other systems' messages into requests. It knows nothing of
-// HTTP. Each adapter starts from a base request, which holds what the sender's URL said.
+// HTTP. Each adapter starts from [Options], which hold what the sender's URL said.
 //
 // Every error is [ErrIgnored] or a [*store.InvalidError].
 package adapter
@@ -11,12 +11,34 @@ import (
 	"fmt"
 	"reflect"
 
+	"time"
+
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // ErrIgnored means that a message is sound, but asks for no work.
 var ErrIgnored = errors.New("the message reports no incident")
+
+// Options are the same for every message of one sender.
+type Options struct {
+	// Base is the request that a message fills in.
+	Base store.Request
+	// OnceIfTimed makes a request once per incident if its message says when the incident began.
+	OnceIfTimed bool
+	// TargetLabels are the labels whose values make an alert's target.
+	TargetLabels []string
+	// CancelResolved makes a resolved alert a request to resolve, and not one to ignore.
+	CancelResolved bool
+}
+
+// request returns the request for an incident. Its time is zero if that is not known.
+func (o Options) request(payload []byte, target, fingerprint string, began time.Time) store.Request {
+	req := o.Base
+	req.Payload, req.Target, req.Fingerprint, req.OccurredAt = payload, target, fingerprint, began
+	req.OncePerIncident = req.OncePerIncident || o.OnceIfTimed && !began.IsZero()
+	return req
+}
 
 func invalid(field, format string, args ...any) error {
 	return &store.InvalidError{Field: field, Reason: fmt.Sprintf(format, args...)}

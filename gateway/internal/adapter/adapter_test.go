@@ -34,7 +34,7 @@ func FuzzAlert(f *testing.F) {
 	f.Add([]byte(`{"status":"firing","labels":{"pod":"a","b":"\ud83d\ude00"},"startsAt":"2030-01-02T03:04:05Z"}`))
 	f.Add([]byte(`{"status":"resolved","labels":null}`))
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		req, err := FromAlert(raw, store.Request{}, []string{"namespace", "pod"})
+		req, _, err := FromAlert(raw, Options{OnceIfTimed: true, TargetLabels: []string{"namespace", "pod"}})
 		checkAdapted(t, raw, req, err)
 	})
 }
@@ -46,7 +46,7 @@ func FuzzEvent(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		req, err := FromEvent(raw, store.Request{})
+		req, err := FromEvent(raw, Options{OnceIfTimed: true})
 		checkAdapted(t, raw, req, err)
 	})
 }

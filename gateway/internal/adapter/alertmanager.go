@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"time"
+
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
@@ -15,8 +17,9 @@ import (
 
 // A Webhook is what Alertmanager posts. Its alerts stay raw: each is a payload, and is judged alone.
 type Webhook struct {
-	_      struct{}        `additionalProperties:"true"`
-	Alerts json.RawMessage `json:"alerts" doc:"An array of alerts, each with status, labels and startsAt."`
+	_               struct{}        `additionalProperties:"true"`
+	Alerts          json.RawMessage `json:"alerts" doc:"An array of alerts, each with status, labels and startsAt."`
+	TruncatedAlerts json.RawMessage `json:"truncatedAlerts,omitempty" doc:"How many alerts the sender left out. They are logged and counted as lost."`
 }
 
 type alert struct {
@@ -25,42 +28,48 @@ type alert struct {
 	StartsAt string          `json:"startsAt"`
 }
 
-// Alerts returns the JSON array of alerts in a webhook's body.
-func Alerts(body []byte) (json.RawMessage, error) {
+// Alerts returns the JSON array of alerts in a webhook's body, and how many more its sender left out.
+func Alerts(body []byte) (alerts json.RawMessage, truncated int, err error) {
 	var hook Webhook
 	if err := unmarshalForeign(body, "body", &hook); err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if len(hook.Alerts) == 0 || hook.Alerts[0] != '[' {
-		return nil, invalid("alerts", "must be an array, as in an Alertmanager webhook")
+		return nil, 0, invalid("alerts", "must be an array, as in an Alertmanager webhook")
 	}
-	return hook.Alerts, nil
+	_ = json.Unmarshal(hook.TruncatedAlerts, &truncated) // a strange count is no reason to lose the alerts
+	return hook.Alerts, max(truncated, 0), nil
 }
 
-// FromAlert makes a request of one alert. The values of targetLabels make its target.
-func FromAlert(raw []byte, req store.Request, targetLabels []string) (store.Request, error) {
+// FromAlert makes a request of one alert, and reports whether that is for [store.Store.Resolve].
+func FromAlert(raw []byte, o Options) (req store.Request, resolved bool, err error) {
 	var a alert
-	err := unmarshalForeign(raw, "alert", &a)
+	err = unmarshalForeign(raw, "alert", &a)
+	resolved = strings.EqualFold(a.Status, "resolved")
 	switch {
-	case strings.EqualFold(a.Status, "resolved"):
-		return req, ErrIgnored
+	case resolved && !o.CancelResolved:
+		return req, false, ErrIgnored
 	case err != nil:
-		return req, err
-	case a.Status != "" && !strings.EqualFold(a.Status, "firing"):
-		return req, invalid("status", `must be "firing" or "resolved", not %.40q`, a.Status)
+		return req, false, err
+	case !resolved && a.Status != "" && !strings.EqualFold(a.Status, "firing"):
+		return req, false, invalid("status", `must be "firing" or "resolved", not %.40q`, a.Status)
 	}
 	labels, err := readLabels(a.Labels)
 	if err != nil {
-		return req, err
+		return req, false, err
 	}
+	var began time.Time
 	if a.StartsAt != "" {
-		req.OccurredAt, err = wire.ParseTime(a.StartsAt)
+		began, err = wire.ParseTime(a.StartsAt)
 		if err != nil {
-			return req, invalid("startsAt", "must be an RFC 3339 time, not %.40q", a.StartsAt)
+			return req, false, invalid("startsAt", "must be an RFC 3339 time, not %.40q", a.StartsAt)
 		}
 	}
-	req.Payload, req.Fingerprint, req.Target = raw, labels.fingerprint(), labels.target(targetLabels)
-	return req, req.Validate()
+	req = o.request(raw, labels.target(o.TargetLabels), labels.fingerprint(), began)
+	if resolved {
+		req = store.Request{Queue: req.Queue, Target: req.Target, Fingerprint: req.Fingerprint, OccurredAt: began}
+	}
+	return req, resolved, req.Validate()
 }
 
 type labelSet map[string]string

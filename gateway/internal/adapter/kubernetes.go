@@ -3,6 +3,13 @@ package adapter
 import (
 	"strings"
 
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -23,7 +30,7 @@ type objectReference struct {
 }
 
 // FromEvent makes a request of one Event.
-func FromEvent(raw []byte, req store.Request) (store.Request, error) {
+func FromEvent(raw []byte, o Options) (req store.Request, err error) {
 	var e Event
 	if err := unmarshalForeign(raw, "body", &e); err != nil {
 		return req, err
@@ -42,8 +49,45 @@ func FromEvent(raw []byte, req store.Request) (store.Request, error) {
 	case object.Name == "":
 		return req, invalid(field+".name", "is required")
 	}
-	req.Payload = raw
-	req.Target = string(object.Namespace + "/" + object.Kind + "/" + object.Name)
-	req.Fingerprint = req.Target + "/" + string(e.Reason)
+	var origin eventOrigin
+	_ = json.Unmarshal(raw, &origin) // it skips what has another type, and that is no reason to lose the event
+	target := string(object.Namespace + "/" + object.Kind + "/" + object.Name)
+	req = o.request(raw, target, origin.qualify(target+"/"+string(e.Reason)), origin.began())
 	return req, req.Validate()
+}
+
+// An eventOrigin says when and where an Event's incident began.
+type eventOrigin struct {
+	FirstTimestamp           string `json:"firstTimestamp"`
+	DeprecatedFirstTimestamp string `json:"deprecatedFirstTimestamp"`
+	EventTime                string `json:"eventTime"`
+	// ClusterName is added by kubernetes-event-exporter. Older versions of it used the metadata.
+	ClusterName string `json:"clusterName"`
+	Metadata    struct {
+		ClusterName       string `json:"clusterName"`
+		CreationTimestamp string `json:"creationTimestamp"`
+	} `json:"metadata"`
+}
+
+// began returns the event's first time, which stays the same as it repeats, or zero if it has none.
+func (o eventOrigin) began() time.Time {
+	for _, text := range []string{o.FirstTimestamp, o.DeprecatedFirstTimestamp, o.EventTime, o.Metadata.CreationTimestamp} {
+		if t, err := wire.ParseTime(text); err == nil && !t.IsZero() && (store.Request{OccurredAt: t}).Validate() == nil {
+			return t
+		}
+	}
+	return time.Time{}
+}
+
+// qualify puts the cluster, if there is one, before a fingerprint. It hashes the two if they make no valid one.
+func (o eventOrigin) qualify(fingerprint string) string {
+	cluster := cmp.Or(o.ClusterName, o.Metadata.ClusterName)
+	if cluster == "" {
+		return fingerprint
+	}
+	fingerprint = cluster + "/" + fingerprint
+	if (store.Request{Fingerprint: fingerprint}).Validate() != nil {
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(fingerprint)))
+	}
+	return fingerprint
 }

@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"slices"
 
+	"cmp"
+	"strings"
+
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
@@ -29,10 +32,20 @@ var (
 )
 
 // verbsFor returns the verbs that would change any of signals.
-func verbsFor(signals ...store.Signal) []verb {
+func (c *Console) verbsFor(signals ...store.Signal) []verb {
 	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool {
-		return !slices.ContainsFunc(signals, func(s store.Signal) bool { return s.Allows(v.Name) })
+		return !slices.ContainsFunc(signals, func(s store.Signal) bool {
+			// The store would refuse to reclaim from a worker that is heard from.
+			return s.Allows(v.Name) && (v.Name != store.ActionReclaim || c.now().Sub(s.ClaimedAt) > c.cfg.Timing.ReclaimAfter)
+		})
 	})
+}
+
+// verbsInBulk returns the verbs to offer for a filter that selects signals, and perhaps more.
+// A grave one is left out unless it applies to one of those.
+func (c *Console) verbsInBulk(signals []store.Signal) []verb {
+	apt := c.verbsFor(signals...)
+	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool { return v.Grave && !slices.Contains(apt, v) })
 }
 
 // A preview is the dry run of an action, and the form that confirms it.
@@ -44,6 +57,20 @@ type preview struct {
 	Action, Back string
 	// Outdated says that the at-most-once signals are no longer those that were confirmed.
 	Outdated bool
+}
+
+// Seen is what the form sends back, so that it changes only the signals that were counted.
+func (p preview) Seen() string { return formatSeen(p.Counted) }
+
+// Confirms is how many the form changes. It is less than Changed if that is too many to list.
+func (p preview) Confirms() int { return cmp.Or(len(p.Counted), p.Changed) }
+
+// Breakdown is empty unless signals would change.
+func (p preview) Breakdown() string {
+	if len(p.Counted) == 0 {
+		return ""
+	}
+	return wire.Breakdown(p.Report)
 }
 
 func (c *Console) showPreview(w http.ResponseWriter, r *http.Request, selected wire.Values, p preview) {
@@ -59,38 +86,44 @@ func confirmed(r *http.Request) bool { return r.PostForm.Get("confirmed") == "ye
 
 var (
 	formParams   = []wire.Param{{Name: "confirmed"}, {Name: "back"}}
-	signalParams = wire.FilterParams(append([]wire.Param{{Name: "rerun"}}, formParams...)...)
+	signalParams = wire.FilterParams(append([]wire.Param{{Name: "rerun"}, {Name: "seen"}, {Name: "reason"}}, formParams...)...)
 	queueParams  = append([]wire.Param{{Name: "queue", Kind: wire.KindList}}, formParams...)
 )
 
 // maxSelected is about as many signals as can be run again within actionTimeout.
-const maxSelected = 20_000
+const maxSelected = store.MaxCounted
 
 var errTooMany = &failure{http.StatusBadRequest, "Too many signals", "The filter selects more than " + number(maxSelected) +
 	" signals, and nothing was changed. Narrow it, by phase for example, or use the command line, which has no limit."}
 
-// onSignals acts on one signal at once. For a filter, or a signal that needs consent,
-// it first shows a dry run.
+// onSignals acts on one signal at once. For a filter, a grave action or a signal that
+// needs consent, it first shows a dry run.
 func (c *Console) onSignals(v verb) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		values, err := params(r, signalParams)
 		if err != nil {
 			return err
 		}
-		d := store.Decision{Action: v.Name, Actor: c.actor(r)}
-		d.Filter, err = wire.ParseSelection(values, c.now())
-		if err != nil {
+		filter, filterErr := wire.ParseSelection(values, c.now())
+		seen, seenErr := parseSeen(values["seen"])
+		if err := cmp.Or(filterErr, seenErr); err != nil {
 			return err
 		}
+		d := store.Decision{Action: v.Name, Filter: filter, Actor: c.actor(r), Reason: strings.TrimSpace(values["reason"])}
 		if v.Reruns {
 			// Mending a reclaim takes in the reviews that it caused. Those still need consent.
-			d.Limit, d.WithReviews = maxSelected, !d.Filter.StrandedSince.IsZero()
+			d.Limit, d.WithReviews = maxSelected, !filter.StrandedSince.IsZero()
+		}
+		if seen != nil {
+			d.Filter, d.Seen = store.Filter{}, seen
 		}
 
 		outdated := false
-		if confirmed(r) || len(d.Filter.IDs) == 1 {
-			if confirmed(r) {
-				d.Consent = r.PostForm.Get("rerun")
+		if confirmed(r) || len(filter.IDs) == 1 && !v.Grave {
+			if consent := r.PostForm.Get("rerun"); confirmed(r) && seen != nil {
+				d.Rerun = consent != "" // each signal is held to the fence at which it was shown
+			} else if confirmed(r) {
+				d.Consent = consent
 			}
 			report, err := c.store.Act(r.Context(), d)
 			outdated = errors.Is(err, store.ErrChanged)
@@ -107,7 +140,7 @@ func (c *Console) onSignals(v verb) handler {
 			return errTooMany
 		case err == nil:
 			// Formatting turns "1h" into a time, so that the action means what its dry run meant.
-			c.showPreview(w, r, wire.FormatFilter(d.Filter), preview{Verb: v, Report: report, Outdated: outdated})
+			c.showPreview(w, r, wire.FormatFilter(filter), preview{Verb: v, Report: report, Outdated: outdated})
 		}
 		return err
 	}

@@ -25,6 +25,8 @@ const (
 	// pageTimeout and actionTimeout leave time to answer within the gateway's own deadline.
 	pageTimeout, actionTimeout = 10 * time.Second, 25 * time.Second
 	maxFormBytes               = 64 << 10
+	// maxActionBytes has room for the signals that a dry run counted.
+	maxActionBytes = maxFormBytes + 48*maxSelected
 )
 
 // Config is what the console takes from the server that hosts it. Only Logger may be zero.
@@ -124,7 +126,11 @@ func (c *Console) readForm(w http.ResponseWriter, r *http.Request) error {
 	if c.origins.Check(r) != nil {
 		return &failure{http.StatusForbidden, "Refused", "This request came from another site, so nothing was changed."}
 	}
-	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	limit := int64(maxFormBytes)
+	if c.allows(r) {
+		limit = maxActionBytes
+	}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	// ParseForm would refuse a semicolon, which the API takes as text.
 	r.URL.RawQuery = strings.ReplaceAll(r.URL.RawQuery, ";", "%3B")
 	if err := r.ParseForm(); err != nil {

@@ -36,9 +36,10 @@ func (c *Console) funcs() template.FuncMap {
 		"path":    signalPath,
 		"last":    lastAttempt,
 
-		"verbs":       func() []verb { return signalVerbs },
-		"verbsFor":    verbsFor,
-		"verbsForAny": func(signals []store.Signal) []verb { return verbsFor(signals...) },
+		"verbsInBulk": c.verbsInBulk,
+		"verbsFor":    c.verbsFor,
+		"seen":        func(s store.Signal) string { return formatSeen([]store.Sighting{s.Sighting()}) },
+		"verbsForAny": func(signals []store.Signal) []verb { return c.verbsFor(signals...) },
 	}
 }
 

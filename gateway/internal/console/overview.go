@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -18,6 +19,8 @@ type overviewPage struct {
 	Alerting []store.QueueStats
 	// Unswept is judged as a worker judges it: by the reclaim window.
 	Unswept bool
+	// Outdated names the workers of an earlier release.
+	Outdated string
 
 	Pending, Processing, Review, Blocked int64
 	Fleet                                fleet
@@ -63,7 +66,7 @@ func (c *Console) overview(w http.ResponseWriter, r *http.Request) error {
 			p.Alerting = append(p.Alerting, q)
 		}
 	}
-	p.Fleet = c.fleetOf(p.Stats)
+	p.Fleet, p.Outdated = c.fleetOf(p.Stats), wire.OutdatedWorkers(p.Stats)
 	for _, worker := range first(p.Fleet.Workers, maxLosersShown) {
 		if worker.RecentReclaims > 0 {
 			p.Losers = append(p.Losers, worker)

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"cmp"
+
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -72,20 +74,30 @@ func (c *Console) payload(w http.ResponseWriter, r *http.Request) error {
 
 // timeline tells a signal's story, oldest first, and ends with where it stands.
 func timeline(s store.Signal) []event {
-	events := []event{{At: s.CreatedAt, What: "Submitted"}}
-	if len(s.History) > 0 && s.History[0].Fence > 1 {
-		events = append(events, event{What: "Earlier claims are no longer kept"})
+	var past []event
+	for _, a := range s.Actions {
+		past = append(past, event{At: a.At, What: fmt.Sprintf("%s, by %s", a.Action, cmp.Or(a.Actor, "a program")), Detail: a.Reason})
 	}
 	for _, a := range s.History {
 		what := fmt.Sprintf("Attempt %d %s", a.Number, a.Outcome)
 		if a.Number == 0 {
 			what = fmt.Sprintf("Claim %s before its spin began", a.Outcome)
 		}
-		events = append(events, event{a.At, string(a.Outcome), what, a.Worker, a.Fence, a.Error})
+		past = append(past, event{a.At, string(a.Outcome), what, a.Worker, a.Fence, a.Error})
+	}
+	slices.SortStableFunc(past, func(a, b event) int { return a.At.Compare(b.At) })
+
+	events := []event{{At: s.CreatedAt, What: "Submitted"}}
+	if len(s.History) > 0 && s.History[0].Fence > 1 {
+		events = append(events, event{What: "Earlier claims are no longer kept"})
 	}
 
 	now := event{At: s.FinishedAt, Kind: string(s.Phase), What: string(s.Phase)}
 	switch s.Phase {
+	case store.Waiting:
+		now.What = "Waiting for " + wire.Awaited(s)
+	case store.Cancelled:
+		now.Detail = wire.WhyCancelled(s.CancelReason)
 	case store.Pending:
 		now.At, now.What = s.RunAt, "Pending, due"
 	case store.Processing:
@@ -98,8 +110,11 @@ func timeline(s store.Signal) []event {
 		now.At, now.What, now.Detail = s.BlockedUntil, "Blocked, ending", strings.TrimSpace(s.BlockReason)
 	case store.Completed:
 		now.What, now.Worker, now.Fence = fmt.Sprintf("Attempt %d completed", s.Attempt), s.ClaimedBy, s.Fence
+		if len(s.Actions) > 0 && s.Actions[len(s.Actions)-1].Action == store.ActionMarkDone {
+			now = event{At: now.At, Kind: now.Kind, What: "Completed, by an operator's word"}
+		}
 	case store.Timeout:
 		now.What = "Timeout: nobody knows how its last spin ended"
 	}
-	return append(events, now)
+	return slices.Concat(events, past, []event{now})
 }

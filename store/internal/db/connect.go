@@ -133,7 +133,7 @@ func (r helloReply) topology() topology {
 // hello asks the primary about itself, and sets the clock by its answer.
 func (d *DB) hello(ctx context.Context) (helloReply, error) {
 	// WithDeadline would read the topology, which the first hello has yet to learn.
-	ctx, cancel := context.WithTimeout(withoutSession(ctx), d.cfg.OpTimeout)
+	ctx, cancel := context.WithTimeout(WithoutSession(ctx), d.cfg.OpTimeout)
 	defer cancel()
 	var reply helloReply
 	err := d.RunCommand(ctx, bson.M{"hello": 1}).Decode(&reply)

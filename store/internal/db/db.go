@@ -53,7 +53,7 @@ type DB struct {
 // any transaction of the caller's, unless ctx came from [Join].
 func (d *DB) WithDeadline(ctx context.Context) (_ context.Context, done func()) {
 	if !Joined(ctx) {
-		ctx = withoutSession(ctx)
+		ctx = WithoutSession(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.cfg.OpTimeout)
 	slow := time.AfterFunc(slowAfter, d.suspectIdleTransactions)

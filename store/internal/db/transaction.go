@@ -31,7 +31,8 @@ func Join(ctx context.Context) (context.Context, bool) {
 // Joined reports whether commands on ctx run in its transaction.
 func Joined(ctx context.Context) bool { return ctx.Value(joinKey{}) == true }
 
-func withoutSession(ctx context.Context) context.Context {
+// WithoutSession takes ctx out of its transaction, if it has one.
+func WithoutSession(ctx context.Context) context.Context {
 	if mongo.SessionFromContext(ctx) == nil {
 		return ctx
 	}

@@ -93,6 +93,7 @@ func (d *DB) WriteAll(ctx context.Context, statements []mongo.WriteModel) (int, 
 
 // The server's error codes that are told apart.
 const (
+	codeBadValue      = 2
 	codeWriteConflict = 112
 	codeDuplicateKey  = 11000
 )

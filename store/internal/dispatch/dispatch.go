@@ -21,8 +21,8 @@ import (
 type Rules struct {
 	// Paused reports whether claims on a queue are forbidden.
 	Paused func(ctx context.Context, queue string) (bool, error)
-	// Decode turns documents into candidates, in order. It takes damaged ones out of
-	// their queue, and leaves them out.
+	// Decode turns documents into candidates, in order. It takes those that must not
+	// be claimed out of their queue, and leaves them out.
 	Decode func(ctx context.Context, raws []bson.Raw) ([]Candidate, error)
 }
 

@@ -18,15 +18,18 @@ import (
 // A Candidate is a signal that was ready when it was read, with what its claim depends on.
 type Candidate struct {
 	db.Address
-	Target      string
-	RunAt       time.Time
-	Attempt     int
-	MaxAttempts int
-	AtMostOnce  bool
+	Target  string
+	RunAt   time.Time
+	Attempt int
+	// NeedsAcknowledgement keeps the claim from being its own acknowledgement: a lost reply
+	// would spend the signal's last spin, or the signal can expire.
+	NeedsAcknowledgement bool
 }
 
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
-var candidateFields = []string{"queue", "lane", "target", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce"}
+var candidateFields = []string{
+	"queue", "lane", "target", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor",
+}
 
 // A Selection is one round's choice of what to claim.
 type Selection struct {

@@ -49,6 +49,18 @@ func Reached[T string | bson.M](when T) bson.M { return bson.M{"$lte": bson.A{wh
 // Amend is the pipeline expression for the object at path with fields changed.
 func Amend(path string, fields bson.M) bson.M { return bson.M{"$mergeObjects": bson.A{path, fields}} }
 
+// And is the pipeline test that all of tests hold. Each is an expression, a field's path or a boolean.
+func And(tests ...any) bson.M { return bson.M{"$and": tests} }
+
+// Or is the pipeline test that one of tests holds.
+func Or(tests ...any) bson.M { return bson.M{"$or": tests} }
+
+// Not is the pipeline test that test does not hold. A missing field does not.
+func Not(test any) bson.M { return bson.M{"$not": bson.A{test}} }
+
+// If is the pipeline expression for one of two values.
+func If(test, then, otherwise any) bson.M { return bson.M{"$cond": bson.A{test, then, otherwise}} }
+
 // IsA is the pipeline test of a field's type. It keeps a damaged document from
 // failing a whole command.
 func IsA(path, bsonType string) bson.M { return bson.M{"$eq": bson.A{bson.M{"$type": path}, bsonType}} }

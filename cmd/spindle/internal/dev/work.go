@@ -63,6 +63,7 @@ func Printer(w io.Writer) worker.Handler {
 	return worker.HandlerFunc(func(_ context.Context, s *worker.Spin) error {
 		mu.Lock()
 		defer mu.Unlock()
-		return render.JSON(w, line{s.ID, s.Queue, s.Fingerprint, s.Target, s.Deduplication.OccurrenceCount, s.Payload})
+		// If w is closed, that is no fault of the signal's.
+		return worker.NotStarted(render.JSON(w, line{s.ID, s.Queue, s.Fingerprint, s.Target, s.Deduplication.OccurrenceCount, s.Payload}))
 	})
 }

@@ -2,11 +2,14 @@ package monitor
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
 	"time"
 )
 
@@ -35,8 +38,12 @@ func Get(ctx context.Context, url string) ([]byte, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, 16<<20))
 	if code := response.StatusCode; code != http.StatusOK {
-		return nil, fmt.Errorf("%s answered %d %s", request.URL.Redacted(), code, http.StatusText(code))
+		var problem struct{ Detail string }
+		_ = json.Unmarshal(body, &problem) // another server's answer may be anything
+		answer := fmt.Sprintf("%s answered %d %s: %s", request.URL.Redacted(), code, http.StatusText(code), problem.Detail)
+		return nil, errors.New(strings.TrimSuffix(answer, ": "))
 	}
-	return io.ReadAll(io.LimitReader(response.Body, 16<<20))
+	return body, err
 }

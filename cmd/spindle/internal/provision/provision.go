@@ -62,10 +62,14 @@ func Run(ctx context.Context, cfg store.Config, plan Plan) (string, error) {
 	}
 	notice.Stop()
 
-	if err := migrate(ctx, cfg); err != nil || !plan.Shard {
+	if err := migrate(ctx, cfg); err != nil {
 		return name, err
 	}
-	return name, migrations.Shard(ctx, client.Database(name), plan.Queues...)
+	if plan.Shard {
+		return name, migrations.Shard(ctx, client.Database(name), plan.Queues...)
+	}
+	// A store opens even if an index cannot be built, so that operators can clear the way.
+	return name, migrations.Apply(ctx, client.Database(name))
 }
 
 func migrate(ctx context.Context, cfg store.Config) error {

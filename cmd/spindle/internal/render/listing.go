@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -77,6 +78,10 @@ func note(s store.Signal, now time.Time) string {
 	switch {
 	case s.RequiresManualReview:
 		notes = append(notes, "awaits review")
+	case s.Phase == store.Waiting:
+		return "waits for " + wire.Awaited(s)
+	case s.CancelReason != "":
+		return wire.WhyCancelled(s.CancelReason)
 	case s.Phase == store.Blocked:
 		notes = append(notes, "unblocks "+text.Ago(s.BlockedUntil, now))
 	case s.Phase == store.Processing && s.CancelRequested:

@@ -32,9 +32,12 @@ func Signal(s store.Signal, now time.Time) string {
 	field(s.Damage != "", "Damaged", "%s", s.Damage)
 	field(true, "Queue", "%s", s.Queue)
 	field(true, "Phase", "%s", s.Phase)
-	field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry or cancel it")
+	field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry, cancel or mark-done")
 	field(s.Phase == store.Blocked, "Blocked", "ends %s: %s", when(s.BlockedUntil), s.BlockReason)
 	field(processing && s.CancelRequested, "Cancel", "requested; the worker learns of it at its next heartbeat")
+	field(s.Phase == store.Waiting, "Waits for", "%s", wire.Awaited(s))
+	field(s.Phase != store.Waiting && s.Predecessor != "", "Follows", "%s", s.Predecessor)
+	field(s.CancelReason != "", "Cancelled", "%s", wire.WhyCancelled(s.CancelReason))
 	for _, f := range wire.RequestFields {
 		if f.Show != nil {
 			field(f.Show(s) != "", f.Label, "%s", f.Show(s))
@@ -65,6 +68,16 @@ func Signal(s store.Signal, now time.Time) string {
 		}
 	}
 
+	if len(s.Actions) > 0 {
+		b.WriteString("\nActions\n")
+	}
+	for _, a := range s.Actions {
+		b.WriteString(indent(text.Escape(fmt.Sprintf("%s by %s %s", a.Action, cmp.Or(a.Actor, "a program"), when(a.At))), "  "))
+		if a.Reason != "" {
+			b.WriteString(indent(text.EscapeLines(a.Reason), "    "))
+		}
+	}
+
 	payload := text.Escape(string(s.Payload))
 	if pretty, err := encode(s.Payload, "  "); err == nil {
 		payload = string(pretty)
@@ -74,17 +87,4 @@ func Signal(s store.Signal, now time.Time) string {
 
 func indent(text, margin string) string {
 	return margin + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n"+margin) + "\n"
-}
-
-// Summary says what an action did, or would do. The verb is a past participle.
-func Summary(summary store.Summary, verb string, dryRun bool) string {
-	changed := text.Count(summary.Changed, "signal")
-	lines := fmt.Sprintf("%s %s, %d skipped.\n", changed, verb, summary.Skipped)
-	if dryRun {
-		lines = fmt.Sprintf("Dry run: %s would be %s, %d skipped.\n", changed, verb, summary.Skipped)
-	}
-	for _, skip := range summary.Reasons {
-		lines += fmt.Sprintf("  %d skipped: %s\n", skip.Count, text.Escape(skip.Reason))
-	}
-	return lines
 }

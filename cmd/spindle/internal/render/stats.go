@@ -6,7 +6,10 @@ import (
 	"strings"
 	"time"
 
+	"slices"
+
 	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -53,6 +56,12 @@ func (v StatsView) warnings(stats store.Stats) (lines []string) {
 	if stats.LastSweepAt == nil || stats.At.Sub(*stats.LastSweepAt) > v.Stale {
 		warn("Run `spindle distributor`.", "no distributor is sweeping, so a dead worker's claims stay put.")
 	}
+	if len(stats.MissingIndexes) > 0 {
+		warn("Run `spindle migrate`.", "indexes are missing: %s.", strings.Join(stats.MissingIndexes, ", "))
+	}
+	if outdated := wire.OutdatedWorkers(stats); outdated != "" {
+		warn("Replace every process before you use the newer fields of a signal.", "workers of an earlier release are checked in: %s.", outdated)
+	}
 	for _, q := range stats.Queues {
 		if q.ReclaimRatio > v.Alert {
 			warn("See `spindle ls --reclaimed --queue "+q.Name+"`.",
@@ -76,8 +85,9 @@ func (v StatsView) queues(queues []store.QueueStats) string {
 			used[phase] = used[phase] || n > 0
 		}
 	}
-	spare := map[store.Phase]int{store.Blocked: 1, store.Failed: 1, store.Timeout: 2, store.Completed: 3, store.Cancelled: 5}
-	for _, phase := range store.Phases() {
+	spare := map[store.Phase]int{store.Blocked: 1, store.Waiting: 1, store.Failed: 1, store.Timeout: 2, store.Completed: 3, store.Cancelled: 5}
+	phases := slices.DeleteFunc(store.Phases(), func(phase store.Phase) bool { return phase == store.Waiting && !used[phase] })
+	for _, phase := range phases {
 		c := column{title: strings.ToUpper(string(phase)), number: true, spare: spare[phase]}
 		if !used[phase] {
 			c.spare = 6 // a column of zeros is the first to go
@@ -91,7 +101,7 @@ func (v StatsView) queues(queues []store.QueueStats) string {
 		if q.Paused {
 			row[0] = "(paused) " + q.Name
 		}
-		for _, phase := range store.Phases() {
+		for _, phase := range phases {
 			row = append(row, strconv.FormatInt(q.Phases[phase], 10))
 		}
 		if q.OldestPending > 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/signal-spindle/spindle/internal/pace"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -69,6 +70,9 @@ func readOutcomes(ctx context.Context, st *store.Store, ids []string) (map[strin
 			outcome := Outcome{ID: signal.ID, Phase: signal.Phase}
 			if n := len(signal.History); n > 0 && signal.Phase != store.Completed {
 				outcome.Error = signal.History[n-1].Error
+			}
+			if signal.CancelReason != "" {
+				outcome.Error = wire.WhyCancelled(signal.CancelReason)
 			}
 			outcomes[signal.ID] = outcome
 		}

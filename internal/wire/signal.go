@@ -1,0 +1,30 @@
+package wire
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// Awaited says what a Waiting signal waits for.
+func Awaited(s store.Signal) string {
+	return strings.Join(seq.Map(s.WaitingFor, func(p store.Prerequisite) string {
+		if p == store.ForPredecessor {
+			return "the end of its predecessor, " + s.Predecessor
+		}
+		return string(p)
+	}), "; ")
+}
+
+var cancelReasons = map[store.CancelReason]string{
+	store.CancelExpired:   "it expired: no spin had begun by its start-by time",
+	store.CancelResolved:  "its incident was resolved before a spin began",
+	store.CancelRedundant: "another signal ran for its incident",
+}
+
+// WhyCancelled explains a reason.
+func WhyCancelled(reason store.CancelReason) string {
+	return cmp.Or(cancelReasons[reason], string(reason))
+}

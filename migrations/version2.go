@@ -1,0 +1,18 @@
+package migrations
+
+import (
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+)
+
+// version2 only adds indexes, and no signal of version 1 is in them. So processes of
+// version 1 can go on working through the migration.
+var version2 = []index{
+	onSignals(schema.Newest,
+		bson.M{"$or": bson.A{bson.M{"successor": true}, sorted(bson.M{"holds": true, "newest": true})}},
+		"queue", "lane", "target", "fingerprint"),
+	onSignals(schema.StartBy,
+		bson.M{"startBy": present, "attempt": 0, "phase": bson.M{"$in": bson.A{schema.Waiting, schema.Pending}}},
+		"startBy"),
+}

@@ -1,0 +1,38 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/dispatch"
+)
+
+// decodeCandidates sets aside the signals that must not be claimed: the damaged, on which
+// a claim's write could fail; the overdue; and those that still wait for something.
+func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidates []dispatch.Candidate, err error) {
+	sound, err := s.dropDamaged(ctx, seq.Map(raws, decode), Pending, nil)
+	now, metOverdue := s.db.At(time.Now()), false
+	for _, d := range sound {
+		switch {
+		case err != nil:
+			return nil, err
+		case d.WaitingFor != nil: // a retry by schema version 1 revives a phase that it does not know
+			_, err = s.db.UpdateOne(ctx, d.where(holdingBack.matching(bson.M{"waitingFor": bson.M{"$exists": true}})), holdingBack.update(nil, nil))
+			s.afterTransition(ctx, holdingBack, subject{Signal: &d.Signal})
+		case d.canExpire() && !d.StartBy.After(now):
+			metOverdue = true
+		default:
+			candidates = append(candidates, dispatch.Candidate{
+				Address: d.address(), Target: d.Target, RunAt: d.RunAt,
+				NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
+			})
+		}
+	}
+	if metOverdue && err == nil {
+		err = s.expireSome(ctx, sound[0].Queue, now)
+	}
+	return candidates, err
+}

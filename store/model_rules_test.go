@@ -1,0 +1,200 @@
+package store_test
+
+import (
+	"slices"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+// A modelSignal is what the rules say of one signal. The model knows no clock:
+// the test makes signals due and claims old, and no block lasts long enough to end.
+type modelSignal struct {
+	id                      string
+	req                     store.Request
+	phase                   store.Phase
+	claim                   *modelClaim
+	attempt, fence, seen    int
+	begun, cancel, inReview bool
+
+	// holds and succeeds say that it has the fingerprint, and that it is to take it.
+	holds, succeeds bool
+	once, again     bool
+	// incident numbers the newest that it stands for, or is 0.
+	incident    int
+	predecessor string
+	// spun says that a claim has ended whose spin had begun, and late that its startBy has passed.
+	spun, late bool
+	reason     store.CancelReason
+	actions    int
+}
+
+type modelClaim struct {
+	*store.Claim
+	of *modelSignal
+	// ended is how its worker ended it, and left is the phase that it left behind.
+	ended string
+	left  store.Phase
+}
+
+type modelSighting struct {
+	of    *modelSignal
+	fence int
+	phase store.Phase
+}
+
+type model struct {
+	sightings []modelSighting
+	signals   []*modelSignal
+	claims    []*modelClaim
+	// strikes holds, by target and fingerprint, who has failed since the last success.
+	strikes map[[2]string]map[*modelSignal]bool
+}
+
+func (s *modelSignal) key() [2]string { return [2]string{s.req.Target, s.req.Fingerprint} }
+
+func (s *modelSignal) retriable() bool {
+	return s.phase == store.Blocked || s.phase.Terminal() && s.phase != store.Completed
+}
+
+func (s *modelSignal) ended() bool    { return s.phase.Terminal() && !s.inReview }
+func (s *modelSignal) hasBegun() bool { return s.attempt > 0 || s.spun }
+func (s *modelSignal) unbegun() bool {
+	return !s.hasBegun() && !s.phase.Terminal() && s.phase != store.Blocked
+}
+func (s *modelSignal) overdue() bool { return s.late && s.unbegun() }
+
+func (m *model) find(like *modelSignal, is func(*modelSignal) bool) *modelSignal {
+	if i := slices.IndexFunc(m.signals, func(s *modelSignal) bool { return s.key() == like.key() && is(s) }); i >= 0 {
+		return m.signals[i]
+	}
+	return nil
+}
+
+func (m *model) holderOf(like *modelSignal) *modelSignal {
+	return m.find(like, func(s *modelSignal) bool { return s.holds })
+}
+
+func (m *model) successorOf(like *modelSignal) *modelSignal {
+	return m.find(like, func(s *modelSignal) bool { return s.succeeds })
+}
+
+// settle applies what follows if s has ended, or has become a successor.
+func (m *model) settle(s *modelSignal) {
+	if s.ended() && !s.once {
+		s.holds, s.succeeds = false, false
+	}
+	holder, successor := m.holderOf(s), m.successorOf(s)
+	if successor == nil || holder != nil && !holder.ended() {
+		return
+	}
+	if holder != nil && successor.once && successor.incident <= holder.incident {
+		if successor.succeeds = false; successor.phase == store.Waiting {
+			successor.phase, successor.reason = store.Cancelled, store.CancelRedundant
+		}
+		return
+	}
+	if holder != nil {
+		holder.holds = false
+	}
+	if successor.holds, successor.succeeds = true, false; successor.phase == store.Waiting {
+		successor.phase = store.Pending
+	}
+}
+
+// drop cancels a signal that has not begun.
+func (m *model) drop(s *modelSignal, reason store.CancelReason) {
+	s.phase, s.claim, s.reason = store.Cancelled, nil, reason
+	m.settle(s)
+}
+
+// place returns the signal that counts the submission s, which may be s itself.
+func (m *model) place(s *modelSignal) *modelSignal {
+	holder := m.holderOf(s)
+	switch {
+	case holder == nil:
+		s.holds = s.req.Fingerprint != ""
+		return s
+	case holder.overdue():
+		m.drop(holder, store.CancelExpired)
+		return m.place(s)
+	}
+	holder.once, holder.again = holder.once || s.once, holder.again || s.again
+	tooLate := holder.hasBegun() || holder.cancel || holder.phase.Terminal()
+	claimedSuccessor := holder.predecessor != "" && holder.phase == store.Processing
+	if holder.once && (s.incident <= holder.incident || !tooLate) || !holder.once && (!holder.again || !tooLate && !claimedSuccessor) {
+		return holder.absorb(s, s.once || s.again)
+	}
+
+	successor := m.successorOf(s)
+	switch {
+	case successor != nil && successor.overdue():
+		m.drop(successor, store.CancelExpired)
+		return m.place(s)
+	case successor != nil && (successor.phase == store.Waiting || s.incident <= successor.incident):
+		s.once, s.again = holder.once, holder.again
+		return successor.absorb(s, true)
+	case successor != nil:
+		successor.succeeds = false
+	}
+	s.once, s.again, s.phase, s.succeeds, s.predecessor = holder.once, holder.again, store.Waiting, true, holder.id
+	return s
+}
+
+func (s *modelSignal) absorb(duplicate *modelSignal, hasRules bool) *modelSignal {
+	if hasRules && s.predecessor != "" && (s.phase == store.Waiting || s.phase == store.Pending) && (!s.once || duplicate.incident > s.incident) {
+		s.req.Payload = duplicate.req.Payload
+	}
+	s.once, s.again, s.incident = s.once || duplicate.once, s.again || duplicate.again, max(s.incident, duplicate.incident)
+	return s
+}
+
+func (m *model) claimable() (signals []*modelSignal) {
+	for _, s := range m.signals {
+		busy := slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
+			return other.phase == store.Processing && s.req.Target != "" && other.req.Target == s.req.Target
+		})
+		if s.phase == store.Pending && !busy {
+			signals = append(signals, s)
+		}
+	}
+	return signals
+}
+
+// end applies any ending but "complete".
+func (m *model) end(s *modelSignal, how string) {
+	if how == "unstarted" && s.begun {
+		s.begun, s.attempt = false, s.attempt-1
+	}
+	s.spun = s.spun || s.begun
+	unknown := how == "release" || how == "reclaim"
+	spent := s.begun && how != "release" && (how == "give up" || s.attempt == s.req.MaxAttempts)
+	s.phase = store.Pending
+	switch {
+	case s.begun && s.req.AtMostOnce && unknown:
+		s.phase, s.inReview = store.Timeout, true
+	case s.begun && s.req.AtMostOnce:
+		s.phase = store.Failed
+	case s.cancel:
+		s.phase = store.Cancelled
+	case spent && unknown:
+		s.phase = store.Timeout
+	case spent:
+		s.phase = store.Failed
+	}
+	if how == "release" && s.begun && !s.inReview {
+		s.attempt--
+	}
+	if (s.phase == store.Failed || s.phase == store.Timeout) && s.req.Fingerprint != "" && how != "release" {
+		if m.strikes[s.key()] == nil {
+			m.strikes[s.key()] = map[*modelSignal]bool{}
+		}
+		if m.strikes[s.key()][s] = true; len(m.strikes[s.key()]) >= modelBlockAfter && !s.inReview {
+			s.phase = store.Blocked
+		}
+	}
+	s.claim, s.begun = nil, false
+	m.settle(s)
+}
+
+// modelBlockAfter is low so that short runs reach a block.
+const modelBlockAfter = 2

@@ -1,0 +1,90 @@
+package store
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// An operation is how an action is carried out on one signal. Which phases it
+// applies to, and what they become, is the lifecycle's to say.
+type operation struct {
+	// wrongPhase begins the reason for skipping a signal in any other phase.
+	wrongPhase string
+	// reruns says that the signal will spin again. That needs its fingerprint back
+	// and, if it is at most once, the operator's consent.
+	reruns bool
+	// onlyReviews says that the action applies to nothing else, so a filter need not ask for them.
+	onlyReviews bool
+	// anyFence says that the action still applies to a signal that is claimed meanwhile.
+	anyFence bool
+	// refuse, if set, gives a further reason to skip a signal, or nil.
+	refuse func(*Signal) error
+	// foresee, if set, returns for a dry run the refusal that the write would meet, or nil.
+	foresee func(*Store, context.Context, *document) error
+	// changesNothing, if set, reports that the action is accepted but was already done.
+	changesNothing func(*Signal) bool
+	// write makes the transition, unless the signal has changed since it was read.
+	write func(*Store, context.Context, step) (written bool, err error)
+}
+
+// A step is an action on one signal.
+type step struct {
+	*document
+	t      transition
+	record ActionRecord
+}
+
+// update is the step's write: its transition and its record, with fields and operators.
+func (st step) update(fields, operators bson.M) bson.M {
+	if st.Damage != "" { // a $push would fail if the list is what is damaged
+		return st.t.update(expr.Merge(fields, bson.M{"actions": append(st.Actions, st.record)}), operators)
+	}
+	return st.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(st.record)}}))
+}
+
+// applyStep makes st, unless its signal has changed since it was read.
+func (s *Store) applyStep(ctx context.Context, st step, fields, operators bson.M) (written bool, err error) {
+	return s.applyTransition(ctx, st.t, st.document, st.sameFence(), st.update(fields, operators))
+}
+
+// check returns the transition that action makes of signal, or a refusal.
+func (op operation) check(action Action, signal *Signal) (transition, error) {
+	t, allowed := signal.transitionFor(action)
+	switch {
+	case !allowed:
+		return t, &refusal{ErrWrongPhase, op.wrongPhase + " " + string(signal.Phase)}
+	case op.refuse != nil:
+		return t, op.refuse(signal)
+	}
+	return t, nil
+}
+
+func refuseDamaged(signal *Signal) error {
+	if signal.Damage != "" {
+		return &refusal{ErrWrongPhase, "its stored document is damaged"}
+	}
+	return nil
+}
+
+// A refusal is why a signal is skipped: a sentinel error, in words for an operator.
+type refusal struct {
+	kind   error
+	reason string
+}
+
+func refusalOf(kind error) *refusal { return &refusal{kind, kind.Error()} }
+
+func (r *refusal) Error() string { return r.reason }
+func (r *refusal) Unwrap() error { return r.kind }
+
+// sameFence tells d from a later round of the same phase. With the phase that a
+// transition matches, it keeps a write from applying to a signal that has moved on.
+func (d *document) sameFence() bson.M {
+	if d.Damage != "" {
+		return nil
+	}
+	return bson.M{"fence": d.Fence}
+}

@@ -1,0 +1,113 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/signal-spindle/spindle/worker/internal/supervisor"
+)
+
+// The exit statuses that mean something.
+const (
+	// exitPermanent is EX_DATAERR of sysexits.h.
+	exitPermanent = 65
+	// A shell exits with exitKilled plus the number of the signal that killed its child.
+	exitKilled, lastSignal = 128, 31
+	// exitNotFound is how the dynamic linker gives up.
+	exitNotFound = 127
+)
+
+// exitsUnopened are how interpreters exit if they cannot open their script.
+var exitsUnopened = []int{1, 2, 126, exitNotFound}
+
+// killedBy returns the signal that killed the command or its child, or 0.
+func killedBy(status syscall.WaitStatus) syscall.Signal {
+	switch number := status.ExitStatus() - exitKilled; {
+	case status.Signaled():
+		return status.Signal()
+	case number > 0 && number <= lastSignal:
+		return syscall.Signal(number)
+	}
+	return 0
+}
+
+// exitError goes by how the command itself ended. Trouble with its output or with what it
+// left behind must not undo a success, or the work would be done again.
+func (c Command) exitError(exit supervisor.Exit, stderr string) error {
+	if exit.Success() {
+		return nil
+	}
+	status := exit.Status.ExitStatus()
+	how := fmt.Sprint("exit status ", status)
+	if exit.Status.Signaled() {
+		how = fmt.Sprint("signal: ", exit.Status.Signal())
+	}
+	err := errors.New(strings.TrimSuffix(how+": "+stderr, ": "))
+	switch {
+	case killedBy(exit.Status) != 0: // at who knows what point
+		return Uncertain(err)
+	case status == exitPermanent:
+		return Permanent(err)
+	case status == exitNotFound && strings.HasPrefix(stderr, c.Args[0]+": error while loading shared libraries"):
+		return c.notStarted(err)
+	case slices.Contains(exitsUnopened, status) && c.isMentionedIn(stderr) && c.Validate() != nil:
+		// The script went away just as its interpreter started, or else while it ran.
+		return &startError{error: err, recheck: c.Validate}
+	}
+	return err
+}
+
+func (c Command) isMentionedIn(stderr string) bool {
+	script := c.Args[0]
+	if given := c.script(); given != "" {
+		script = given
+	}
+	return strings.Contains(stderr, filepath.Base(script))
+}
+
+func (c Command) notStarted(err error) error {
+	return &startError{error: err, certainty: commandDidNothing, recheck: c.Validate}
+}
+
+// stopsWithin is how much later than its commands a worker may learn that it is to stop.
+const stopsWithin = 500 * time.Millisecond
+
+// noteExit logs what a command left behind. And if a signal that stops the worker has ended
+// the command too, it makes that a shutdown, which costs no attempt.
+func (a *activeClaim) noteExit(exit supervisor.Exit) {
+	if a == nil {
+		return
+	}
+	if len(exit.Leftovers) > 0 {
+		a.pool.log.Warn().Str("signal", a.id).Strs("processes", exit.Leftovers).
+			Msg("killed the processes that a command left running: wait for them, or after a success let a daemon go on with setsid")
+	}
+	toldToStop := exit.Swept || slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP}, killedBy(exit.Status))
+	if exit.Success() || !toldToStop {
+		return
+	}
+	select {
+	case <-a.draining:
+		a.cancel(ErrShutdown)
+	case <-a.ctx.Done():
+	case <-time.After(stopsWithin):
+	}
+}
+
+// noteSurvivors makes the slot stuck. The claim is still renewed, since its work goes on.
+func (a *activeClaim) noteSurvivors(survivors []string) {
+	if a == nil {
+		return
+	}
+	a.pool.log.Error().Str("signal", a.id).Strs("processes", survivors).
+		Msg("SIGKILL has not ended a command's processes: the slot and the claim are kept until they end")
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.keepIfStuck = true
+	a.becomeStuck()
+}
