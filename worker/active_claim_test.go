@@ -39,3 +39,14 @@ func TestNoHandlerStartsPastTheDeadline(t *testing.T) {
 	claim := &store.Claim{Signal: store.Signal{Acknowledged: true}, SentAt: time.Now().Add(-timing.GiveUpAfter())}
 	assert.ErrorIs(t, new(Pool).begin(newActiveClaim(t.Context(), nil, claim, timing)), ErrClaimLost)
 }
+
+func TestASurvivorMakesItsSlotStuckAndKeepsItsClaim(t *testing.T) {
+	m, err := newCollectors(nil, nil)
+	require.NoError(t, err)
+	a := newActiveClaim(t.Context(), &Pool{metrics: m}, &store.Claim{SentAt: time.Now()}, store.Timing{}.WithDefaults())
+	defer a.close()
+	a.noteSurvivors([]string{"mount (7)"})
+	renew, _ := a.inspect()
+	assert.True(t, renew)
+	assert.True(t, a.returned(), "it was stuck")
+}

@@ -3,7 +3,6 @@ package worker_test
 import (
 	"bytes"
 	"context"
-	"io"
 	"os"
 	"strings"
 	"testing"
@@ -12,6 +11,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"cmp"
+	"strconv"
+	"sync"
+
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -36,6 +40,7 @@ func TestACommandGetsTheSignalAndNoSecret(t *testing.T) {
 		"SIGNAL_TARGET=a=b", "SIGNAL_ATTEMPT=2", "SIGNAL_FENCE=7", "SIGNAL_OCCURRENCES=9", "SIGNAL_STORM=true",
 	})
 	assert.NotContains(t, out.String(), "secret")
+	assert.NotContains(t, out.String(), "stale")
 }
 
 func TestACommandSteersByItsExit(t *testing.T) {
@@ -52,54 +57,74 @@ func TestACommandSteersByItsExit(t *testing.T) {
 	assert.True(t, strings.HasSuffix(err.Error(), "\n100000"))
 	assert.Less(t, len(err.Error()), 4096)
 
-	assert.True(t, worker.IsUncertain(shell("kill -KILL $$").Handle(t.Context(), unread)))
+	for script, uncertain := range map[string]bool{
+		"kill -KILL $$": true, "sh -c 'kill -SEGV $$'; exit": true, "exit 129": true, "exit 159": true, "exit 128": false, "exit 160": false,
+	} {
+		assert.Equal(t, uncertain, worker.IsUncertain(shell(script).Handle(t.Context(), unread)), script)
+	}
 }
 
-// lifeline is a pipe that every process of a command inherits. It ends when the
-// last of them has.
-func lifeline(t *testing.T, command *worker.Command) (started, allDead func()) {
+func TestACommandOutlivesTheReaderOfItsOutput(t *testing.T) {
+	t.Parallel()
 	r, w, err := os.Pipe()
 	require.NoError(t, err)
-	t.Cleanup(func() { r.Close() })
-	require.NoError(t, r.SetDeadline(time.Now().Add(patience)))
-	command.Stdout = w
-	return func() {
-			_, err := r.Read(make([]byte, 1))
-			require.NoError(t, err)
-		}, func() {
-			w.Close()
-			_, err := io.ReadAll(r)
-			require.NoError(t, err, "a process outlived its spin")
-		}
-}
-
-func TestNothingOutlivesACommand(t *testing.T) {
-	t.Parallel()
-	command := shell("sleep 600 & exit 0")
-	_, allDead := lifeline(t, &command)
+	defer w.Close()
+	require.NoError(t, r.Close())
+	command := shell("set -e; seq 100000; seq 100000 >&2")
+	command.Stdout, command.Stderr = w, w
 	require.NoError(t, command.Handle(t.Context(), &worker.Spin{}))
-	allDead()
 }
 
-func TestACommandThatIgnoresSIGTERMIsDeadBeforeItsReclaim(t *testing.T) {
-	w := newWorld(t)
-	w.distribute(w.store)
-	st, link := w.behindLink()
-	command := shell(`trap "" TERM; sleep 600 & echo; wait`)
-	started, allDead := lifeline(t, &command)
-	returned := make(chan error, 1)
-	w.run(st, worker.Config{Concurrency: 1, Timing: brisk}, func(ctx context.Context, spin *worker.Spin) error {
-		err := command.Handle(ctx, spin)
-		returned <- err
-		return err
-	})
-	id := w.submit(store.Request{AtMostOnce: true})
-	started()
-	link.Cut()
-	defer link.Restore()
+// A slowWriter takes its first write only once the command has long exited.
+type slowWriter struct {
+	bytes.Buffer
+	once sync.Once
+}
 
-	w.await(id, store.Timeout)
-	require.Len(t, returned, 1, "the command was still running when its claim was taken back")
-	assert.ErrorContains(t, <-returned, "killed")
-	allDead()
+func (w *slowWriter) Write(p []byte) (int, error) {
+	w.once.Do(func() { time.Sleep(1500 * time.Millisecond) })
+	return w.Buffer.Write(p)
+}
+
+func TestASlowReaderGetsAllOfACommandsOutput(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{100_000, 260_000, 1_000_000} { // about what the pipe and the socket hold
+		var out slowWriter
+		command := shell("setsid sleep 3 & head -c $1 /dev/zero", strconv.Itoa(size))
+		command.Stdout = &out
+		require.NoError(t, command.Handle(t.Context(), &worker.Spin{}))
+		assert.Equal(t, size, out.Len())
+	}
+}
+
+func TestASignalThatBreaksTheStartFailsAlone(t *testing.T) {
+	t.Parallel()
+	for _, fingerprint := range []string{"a\x00b", strings.Repeat("x", 200<<10)} {
+		err := shell("true").Handle(t.Context(), &worker.Spin{Signal: store.Signal{Fingerprint: fingerprint}})
+		assert.True(t, worker.IsPermanent(err) && !worker.IsNotStarted(err), "%v", err)
+	}
+}
+
+// BenchmarkSpinOfTrue measures what a command handler adds to a spin. It runs the
+// command again and again inside one spin, so that the database has no part in it.
+func BenchmarkSpinOfTrue(b *testing.B) {
+	st, err := store.Open(b.Context(), store.Config{URI: testdb.URI(b), Database: testdb.Name(b)})
+	require.NoError(b, err)
+	defer st.Close(b.Context())
+	_, err = st.Submit(b.Context(), store.Request{})
+	require.NoError(b, err)
+
+	ctx, stop := context.WithCancel(b.Context())
+	command := worker.Command{Args: []string{"true"}, Env: os.Environ(), Stdout: os.Stdout, Stderr: os.Stderr}
+	var failure error
+	pool, err := worker.New(st, worker.Config{}, worker.HandlerFunc(func(ctx context.Context, spin *worker.Spin) error {
+		defer stop()
+		for b.Loop() {
+			failure = cmp.Or(failure, command.Handle(ctx, spin))
+		}
+		return nil
+	}))
+	require.NoError(b, err)
+	require.NoError(b, pool.Run(ctx))
+	require.NoError(b, failure)
 }

@@ -122,17 +122,22 @@ func (w *world) background(run func(context.Context) error) (stop func() error) 
 
 // A runningPool is a pool under test, with its metrics.
 type runningPool struct {
+	*worker.Pool
 	stop     func() error
 	registry *prometheus.Registry
 }
 
 func (w *world) run(st *store.Store, cfg worker.Config, handle worker.HandlerFunc) runningPool {
+	return w.runHandler(st, cfg, handle)
+}
+
+func (w *world) runHandler(st *store.Store, cfg worker.Config, handle worker.Handler) runningPool {
 	registry := prometheus.NewRegistry()
 	cfg.Registerer, cfg.PollEvery = registry, cmp.Or(cfg.PollEvery, 50*time.Millisecond)
 	cfg.Drain = cmp.Or(cfg.Drain, time.Millisecond)
 	pool, err := worker.New(st, cfg, handle)
 	require.NoError(w, err)
-	return runningPool{w.background(pool.Run), registry}
+	return runningPool{pool, w.background(pool.Run), registry}
 }
 
 // metric returns the counter or gauge that has the given label values, among others.
