@@ -71,3 +71,47 @@ func TestPauseAndResume(t *testing.T) {
 	require.Equal(t, id, r.take("q").Signal.ID)
 	r.post("/queues/$q/pause", "").refused(400, codeInvalid)
 }
+
+func TestAnActionThatSaysWhatWasSeenIsSafeToResend(t *testing.T) {
+	t.Parallel()
+	r := start(t, Config{})
+	signal := "/signals/" + r.add(`{"atMostOnce":true}`)
+	intoReview := func() {
+		g := r.take("default")
+		as[store.Signal](r.under(g, "ack"), 200)
+		require.Equal(t, store.Timeout, as[ending](r.under(g, "release"), 200).Phase)
+	}
+	intoReview()
+	const retry = `{"fence":1,"phase":"timeout","reason":"it never arrived"}`
+	as[store.Signal](r.post(signal+"/retry", retry), 200)
+	r.post(signal+"/retry", retry).refused(409, codeChanged)
+	intoReview()
+	r.post(signal+"/retry", retry).refused(409, codeChanged)
+	r.post(signal+"/cancel", `{"fence":2,"phase":"Processing"}`).refused(409, codeChanged)
+	r.post(signal+"/cancel", `{"fence":0}`).refused(409, codeChanged)
+	r.post(signal+"/reclaim", "").refused(409, codeWrongPhase)
+	for body, field := range map[string]string{`{"fense":2}`: "fense", `{"fence":-1}`: "fence", `{"fence":"2"}`: "fence", `{"phase":"Done"}`: "phase"} {
+		require.Equal(t, field, r.post(signal+"/mark-done", body).refused(400, codeInvalid).Field)
+	}
+
+	done := as[store.Signal](r.post(signal+"/mark-done", `{"fence":2}`), 200)
+	require.Equal(t, store.Completed, done.Phase)
+	require.Equal(t, []store.ActionRecord{
+		{Action: store.ActionRetry, Actor: "local", Reason: "it never arrived", At: done.Actions[0].At},
+		{Action: store.ActionMarkDone, Actor: "local", At: done.Actions[1].At},
+	}, done.Actions)
+}
+
+func TestAClaimerCanSayThatItNeverBegan(t *testing.T) {
+	t.Parallel()
+	r := start(t, Config{})
+	signal := "/signals/" + r.add(`{"atMostOnce":true}`)
+	g := r.take("default")
+	as[store.Signal](r.under(g, "ack"), 200)
+	require.Equal(t, store.Pending, as[ending](r.under(g, "release", `"notStarted":true`), 200).Phase)
+
+	g = r.take("default")
+	as[store.Signal](r.post(signal+"/cancel", ""), 200)
+	r.under(g, "ack").refused(409, codeClaimLost)
+	require.Equal(t, store.Cancelled, r.signal(g.Signal.ID).Phase)
+}

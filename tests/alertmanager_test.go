@@ -29,6 +29,24 @@ receivers:
         http_config: {authorization: {credentials: %s}}
 `
 
+func startAlertmanager(t *testing.T, config string) *rig.Process {
+	dir, addr := t.TempDir(), rig.Loopback(rig.FreePort(t))
+	path := filepath.Join(dir, "alertmanager.yml")
+	require.NoError(t, os.WriteFile(path, []byte(config), 0o600))
+	alertmanager := rig.Start(t, "alertmanager", nil, "prometheus-alertmanager",
+		"--config.file="+path, "--storage.path="+dir, "--web.listen-address="+addr, "--cluster.listen-address=")
+	alertmanager.URL = "http://" + addr
+	alertmanager.Await("to be ready", func() bool { return alertmanager.Status("/-/ready") == http.StatusOK })
+	return alertmanager
+}
+
+func postAlert(t *testing.T, alertmanager *rig.Process, alert string) {
+	response, err := http.Post(alertmanager.URL+"/api/v2/alerts", "application/json", strings.NewReader("["+alert+"]"))
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.Equal(t, http.StatusOK, response.StatusCode)
+}
+
 func TestAlertmanagerDrivesACommandAndOutlastsAnOutage(t *testing.T) {
 	const token = "a-token-for-this-test"
 	w := newWorld(t)
@@ -37,19 +55,10 @@ func TestAlertmanagerDrivesACommandAndOutlastsAnOutage(t *testing.T) {
 	gateway := rig.Serve(t, "gateway", settings.With("TOKEN="+token), "gateway")
 	rig.Serve(t, "worker", settings, "worker", "--queue", "remediate", "--", "sh", "-c", `cat >>"$0/$SIGNAL_ID"`, dir)
 
-	config, addr := filepath.Join(dir, "alertmanager.yml"), rig.Loopback(rig.FreePort(t))
-	require.NoError(t, os.WriteFile(config, fmt.Appendf(nil, alertmanagerConfig, gateway.URL, token), 0o600))
-	alertmanager := rig.Start(t, "alertmanager", nil, "prometheus-alertmanager",
-		"--config.file="+config, "--storage.path="+dir, "--web.listen-address="+addr, "--cluster.listen-address=")
-	alertmanager.URL = "http://" + addr
-	alertmanager.Await("to be ready", func() bool { return alertmanager.Status("/-/ready") == http.StatusOK })
+	alertmanager := startAlertmanager(t, fmt.Sprintf(alertmanagerConfig, gateway.URL, token))
 
 	fire := func(pod string) {
-		response, err := http.Post(alertmanager.URL+"/api/v2/alerts", "application/json",
-			strings.NewReader(`[{"labels": {"alertname": "CrashLoop", "namespace": "shop", "pod": "`+pod+`"}}]`))
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		require.Equal(t, http.StatusOK, response.StatusCode)
+		postAlert(t, alertmanager, `{"labels": {"alertname": "CrashLoop", "namespace": "shop", "pod": "`+pod+`"}}`)
 	}
 	awaitHandled := func(pod string) {
 		var signals []store.Signal

@@ -15,9 +15,10 @@ import (
 	"github.com/signal-spindle/spindle/tests/internal/rig"
 )
 
-// family is a handler with a child and an orphaned grandchild, all deaf to
-// polite signals. Each holds the pipe open, so its end is the death of the last.
-const family = `exec 9>"$0"; trap '' HUP INT TERM; (sleep 300 &); sleep 300 & echo started >&9; wait`
+// family is a handler with a child, an orphaned grandchild, and others in groups and sessions
+// of their own, all deaf to polite signals. Each holds the pipe open, so its end is the death of the last.
+const family = `exec 9>"$0"; trap '' HUP INT TERM; (sleep 300 &); sleep 300 & timeout 300 sleep 300 &
+(setsid env -i sh -c '/bin/sleep 300 & echo started >&9' &); wait`
 
 func TestAKilledWorkerTakesItsCommandsWithIt(t *testing.T) {
 	w := newWorld(t)

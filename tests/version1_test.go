@@ -46,6 +46,8 @@ func TestAVersion1DatabaseOpensAndDrains(t *testing.T) {
 	assert.True(t, stats.Queues[1].Paused)
 	require.Len(t, stats.Workers, 1)
 	assert.Equal(t, "old-host", stats.Workers[0].Host)
+	assert.True(t, stats.Workers[0].Outdated)
+	assert.Empty(t, stats.MissingIndexes)
 	lock, err := st.TryLock(t.Context(), "nightly", 0)
 	require.NoError(t, err)
 	assert.Equal(t, int64(2), lock.Fence)

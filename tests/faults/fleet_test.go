@@ -39,13 +39,15 @@ type fleet struct {
 	gateway      *member
 	distributors []*member
 	workers      []*member
-	everStarted  []*rig.Process
+	// veterans are workers that no fault picks, since they could not start again.
+	veterans    []*member
+	everStarted []*rig.Process
 	// scrapedReclaims keeps the counts of distributors that are gone.
 	scrapedReclaims int
 }
 
 func (f *fleet) members() []*member {
-	return slices.Concat(f.workers, f.distributors, []*member{f.gateway})
+	return slices.Concat(f.workers, f.veterans, f.distributors, []*member{f.gateway})
 }
 
 func (f *fleet) workersOf(queue string) []*member {
@@ -54,12 +56,15 @@ func (f *fleet) workersOf(queue string) []*member {
 
 type starter func(name string, settings rig.Settings) *rig.Process
 
+// startFleet adds to the members that the run has.
 func (r *run) startFleet() {
 	serve := func(command string) starter {
 		return func(name string, settings rig.Settings) *rig.Process { return rig.Serve(r, name, settings, command) }
 	}
-	r.gateway = r.hire("gateway", serve("gateway"))
-	r.distributors = []*member{r.hire("distributor", serve("distributor")), r.hire("distributor", serve("distributor"))}
+	if r.gateway == nil {
+		r.gateway = r.hire("gateway", serve("gateway"))
+	}
+	r.distributors = append(r.distributors, r.hire("distributor", serve("distributor")), r.hire("distributor", serve("distributor")))
 	r.hireWorkers(singleQueue, 1, 8, 24)
 	r.hireWorkers(batchQueue, 256, 24, 256)
 }

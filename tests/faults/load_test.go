@@ -49,6 +49,11 @@ type submission struct {
 	Priority    int           `json:"priority,omitempty"`
 	MaxAttempts int           `json:"maxAttempts,omitempty"`
 	AtMostOnce  bool          `json:"atMostOnce,omitempty"`
+
+	OccurredAt      time.Time `json:"occurredAt,omitzero"`
+	OncePerIncident bool      `json:"oncePerIncident,omitempty"`
+	RunAgain        bool      `json:"runAgain,omitempty"`
+	StartWithin     string    `json:"startWithin,omitempty"`
 }
 
 func invent(queue string, dice *rand.Rand) submission {
@@ -79,6 +84,25 @@ func invent(queue string, dice *rand.Rand) submission {
 	return s
 }
 
+// withVersion2 gives some submissions a field that schema version 1 lacks.
+func withVersion2(s submission, dice *rand.Rand) submission {
+	const incidentLasts = 2 * time.Second
+	repeating := submission{Queue: s.Queue, Payload: s.Payload, MaxAttempts: 5}
+	repeating.Payload.Doomed = false
+	switch percent := dice.IntN(100); {
+	case percent < 3: // the current incident, or a straggler from the one before
+		repeating.Fingerprint, repeating.OncePerIncident = fmt.Sprint("incident-", dice.IntN(3)), true
+		repeating.OccurredAt = time.Now().Truncate(incidentLasts).Add(-time.Duration(dice.IntN(2)) * incidentLasts)
+		return repeating
+	case percent < 6:
+		repeating.Fingerprint, repeating.RunAgain = fmt.Sprint("again-", dice.IntN(3)), true
+		return repeating
+	case percent < 9:
+		s.StartWithin = fmt.Sprint(1+dice.IntN(200), "ms")
+	}
+	return s
+}
+
 // startLoad submits through the gateway until stop, which returns what was accepted.
 func (r *run) startLoad(dice *rand.Rand) (stop func() []check.Receipt) {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -95,6 +119,9 @@ func (r *run) startLoad(dice *rand.Rand) (stop func() []check.Receipt) {
 				burst := make([]submission, 1+dice.IntN(f.maxBurst))
 				for i := range burst {
 					burst[i] = invent(f.queue, dice)
+					if !r.mixed {
+						burst[i] = withVersion2(burst[i], dice)
+					}
 				}
 				accepted, err := post(url, burst)
 				assert.NoError(r, err)

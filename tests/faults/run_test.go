@@ -48,6 +48,8 @@ type run struct {
 	signals  *mongo.Collection
 	ledger   ledger.Ledger
 	evidence check.Evidence
+	// mixed says that processes of schema version 1 take part, so the load uses no newer field.
+	mixed bool
 }
 
 // exercise inflicts each fault once, goes on with random ones until duration is
@@ -59,15 +61,14 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	dice := rand.New(rand.NewPCG(*seed, name.Sum64()))
 
 	r := newRun(t, s)
+	r.startFleet() // first, so that the fleet's own user applies the schema
+	r.openStore()
 	stopLoad := r.startLoad(fork(dice))
 	ends := time.Now().Add(duration)
 	var draws []fault
 	for _, i := range dice.Perm(len(faults)) {
-		const tries = 8
-		f, own := faults[i], fork(dice)
-		for try := 1; !r.inflict(f, own); try++ {
-			require.Less(t, try, tries, "%q never came about", f.name)
-		}
+		f := faults[i]
+		r.insist(f, fork(dice))
 		draws = append(draws, slices.Repeat([]fault{f}, f.weight)...)
 	}
 	for time.Now().Before(ends) {
@@ -78,6 +79,14 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	r.judge()
 }
 
+// insist inflicts a fault until it comes about.
+func (r *run) insist(f fault, dice *rand.Rand) {
+	const tries = 8
+	for try := 1; !r.inflict(f, dice); try++ {
+		require.Less(r, try, tries, "%q never came about", f.name)
+	}
+}
+
 // fork keeps the number of draws that one part makes from changing another's.
 func fork(dice *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(dice.Uint64(), dice.Uint64())) }
 
@@ -85,14 +94,16 @@ func newRun(t *testing.T, s site) *run {
 	s.fleetURI = cmp.Or(s.fleetURI, s.uri)
 	r := &run{T: t, site: s, ledger: ledger.Ledger(rig.Scratch(t))}
 	r.signals = schema.Durable(rig.Connect(t, s.uri), s.database).Collection(schema.Signals)
-	r.startFleet() // first, so that the fleet's own user applies the schema
-	var err error
-	r.store, err = store.Open(t.Context(), store.Config{
-		Client: r.signals.Database().Client(), Database: s.database, RateWindow: time.Hour, OpTimeout: rig.Patience,
-	})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = r.store.Close(t.Context()) })
 	return r
+}
+
+func (r *run) openStore() {
+	var err error
+	r.store, err = store.Open(r.Context(), store.Config{
+		Client: r.signals.Database().Client(), Database: r.database, RateWindow: time.Hour, OpTimeout: rig.Patience,
+	})
+	require.NoError(r, err)
+	r.Cleanup(func() { _ = r.store.Close(r.Context()) })
 }
 
 func (r *run) inflict(f fault, dice *rand.Rand) bool {
@@ -128,7 +139,7 @@ func (r *run) blind() (over func()) {
 	return func() { r.evidence.Blind = append(r.evidence.Blind, check.Period{From: from, To: time.Now()}) }
 }
 
-var unfinished = bson.M{"phase": bson.M{"$in": []store.Phase{store.Pending, store.Processing}}}
+var unfinished = bson.M{"phase": bson.M{"$in": []store.Phase{store.Waiting, store.Pending, store.Processing}}}
 
 // drain waits for as long as signals keep finishing. The checker names the rest.
 func (r *run) drain() {

@@ -122,7 +122,7 @@ func (c *Console) onSignals(v verb) handler {
 		if confirmed(r) || len(filter.IDs) == 1 && !v.Grave {
 			if consent := r.PostForm.Get("rerun"); confirmed(r) && seen != nil {
 				d.Rerun = consent != "" // each signal is held to the fence at which it was shown
-			} else if confirmed(r) {
+			} else if confirmed(r) { // a script's form, which names no signals
 				d.Consent = consent
 			}
 			report, err := c.store.Act(r.Context(), d)

@@ -66,6 +66,8 @@ const (
 	TargetOverlap   Rule = "two spins of one target overlapped"
 	FrozenPrevailed Rule = "a frozen worker was not fenced off"
 	SpunTwice       Rule = "an at-most-once signal started twice"
+	SpunCancelled   Rule = "a signal spun, and was cancelled as never begun"
+	IncidentTwice   Rule = "an incident ran twice"
 	Twins           Rule = "two signals of one fingerprint were active at once"
 	Miscounted      Rule = "the reclaim metrics disagree with the histories"
 )
@@ -114,6 +116,7 @@ func Check(e Evidence) Verdict {
 	c.completionsStand()
 	c.noOverlaps()
 	c.noTwins()
+	c.incidentsRunOnce()
 	c.reclaimsCounted()
 	return c.Verdict
 }

@@ -70,6 +70,15 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 			e.Signals[1].History = []store.Attempt{{Fence: 1, Worker: "w2", Outcome: store.OutcomeReleased}}
 		}},
 		"at most once, twice": {want: check.SpunTwice, spoil: func(e evidence) { e.Signals[0].AtMostOnce = true }},
+		"spun, and expired":   {want: check.SpunCancelled, spoil: func(e evidence) { e.Signals[1].CancelReason = store.CancelExpired }},
+		"one incident, twice": {want: check.IncidentTwice, spoil: func(e evidence) { e.Signals[0].OncePerIncident, e.Signals[1].OncePerIncident = true, true }},
+		"a newer incident": {spoil: func(e evidence) {
+			e.Signals[0].OncePerIncident, e.Signals[1].OncePerIncident, e.Signals[1].Deduplication.LastOccurredAt = true, true, reclaimedAt
+		}},
+		"left Waiting": {want: check.Unfinished, spoil: func(e evidence) {
+			e.Signals = append(e.Signals, store.Signal{ID: "c", Phase: store.Waiting, Predecessor: "b"})
+		}},
+		"a successor in mid-spin": {spoil: func(e evidence) { e.Receipts[1].Sent, e.Receipts[1].Answered, e.Signals[1].Predecessor = 34, 35, "a" }},
 
 		"one signal at once":       {want: check.SignalOverlap, spoil: func(e evidence) { e.Spins[0].End = 31 }},
 		"killed, and proved dead":  {spoil: killed},

@@ -22,7 +22,9 @@ func (c *checker) nothingLost() {
 		}
 	}
 	for id, signal := range c.signals {
-		if !signal.Phase.Terminal() && signal.Phase != store.Blocked {
+		predecessor := c.signals[signal.Predecessor]
+		mayWait := predecessor != nil && (predecessor.RequiresManualReview || predecessor.Phase == store.Blocked)
+		if !signal.Phase.Terminal() && signal.Phase != store.Blocked && (signal.Phase != store.Waiting || !mayWait) {
 			c.violate(Unfinished, "%s is %s", id, signal.Phase)
 		}
 	}
@@ -54,7 +56,8 @@ func (c *checker) claimsAddUp(signal *store.Signal) {
 	for fence := forgotten(signal) + 1; fence <= signal.Fence; fence++ {
 		_, ended := ending(signal, fence)
 		standing := fence == signal.Fence && (signal.Phase == store.Completed || signal.Phase == store.Processing)
-		if ended == standing {
+		expired := fence == signal.Fence && signal.CancelReason == store.CancelExpired // under a claim, or after one
+		if ended == standing && !expired {
 			c.violate(CompletedTwice, "%s is %s at fence %d, which its history does not bear out at fence %d: %+v",
 				signal.ID, signal.Phase, signal.Fence, fence, signal.History)
 		}
@@ -74,6 +77,9 @@ func (c *checker) claimsAddUp(signal *store.Signal) {
 	}
 	if signal.Phase == store.Completed && !earned {
 		c.violate(Unearned, "%s at fence %d: %+v", signal.ID, signal.Fence, spins)
+	}
+	if signal.CancelReason != "" && len(spins) > 0 {
+		c.violate(SpunCancelled, "%s is %s: %+v", signal.ID, signal.CancelReason, spins)
 	}
 	if signal.AtMostOnce && len(spins) > 1 {
 		c.violate(SpunTwice, "%+v", spins)
@@ -97,7 +103,12 @@ const forever = ledger.Instant(math.MaxInt64)
 func (c *checker) active(signal *store.Signal) (by, still ledger.Instant) {
 	by = forever
 	for _, r := range c.receipts[signal.ID] {
-		by, still = min(by, r.Answered), max(still, r.Sent)
+		if signal.Predecessor == "" { // a successor exists before it is active
+			by = min(by, r.Answered)
+		}
+		if !signal.OncePerIncident { // such a signal is counted in after it has ended
+			still = max(still, r.Sent)
+		}
 	}
 	for _, spin := range c.spins[signal.ID] {
 		by = min(by, spin.Start)
@@ -105,14 +116,31 @@ func (c *checker) active(signal *store.Signal) (by, still ledger.Instant) {
 			still = max(still, spin.Start, spin.End)
 		}
 	}
-	if !signal.Phase.Terminal() || signal.RequiresManualReview {
+	if !signal.Phase.Terminal() && signal.Phase != store.Waiting || signal.RequiresManualReview {
 		still = forever
 	}
 	return by, still
 }
 
+type identity struct{ queue, target, fingerprint string }
+
+// incidentsRunOnce checks that each signal of a fingerprint that spins is for a newer incident than the one before.
+func (c *checker) incidentsRunOnce() {
+	latest := map[identity]*store.Signal{}
+	for _, spin := range c.Spins {
+		signal := c.signals[spin.Signal]
+		if signal == nil || !signal.OncePerIncident || spin != c.spins[signal.ID][0] {
+			continue
+		}
+		key := identity{signal.Queue, signal.Target, signal.Fingerprint}
+		if before := latest[key]; before != nil && !signal.Deduplication.LastOccurredAt.After(before.Deduplication.LastOccurredAt) {
+			c.violate(IncidentTwice, "%s ran after %s", signal.ID, before.ID)
+		}
+		latest[key] = signal
+	}
+}
+
 func (c *checker) noTwins() {
-	type identity struct{ queue, target, fingerprint string }
 	type life struct {
 		id        string
 		by, still ledger.Instant

@@ -76,11 +76,17 @@ func Start(t testing.TB, name string, settings Settings, program string, args ..
 // Serve starts a spindle command with its HTTP side on a free port, and waits until it is ready.
 func Serve(t testing.TB, name string, settings Settings, command string, args ...string) *Process {
 	t.Helper()
+	return ServeWith(t, []string{Program(t, "spindle")}, name, settings, command, args...)
+}
+
+// ServeWith is Serve with another way to run spindle: a program, and its first arguments.
+func ServeWith(t testing.TB, spindle []string, name string, settings Settings, command string, args ...string) *Process {
+	t.Helper()
 	addr, variable := Loopback(FreePort(t)), "METRICS_LISTEN="
 	if command == "gateway" {
 		variable = "LISTEN="
 	}
-	p := Start(t, name, settings.With(variable+addr), Program(t, "spindle"), append([]string{command}, args...)...)
+	p := Start(t, name, settings.With(variable+addr), spindle[0], slices.Concat(spindle[1:], []string{command}, args)...)
 	p.URL = "http://" + addr
 	p.Await("to be ready", func() bool { return p.Status("/readyz") == http.StatusOK })
 	return p
@@ -148,6 +154,15 @@ func (p *Process) Status(path string) int {
 	status, _ := p.get(path)
 	return status
 }
+
+// Body returns the answer to a GET, or "" if there is none.
+func (p *Process) Body(path string) string {
+	_, body := p.get(path)
+	return string(body)
+}
+
+// Pid returns the process's id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
 
 // Metric adds up the samples of a metric.
 func (p *Process) Metric(name string) (sum float64) {
