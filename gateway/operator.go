@@ -55,10 +55,8 @@ type actionRequest struct {
 func (s *server) onSignal(action store.Action) func(*call) error {
 	return func(c *call) error {
 		var in actionRequest
-		if len(c.body) > 0 && string(c.body) != "null" {
-			if err := wire.Unmarshal(c.body, "body", &in); err != nil {
-				return err
-			}
+		if err := wire.UnmarshalMeant(c.body, "body", &in); err != nil {
+			return err
 		}
 		seen, err := wire.ParseSighting(c.r.PathValue("id"), in.Fence, in.Phase)
 		if err != nil {

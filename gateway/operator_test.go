@@ -51,6 +51,11 @@ func TestRetryAndCancel(t *testing.T) {
 	as[store.Signal](r.post(twin+"/cancel", "{}"), 200)
 	require.Equal(t, store.Pending, as[store.Signal](r.post(signal+"/retry", ""), 200).Phase)
 
+	for _, ignored := range []string{"null", "comment=x", `{"comment":"x"}`, "[]"} {
+		as[store.Signal](r.post(signal+"/cancel", ignored), 200)
+		as[store.Signal](r.post(signal+"/retry", ignored), 200)
+	}
+
 	r.post("/signals/nothing/retry", "").refused(404, codeNotFound)
 	r.post("/signals/nothing/cancel", "").refused(404, codeNotFound)
 }
@@ -90,7 +95,10 @@ func TestAnActionThatSaysWhatWasSeenIsSafeToResend(t *testing.T) {
 	r.post(signal+"/cancel", `{"fence":2,"phase":"Processing"}`).refused(409, codeChanged)
 	r.post(signal+"/cancel", `{"fence":0}`).refused(409, codeChanged)
 	r.post(signal+"/reclaim", "").refused(409, codeWrongPhase)
-	for body, field := range map[string]string{`{"fense":2}`: "fense", `{"fence":-1}`: "fence", `{"fence":"2"}`: "fence", `{"phase":"Done"}`: "phase"} {
+	for body, field := range map[string]string{
+		`{"fense":2}`: "fense", `{"fence":-1}`: "fence", `{"fence":"2"}`: "fence", `{"phase":"Done"}`: "phase",
+		`{"ifFence":1}`: "ifFence", `fence=1`: "body", `{"fence":1`: "body",
+	} {
 		require.Equal(t, field, r.post(signal+"/mark-done", body).refused(400, codeInvalid).Field)
 	}
 

@@ -58,7 +58,7 @@ func checkDecoded(raw bson.Raw, d *document) error {
 			sound = value.Type == bson.TypeDateTime
 			found++
 		case "startBy":
-			sound = value.Type == bson.TypeDateTime
+			sound = value.Type == bson.TypeDateTime || value.Type == bson.TypeNull
 		case "token":
 			sound = value.Type == bson.TypeString
 		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun":

@@ -9,6 +9,10 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"cmp"
+
+	"golang.org/x/sync/errgroup"
+
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
@@ -21,6 +25,8 @@ import (
 type indexCheck struct {
 	missing []string
 	at      time.Time
+	// tried says that the unique indexes were also tried. One that is being built is listed, but refuses no write.
+	tried bool
 }
 
 const indexCheckLasts = time.Second
@@ -39,20 +45,23 @@ func (missingIndexError) ProbeCode() string { return "index_missing" }
 
 // isEssential reports whether work would repeat, or never run, without an index.
 func isEssential(index string) bool {
-	return index == schema.Ready || slices.Contains(schema.UniqueIndexes, index)
+	return index == schema.Ready || index == schema.StartBy || slices.Contains(schema.UniqueIndexes, index)
 }
 
-// requireIndexes returns an error if an essential index was missing a moment ago.
-func (s *Store) requireIndexes(ctx context.Context) error {
-	if last := s.indexes.Load(); last != nil && time.Since(last.at) < indexCheckLasts {
+// requireIndexes returns an error if an essential index was missing a moment ago. A write
+// that a unique index may have to refuse needs try.
+func (s *Store) requireIndexes(ctx context.Context, try bool) error {
+	last := s.indexes.Load()
+	if last != nil && time.Since(last.at) < indexCheckLasts && (last.tried || !try) {
 		return errorIfEssential(last.missing)
 	}
-	return s.checkIndexes(ctx)
+	missing, err := s.lookForIndexes(ctx, try || last == nil || len(last.missing) > 0)
+	return cmp.Or(err, errorIfEssential(missing))
 }
 
 // requireIndexesFor is requireIndexes for a claim. One on a target rests on its index at this very moment.
 func (s *Store) requireIndexesFor(ctx context.Context, candidates []dispatch.Candidate) error {
-	err := s.requireIndexes(ctx)
+	err := s.requireIndexes(ctx, false)
 	i := slices.IndexFunc(candidates, func(c dispatch.Candidate) bool { return c.Target != "" })
 	if err != nil || i < 0 {
 		return err
@@ -60,7 +69,7 @@ func (s *Store) requireIndexesFor(ctx context.Context, candidates []dispatch.Can
 	c := candidates[i]
 	built, err := s.db.HasBuilt(ctx, schema.TargetLock, bson.M{"queue": c.Queue, "lane": c.Lane, "target": c.Target, "phase": Processing})
 	if err == nil && !built {
-		s.noteIndexes([]string{schema.TargetLock})
+		s.noteIndexes([]string{schema.TargetLock}, false)
 		return missingIndexError{schema.TargetLock}
 	}
 	return err
@@ -69,10 +78,7 @@ func (s *Store) requireIndexesFor(ctx context.Context, candidates []dispatch.Can
 // checkIndexes looks now, and returns an error if an essential index is missing.
 func (s *Store) checkIndexes(ctx context.Context) error {
 	missing, err := s.missingIndexes(ctx)
-	if err != nil {
-		return err
-	}
-	return errorIfEssential(missing)
+	return cmp.Or(err, errorIfEssential(missing))
 }
 
 func errorIfEssential(missing []string) error {
@@ -82,33 +88,42 @@ func errorIfEssential(missing []string) error {
 	return nil
 }
 
-// missingIndexes takes one command, unless it is the first to find the unique indexes listed.
 func (s *Store) missingIndexes(ctx context.Context) ([]string, error) {
-	missing, err := s.db.UnlistedIndexes(ctx)
-	if err != nil {
-		return nil, wrap("list the indexes", err)
+	return s.lookForIndexes(ctx, true)
+}
+
+// lookForIndexes takes one round trip: a listing, and with try a read through each unique index.
+func (s *Store) lookForIndexes(ctx context.Context, try bool) (missing []string, err error) {
+	var looks errgroup.Group
+	looks.Go(func() (err error) {
+		missing, err = s.db.UnlistedIndexes(ctx)
+		return err
+	})
+	built := make([]bool, len(schema.UniqueIndexes))
+	for i, index := range schema.UniqueIndexes {
+		if try {
+			looks.Go(func() (err error) {
+				built[i], err = s.db.HasBuilt(ctx, index, bson.M{})
+				return err
+			})
+		}
 	}
-	last := s.indexes.Load()
-	for _, index := range schema.UniqueIndexes {
-		if slices.Contains(missing, index) || last != nil && !slices.Contains(last.missing, index) {
-			continue
-		}
-		built, err := s.db.HasBuilt(ctx, index, bson.M{}) // until then it refuses no write
-		if err != nil {
-			return nil, wrap("try the indexes", err)
-		}
-		if !built {
+	if err := looks.Wait(); err != nil {
+		return nil, wrap("look for the indexes", err)
+	}
+	for i, index := range schema.UniqueIndexes {
+		if try && !built[i] && !slices.Contains(missing, index) {
 			missing = append(missing, index)
 		}
 	}
-	s.noteIndexes(missing)
+	s.noteIndexes(missing, try)
 	return missing, nil
 }
 
 // noteIndexes keeps a result, and logs it if it is news.
-func (s *Store) noteIndexes(missing []string) {
+func (s *Store) noteIndexes(missing []string, tried bool) {
 	var before []string
-	if last := s.indexes.Swap(&indexCheck{missing, time.Now()}); last != nil {
+	if last := s.indexes.Swap(&indexCheck{missing, time.Now(), tried}); last != nil {
 		before = last.missing
 	}
 	s.indexesMissing.Set(float64(len(missing)))

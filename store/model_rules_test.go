@@ -19,6 +19,8 @@ type modelSignal struct {
 	// holds and succeeds say that it has the fingerprint, and that it is to take it.
 	holds, succeeds bool
 	once, again     bool
+	// superseded says that a successor of it has been asked for.
+	superseded bool
 	// incident numbers the newest that it stands for, or is 0.
 	incident    int
 	predecessor string
@@ -119,12 +121,13 @@ func (m *model) place(s *modelSignal) *modelSignal {
 		return m.place(s)
 	}
 	holder.once, holder.again = holder.once || s.once, holder.again || s.again
-	tooLate := holder.hasBegun() || holder.cancel || holder.phase.Terminal()
+	tooLate := holder.hasBegun() || holder.cancel || holder.phase.Terminal() || holder.superseded
 	claimedSuccessor := holder.predecessor != "" && holder.phase == store.Processing
 	if holder.once && (s.incident <= holder.incident || !tooLate) || !holder.once && (!holder.again || !tooLate && !claimedSuccessor) {
 		return holder.absorb(s, s.once || s.again)
 	}
 
+	holder.superseded = true
 	successor := m.successorOf(s)
 	switch {
 	case successor != nil && successor.overdue():
@@ -134,7 +137,7 @@ func (m *model) place(s *modelSignal) *modelSignal {
 		s.once, s.again = holder.once, holder.again
 		return successor.absorb(s, true)
 	case successor != nil:
-		successor.succeeds = false
+		successor.succeeds, holder.incident = false, max(holder.incident, successor.incident)
 	}
 	s.once, s.again, s.phase, s.succeeds, s.predecessor = holder.once, holder.again, store.Waiting, true, holder.id
 	return s

@@ -85,7 +85,13 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 			}
 			steps = append(steps, step{document: d, t: t})
 		}
-		return db.ForEachParallel(steps, func(_ int, st step) error { return x.skip(x.apply(ctx, st), 1) })
+		// Those that wait come first, or the ending of what they wait for would let them run.
+		isWaiting := seq.GroupBy(steps, func(st step) bool { return st.Phase == Waiting })
+		apply := func(_ int, st step) error { return x.skip(x.apply(ctx, st), 1) }
+		if err := db.ForEachParallel(isWaiting[true], apply); err != nil {
+			return err
+		}
+		return db.ForEachParallel(isWaiting[false], apply)
 	})
 	if missing > 0 && err == nil {
 		return x.skip(refusalOf(ErrNotFound), missing)

@@ -70,7 +70,8 @@ type Signal struct {
 	OncePerIncident bool `bson:"oncePerIncident,omitempty" json:"oncePerIncident,omitempty"`
 	// RunAgain is [Request.RunAgain]. A duplicate that has it sets it too.
 	RunAgain bool `bson:"runAgain,omitempty" json:"runAgain,omitempty"`
-	// StartBy is when the signal expires, unless its first spin has begun. A retry clears it.
+	// StartBy is when the signal expires, unless its first spin has begun. A retry clears
+	// it. If the signal comes to stand for a later request, it gets the later of the two.
 	StartBy time.Time `bson:"startBy,omitempty" json:"startBy,omitzero"`
 
 	// CreatedAt is when the first submission was stored.

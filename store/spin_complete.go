@@ -23,7 +23,12 @@ import (
 // so that the transaction's other writes are not stored twice.
 func (s *Store) Complete(ctx context.Context, c *Claim) error {
 	if ctx, ok := db.Join(ctx); ok {
-		return wrap("complete", s.completeAlone(ctx, c))
+		err := s.completeAlone(ctx, c)
+		if signal := c.known(); err == nil && signal.rules().any() {
+			// Until the hand-over, the transaction could not submit with this fingerprint.
+			err = s.handOver(ctx, signal.identity())
+		}
+		return wrap("complete", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
 	defer cancel()

@@ -94,7 +94,7 @@ func (s *Store) submitConcurrent(reqs []Request) []submitted {
 
 // submitAll fills in the result of each request that it stores.
 func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result) error {
-	if err := s.requireIndexes(ctx); err != nil {
+	if err := s.requireIndexes(ctx, slices.ContainsFunc(reqs, func(r Request) bool { return r.Fingerprint != "" })); err != nil {
 		return err
 	}
 	bursts := groupIntoBursts(reqs, results)

@@ -88,8 +88,10 @@ type verdict string
 const (
 	// absorbed means that the burst is stored. With any other verdict it is not.
 	absorbed verdict = ""
-	// steppedAside means that the signal has given up its place.
+	// steppedAside means that the signal has given up the fingerprint.
 	steppedAside verdict = "stepped aside"
+	// outOfDate means that the signal is a cancelled successor, and must make way for another.
+	outOfDate verdict = "out of date"
 	// blockOver and pastStartBy mean that the signal is due to end.
 	blockOver   verdict = "block is over"
 	pastStartBy verdict = "past startBy"
@@ -173,7 +175,15 @@ func (s *Store) occurrences(b burst, proposed *document) bson.M {
 		"expireAt": expr.If(holdsIncident, bson.M{"$max": bson.A{"$expireAt", expr.FromNow(defaults.IncidentHold)}}, "$expireAt"),
 	})
 	if rules.any() {
-		fields["payload"] = expr.If(takesPayload(b), expr.Literal([]byte(b.latest(rules).Payload)), "$payload")
+		latest := b.latest(rules).signal(proposed.CreatedAt)
+		fields["payload"] = expr.If(takesPayload(b), expr.Literal([]byte(latest.Payload)), "$payload")
+		// A signal that now stands for a later request must not expire sooner than that would.
+		standsFor := expr.Or(takesPayload(b), expr.And(expr.Or(rules.oncePerIncident, "$oncePerIncident"), isNewer(b.newest())))
+		later := bson.M{"$literal": nil}
+		if !latest.StartBy.IsZero() {
+			later = bson.M{"$max": bson.A{"$startBy", latest.StartBy}}
+		}
+		fields["startBy"] = expr.If(expr.And("$startBy", standsFor), later, "$startBy")
 	}
 	return fields
 }

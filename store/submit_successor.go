@@ -8,6 +8,7 @@ import (
 
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -29,7 +30,9 @@ import (
 // needsSuccessor is the pipeline test that b needs a spin which the holder cannot give it.
 func needsSuccessor(b burst) bson.M {
 	rules := b.rules()
-	tooLate := expr.Or(hasBegun(), "$cancelRequested", isTerminal())
+	// A holder may go back to not having begun. What follows must still come after its successor.
+	superseded := bson.M{"$eq": bson.A{"$newest", false}}
+	tooLate := expr.Or(hasBegun(), "$cancelRequested", isTerminal(), superseded)
 	// A claim has carried a successor's payload away, so it can no longer take a later one.
 	claimedSuccessor := expr.And("$predecessor", inPhase(Processing))
 	return expr.If(expr.Or(rules.oncePerIncident, "$oncePerIncident"),
@@ -58,8 +61,11 @@ func (s *Store) offerToSuccessor(ctx context.Context, b burst, holder *document)
 	absorbs := expr.Or(inPhase(Waiting), expr.And("$oncePerIncident", expr.Not("$holds"), expr.Not(isNewer(b.newest()))))
 	stored, why, err := s.offer(ctx, b, successorPlace, proposed,
 		exception{overdue(), pastStartBy, nil},
-		exception{expr.Not(absorbs), steppedAside, bson.M{"successor": false}},
+		exception{expr.Not(absorbs), outOfDate, nil},
 	)
+	if err == nil && why == outOfDate {
+		return stored, why, s.dismiss(ctx, holder, stored)
+	}
 	if err == nil && why == absorbed && (stored.ID == proposed.ID || holder.ended()) {
 		if err := s.handOver(ctx, b.identity()); err != nil {
 			if db.Joined(ctx) { // the error has aborted the transaction, and so undone the successor
@@ -69,6 +75,19 @@ func (s *Store) offerToSuccessor(ctx context.Context, b burst, holder *document)
 		}
 	}
 	return stored, why, err
+}
+
+// dismiss takes a successor that was cancelled out of its place. The holder first takes on
+// its incident, so that there is no moment at which a repeat of that would get a run.
+func (s *Store) dismiss(ctx context.Context, holder, successor *document) error {
+	if successor.OncePerIncident && holder.ID != successor.ID {
+		incident := bson.M{"$max": bson.M{"deduplication.lastOccurredAt": successor.incident()}}
+		if holds, err := s.db.UpdateOne(ctx, holder.where(bson.M{"holds": true}), incident); !holds {
+			return err
+		}
+	}
+	_, err := s.db.UpdateOne(ctx, successor.asRead(), bson.M{"$set": bson.M{"successor": false}})
+	return err
 }
 
 // handOver gives the fingerprint to its successor, if there is one and the holder has ended.
@@ -128,8 +147,12 @@ func (s *Store) takeOver(ctx context.Context, d *document) (written bool, err er
 	if d.Phase == takingOver.from {
 		fields["parked"] = false
 		written, err = s.applyTransition(ctx, takingOver, d, still, takingOver.update(fields, bson.M{"$unset": schema.Keys("waitingFor")}))
-	} else { // it was cancelled, and holds the fingerprint against its incident's repeats
-		written, err = s.db.UpdateOne(ctx, expr.Merge(d.asRead(), still), bson.M{"$set": fields})
+	} else { // it was cancelled, and now holds the fingerprint against repeats, its predecessor's too
+		now, update := s.db.At(time.Now()), bson.M{"$set": fields}
+		if d.Phase.Terminal() {
+			update["$max"] = bson.M{"deduplication.lastSeenAt": now, "expireAt": now.Add(defaults.IncidentHold)}
+		}
+		written, err = s.db.UpdateOne(ctx, expr.Merge(d.asRead(), still), update)
 	}
 	switch {
 	case db.RefusedByIndex(err) && db.Joined(ctx):

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -326,4 +327,100 @@ func TestResolvingSparesWhatHasBegunOrIsNewer(t *testing.T) {
 	assert.Equal(t, waiting, resolve(4))
 	r.complete(c)
 	r.nothingToClaim()
+}
+
+func TestDuplicatesStayBehindASuccessorWhenItsPredecessorGoesBack(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	c := r.spinning(again(1))
+	successor := r.submit(again(2)).ID
+	require.NoError(t, second(r.ReleaseUnstarted(t.Context(), c, "")))
+	assert.Equal(t, successor, r.submit(again(3)).ID)
+	r.complete(r.ack(r.next()))
+
+	c = r.next()
+	successor = r.submit(again(4)).ID
+	r.release(c)
+	assert.Equal(t, successor, r.submit(again(5)).ID)
+	for _, payload := range []string{"3", "5"} {
+		c = r.ack(r.next())
+		assert.JSONEq(t, payload, string(c.Signal.Payload))
+		r.complete(c)
+	}
+}
+
+func TestANewerIncidentDoesNotExpireWithAnOlderOne(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	within := func(n int, d time.Duration) time.Time {
+		req := alert(n)
+		req.StartWithin = d
+		return r.get(r.submit(req).ID).StartBy
+	}
+	first := within(1, time.Hour)
+	assert.Equal(t, first, within(1, 2*time.Hour), "a repeat gains no time")
+	later := within(2, 2*time.Hour)
+	assert.WithinDuration(t, first.Add(time.Hour), later, patience)
+	assert.Equal(t, later, within(3, time.Minute))
+	assert.Zero(t, within(4, 0))
+	r.complete(r.ack(r.next()))
+}
+
+func TestATransactionCanCompleteAndThenSubmitAgain(t *testing.T) {
+	t.Parallel()
+	r := open(t, onClient(testdb.Client(t)))
+	c, successor := r.spinning(again(1)), r.submit(again(2)).ID
+	ctx, session := begin(t)
+	require.NoError(t, r.Complete(ctx, c))
+	require.NoError(t, second(r.Submit(ctx, again(3))))
+	require.NoError(t, session.CommitTransaction(ctx))
+	next := r.next().Signal
+	assert.Equal(t, successor, next.ID)
+	assert.JSONEq(t, "3", string(next.Payload))
+}
+
+func TestCancellingSignalsWithTheirSuccessorsLetsNoneGo(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	const n = 16 // few enough to be cancelled all at once
+	request := func(i int) store.Request { return store.Request{Fingerprint: fmt.Sprint(i), RunAgain: true} }
+	r.submitN(n, request)
+	for _, c := range r.claimAll(store.ClaimRequest{Max: n, Acknowledge: true}) {
+		r.release(c)
+	}
+	r.submitN(n, request)
+	operator, tap := r.tapped()
+	counted := r.act(store.Decision{Action: store.ActionCancel, All: true, DryRun: true}).Counted
+	sent := tap.during(func() {
+		assert.Equal(t, 2*n, operator.act(store.Decision{Action: store.ActionCancel, Seen: counted}).Changed)
+	})
+	for _, write := range named("update", sent)[:n] {
+		assert.Contains(t, write.String(), `"phase": "Waiting"`)
+	}
+}
+
+func TestACancelledSuccessorDoesNotShortenTheHold(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	review := r.inReview(alert(1)).ID
+	id := r.cancel(r.submit(alert(2)).ID).ID
+	r.set(bson.M{"finishedAt": ago(25 * time.Hour), "deduplication.lastSeenAt": ago(25 * time.Hour), "expireAt": ago(-time.Hour)}, id)
+	r.cancel(review)
+	assert.WithinDuration(t, time.Now().Add(24*time.Hour), r.stored(id)["expireAt"].(bson.DateTime).Time(), time.Hour)
+	assert.True(t, r.submit(alert(1)).Duplicate)
+}
+
+func TestACancelledIncidentStaysHeldWhileTheNextTakesItsPlace(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	slow, tap := r.tapped()
+	r.spinning(alert(1))
+	r.cancel(r.submit(alert(2)).ID)
+	tap.before(func(command bson.Raw) bool {
+		if writesSignals(command) {
+			assert.True(t, r.submit(alert(2)).Duplicate)
+		}
+		return false
+	})
+	assert.False(t, slow.submit(alert(3)).Duplicate)
 }

@@ -151,3 +151,26 @@ func TestAWorkerThatIsProcessOneLeavesNoZombies(t *testing.T) {
 	})
 	assert.True(t, gone, "more than the worker is left, in the states %s", states)
 }
+
+func TestAGroupDiesEvenIfItsWorkerAndSupervisorAreKilledTogether(t *testing.T) {
+	w, dir := newWorld(t), t.TempDir()
+	worker := rig.Serve(t, "worker", w.settings, "worker", "--", "sh", "-c", `exec 9>$0/lock; flock 9; sleep 300 & touch $0/began; wait`, dir)
+	w.submit(w.open(), 1, store.Request{})
+	w.awaitFile(dir + "/began")
+	pids, _ := descendants(t, worker.Pid())
+	worker.Signal(syscall.SIGSTOP)
+	require.NoError(t, syscall.Kill(pids[0], syscall.SIGKILL))
+	worker.Kill()
+	rig.Until(t, "the group to die", func() bool { return exec.Command("flock", "--nonblock", dir+"/lock", "true").Run() == nil })
+}
+
+func TestACommandInheritsWhatItsWorkerDid(t *testing.T) {
+	w, dir := newWorld(t), t.TempDir()
+	st := w.open()
+	rig.ServeWith(t, w.through(`cd `+dir+`; exec nohup "$@" 3>third`), "worker", w.settings, "worker", "--", "sh", "-c", `kill -HUP $$; pwd >&3`)
+	w.submit(st, 1, store.Request{MaxAttempts: 1})
+	w.awaitFirstTimeSuccesses(st, 1)
+	text, err := os.ReadFile(dir + "/third")
+	require.NoError(t, err)
+	assert.Equal(t, dir+"\n", string(text))
+}

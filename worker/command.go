@@ -46,28 +46,36 @@ type Command struct {
 
 const maxKillDelay = 10 * time.Second
 
+// commandState is what a pool keeps between the spins of any Command.
+type commandState struct {
+	supervisors *supervisor.Set
+	loadable    loadablePrograms
+}
+
+func newCommandState() *commandState { return &commandState{supervisors: supervisor.NewSet()} }
+
 // Handle runs the program, and returns when all that must end with it has.
 func (c Command) Handle(ctx context.Context, spin *Spin) error {
 	variables, err := variablesOf(spin)
 	if err != nil {
 		return Permanent(err)
 	}
-	path, err := c.find()
+	var shared *commandState
+	if spin.active != nil {
+		shared = spin.active.pool.commands
+	} else {
+		shared = newCommandState()
+		defer shared.supervisors.Close()
+	}
+	path, err := c.find(&shared.loadable)
 	if err != nil {
 		return c.notStarted(err)
 	}
-	var supervisors *supervisor.Set
-	if spin.active != nil {
-		supervisors = spin.active.pool.supervisors
-	} else {
-		supervisors = supervisor.NewSet()
-		defer supervisors.Close()
-	}
 
-	stderr := &tail{through: outlet(c.Stderr)}
-	exit, err := supervisors.Run(ctx,
+	stderr := &tail{through: newOutlet(ctx, c.Stderr)}
+	exit, err := shared.supervisors.Run(ctx,
 		supervisor.Job{Path: path, Args: c.Args, Env: c.environment(variables), Stdin: spin.Payload, Grace: spin.killDelay()},
-		supervisor.Watcher{Stdout: outlet(c.Stdout), Stderr: stderr, Stuck: spin.active.noteSurvivors})
+		supervisor.Watcher{Stdout: newOutlet(ctx, c.Stdout), Stderr: stderr, Stuck: spin.active.noteSurvivors})
 	switch {
 	case errors.Is(err, supervisor.ErrNotStarted):
 		return c.notStarted(err)
@@ -75,7 +83,7 @@ func (c Command) Handle(ctx context.Context, spin *Spin) error {
 		return Uncertain(err)
 	}
 	spin.active.noteExit(exit)
-	return c.exitError(exit, stderr.String())
+	return c.exitError(exit, stderr.String(), &shared.loadable)
 }
 
 // killDelay fits inside the heartbeat that a worker has left when it gives up.

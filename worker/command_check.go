@@ -13,19 +13,21 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"cmp"
+
 	"golang.org/x/sys/unix"
 )
 
 // Validate reports whether the program can be started, as far as can be told without
-// starting it. [New] calls it, and so does every spin.
+// starting it. [New] calls it, and every spin makes the same checks.
 func (c Command) Validate() error {
-	_, err := c.find()
+	_, err := c.find(new(loadablePrograms))
 	return err
 }
 
 // find returns the program's path. An interpreter that cannot run its script still starts,
 // and fails in a way that looks like the script's own, so find looks for those causes too.
-func (c Command) find() (path string, err error) {
+func (c Command) find(loadable *loadablePrograms) (path string, err error) {
 	if len(c.Args) == 0 {
 		return "", errors.New("the command is empty")
 	}
@@ -33,8 +35,12 @@ func (c Command) find() (path string, err error) {
 		return "", errors.New("cannot run the command: an argument or a variable has a NUL character")
 	}
 	path, err = exec.LookPath(c.Args[0])
+	var program string
 	if err == nil {
-		err = errors.Join(c.checkFirstLine(path), c.checkScript())
+		program, err = c.programOf(path)
+	}
+	if err == nil {
+		err = cmp.Or(c.checkScript(), loadable.check(program, c.Env))
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot run the command: %w", err)
@@ -45,10 +51,11 @@ func (c Command) find() (path string, err error) {
 // firstLineBytes is as much as Linux reads.
 const firstLineBytes = 256
 
-func (c Command) checkFirstLine(path string) error {
+// programOf returns the binary that runs for path: itself, or its interpreter.
+func (c Command) programOf(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil { // a program need not be readable
-		return nil
+		return path, nil
 	}
 	defer file.Close()
 	start, _ := io.ReadAll(io.LimitReader(file, firstLineBytes))
@@ -56,54 +63,59 @@ func (c Command) checkFirstLine(path string) error {
 	interpreter, isScript := strings.CutPrefix(string(line), "#!")
 	switch {
 	case isScript:
-		if err := c.checkInterpreter(interpreter); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
+		program, err := c.findInterpreter(interpreter)
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", path, err)
 		}
+		return program, nil
 	case bytes.HasPrefix(line, []byte("\ufeff")), bytes.HasPrefix(line, []byte("\xff\xfe")), bytes.HasPrefix(line, []byte("\xfe\xff")):
-		return fmt.Errorf("%s begins with a byte order mark: save it as UTF-8 without one", path)
+		return "", fmt.Errorf("%s begins with a byte order mark: save it as UTF-8 without one", path)
 	case !bytes.ContainsRune(start, 0) && utf8.Valid(line):
-		return fmt.Errorf("%s is not a program, and does not begin with a line such as #!/bin/sh", path)
+		return "", fmt.Errorf("%s is not a program, and does not begin with a line such as #!/bin/sh", path)
 	}
-	return nil
+	return path, nil
 }
 
 // survivesCRLF matches the first lines whose program passes over a carriage return.
 var survivesCRLF = regexp.MustCompile(`/(env +-S|(perl|ruby)\S* +-)`)
 
-// checkInterpreter checks what follows a script's #!.
-func (c Command) checkInterpreter(line string) error {
+// findInterpreter returns the program that is named after a script's #!.
+func (c Command) findInterpreter(line string) (string, error) {
 	words := strings.Fields(line)
 	switch {
 	case strings.ContainsRune(line, '\r') && !survivesCRLF.MatchString(line):
-		return errors.New("it has Windows line endings (CRLF), so its #! line ends in a carriage return: convert it, as with dos2unix")
+		return "", errors.New("it has Windows line endings (CRLF), so its #! line ends in a carriage return: convert it, as with dos2unix")
 	case len(words) == 0:
-		return errors.New("its #! line names no interpreter")
+		return "", errors.New("its #! line names no interpreter")
 	}
-	if _, err := exec.LookPath(words[0]); err != nil && filepath.IsAbs(words[0]) {
-		return fmt.Errorf("its interpreter: %w", err)
-	}
-	if filepath.Base(words[0]) != "env" {
-		return nil
+	program := words[0]
+	if _, err := exec.LookPath(program); err != nil && filepath.IsAbs(program) {
+		return "", fmt.Errorf("its interpreter: %w", err)
 	}
 	words = slices.DeleteFunc(words[1:], func(word string) bool { return word == "-S" })
-	if len(words) > 0 && !strings.ContainsAny(words[0], `=/$"'`) && words[0][0] != '-' && !c.isOnPath(words[0]) {
-		return fmt.Errorf("its interpreter, %q, is not in the command's PATH", words[0])
+	if filepath.Base(program) != "env" || len(words) == 0 || strings.ContainsAny(words[0], `=/$"'`) || words[0][0] == '-' {
+		return program, nil
 	}
-	return nil
+	if found := c.searchPath(words[0]); found != "" {
+		return found, nil
+	}
+	return "", fmt.Errorf("its interpreter, %q, is not in the command's PATH", words[0])
 }
 
-// isOnPath reports whether the program would find a file by searching its own PATH.
-func (c Command) isOnPath(name string) bool {
+// searchPath returns the file that the program would find in its own PATH, or "".
+func (c Command) searchPath(name string) string {
 	path := "/usr/local/bin:/bin:/usr/bin"
 	for _, variable := range c.Env {
 		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
 			path = value
 		}
 	}
-	return slices.ContainsFunc(strings.Split(path, ":"), func(folder string) bool {
-		_, err := os.Stat(filepath.Join(folder, name))
-		return err == nil
-	})
+	for folder := range strings.SplitSeq(path, ":") {
+		if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
+			return filepath.Join(folder, name)
+		}
+	}
+	return ""
 }
 
 var (
@@ -134,7 +146,7 @@ func (c Command) checkScript() error {
 		return nil
 	}
 	err := unix.Access(script, unix.R_OK)
-	if err == nil || filepath.Base(script) == script && c.isOnPath(script) { // bash looks there too
+	if err == nil || filepath.Base(script) == script && c.searchPath(script) != "" { // bash looks there too
 		return nil
 	}
 	return fmt.Errorf("its script, %s: %w", script, err)

@@ -3,7 +3,6 @@ package worker
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,12 +17,10 @@ const (
 	exitPermanent = 65
 	// A shell exits with exitKilled plus the number of the signal that killed its child.
 	exitKilled, lastSignal = 128, 31
-	// exitNotFound is how the dynamic linker gives up.
-	exitNotFound = 127
 )
 
-// exitsUnopened are how interpreters exit if they cannot open their script.
-var exitsUnopened = []int{1, 2, 126, exitNotFound}
+// exitsUnopened are how an interpreter or the dynamic linker exits if it cannot open a file.
+var exitsUnopened = []int{1, 2, 126, 127}
 
 // killedBy returns the signal that killed the command or its child, or 0.
 func killedBy(status syscall.WaitStatus) syscall.Signal {
@@ -38,7 +35,7 @@ func killedBy(status syscall.WaitStatus) syscall.Signal {
 
 // exitError goes by how the command itself ended. Trouble with its output or with what it
 // left behind must not undo a success, or the work would be done again.
-func (c Command) exitError(exit supervisor.Exit, stderr string) error {
+func (c Command) exitError(exit supervisor.Exit, stderr string, loadable *loadablePrograms) error {
 	if exit.Success() {
 		return nil
 	}
@@ -53,21 +50,13 @@ func (c Command) exitError(exit supervisor.Exit, stderr string) error {
 		return Uncertain(err)
 	case status == exitPermanent:
 		return Permanent(err)
-	case status == exitNotFound && strings.HasPrefix(stderr, c.Args[0]+": error while loading shared libraries"):
-		return c.notStarted(err)
-	case slices.Contains(exitsUnopened, status) && c.isMentionedIn(stderr) && c.Validate() != nil:
-		// The script went away just as its interpreter started, or else while it ran.
-		return &startError{error: err, recheck: c.Validate}
+	case slices.Contains(exitsUnopened, status):
+		// If the command cannot be started now, it broke just after it was checked, or else while it ran.
+		if _, broken := c.find(loadable); broken != nil {
+			return &startError{error: err, recheck: c.Validate}
+		}
 	}
 	return err
-}
-
-func (c Command) isMentionedIn(stderr string) bool {
-	script := c.Args[0]
-	if given := c.script(); given != "" {
-		script = given
-	}
-	return strings.Contains(stderr, filepath.Base(script))
 }
 
 func (c Command) notStarted(err error) error {

@@ -2,22 +2,59 @@ package worker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io"
 	"os"
 	"strings"
 	"syscall"
+	"time"
 )
 
-// outlet returns the way to pass a command's output on to w.
-func outlet(w io.Writer) io.Writer {
+// An outlet passes a command's output on. A writer that stalls holds the command up, but
+// must not keep a spin from ending: its claim would lapse, though the work may be done.
+type outlet struct {
+	to io.Writer
+	// ended is closed when the spin must stop.
+	ended    <-chan struct{}
+	patience time.Duration
+}
+
+// outputPatience is how long, in all, a spin that must stop still waits for a writer.
+const outputPatience = time.Second
+
+func newOutlet(ctx context.Context, w io.Writer) io.Writer {
 	if w == nil {
 		return io.Discard
 	}
 	if file, ok := w.(*os.File); ok && (file == os.Stdout || file == os.Stderr) {
-		return standardFile{file}
+		w = standardFile{file}
 	}
-	return w
+	return &outlet{to: w, ended: ctx.Done(), patience: outputPatience}
+}
+
+// Write may keep p, and never fails.
+func (o *outlet) Write(p []byte) (int, error) {
+	if o.patience <= 0 {
+		return len(p), nil
+	}
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		_, _ = o.to.Write(p)
+	}()
+	select {
+	case <-written:
+		return len(p), nil
+	case <-o.ended:
+	}
+	began := time.Now()
+	select {
+	case <-written:
+	case <-time.After(o.patience):
+	}
+	o.patience -= time.Since(began)
+	return len(p), nil
 }
 
 // A standardFile writes past package os, which ends the program if it finds its

@@ -15,6 +15,8 @@ import (
 	"strconv"
 	"sync"
 
+	"io"
+
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
@@ -127,4 +129,34 @@ func BenchmarkSpinOfTrue(b *testing.B) {
 	require.NoError(b, err)
 	require.NoError(b, pool.Run(ctx))
 	require.NoError(b, failure)
+}
+
+func TestAStalledReaderDoesNotKeepASpinFromEnding(t *testing.T) {
+	w := newWorld(t)
+	unread, stalled := io.Pipe()
+	defer unread.Close()
+	command := shell("echo out; echo err >&2")
+	command.Stdout, command.Stderr = stalled, stalled
+	w.runHandler(w.store, worker.Config{MaxRun: 2 * time.Second}, command)
+	assert.Empty(t, w.await(w.submit(store.Request{}), store.Completed).History)
+}
+
+// A lineChecker counts the writes that end in the middle of a line.
+type lineChecker struct{ bytes, torn int }
+
+func (c *lineChecker) Write(p []byte) (int, error) {
+	if c.bytes += len(p); p[len(p)-1] != '\n' {
+		c.torn++
+	}
+	time.Sleep(5 * time.Millisecond) // so that the command fills its pipe
+	return len(p), nil
+}
+
+func TestWholeLinesStayWhole(t *testing.T) {
+	t.Parallel()
+	var out lineChecker
+	command := shell(`i=0; while [ $i -lt 20000 ]; do echo a line of twenty-nine letters; i=$((i+1)); done`)
+	command.Stdout = &out
+	require.NoError(t, command.Handle(t.Context(), &worker.Spin{}))
+	assert.Equal(t, lineChecker{bytes: 20000 * 30}, out)
 }

@@ -122,6 +122,7 @@ func TestTheWholeTreeHasItsGrace(t *testing.T) {
 	for name, script := range map[string]string{
 		"under a wrapper that dies at once": child + "; exit",
 		"in a session of its own":           "setsid " + child + " & wait",
+		"out of reach of a kill 0":          `trap '' TERM; env --default-signal setsid ` + child + ` & until [ -e "$1/ready" ]; do sleep 0.05; done; kill 0; exit 1`,
 		"left by a failure":                 child + ` & until [ -e "$1/ready" ]; do sleep 0.05; done; exit 1`,
 	} {
 		t.Run(name, func(t *testing.T) {

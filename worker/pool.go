@@ -28,8 +28,7 @@ type Pool struct {
 	active     activeClaims
 	targets    busyTargets
 	suspension *suspension
-	// supervisors run the programs of any Command that the handler calls.
-	supervisors *supervisor.Set
+	commands   *commandState
 	// writes reports on acknowledgements and results, of which thousands may fail at once.
 	writes pace.Trouble
 	// unstored counts the results given up at shutdown.
@@ -62,7 +61,7 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 	}
 	return &Pool{
 		store: st, cfg: cfg, handler: handler, log: log, metrics: m,
-		slots: newSlots(cfg.Concurrency), suspension: newSuspension(), supervisors: supervisor.NewSet(),
+		slots: newSlots(cfg.Concurrency), suspension: newSuspension(), commands: newCommandState(),
 		writes: pace.Trouble{Log: log, Doing: "store the progress of spins"},
 	}, nil
 }
@@ -113,7 +112,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	defer time.AfterFunc(p.cfg.Drain, func() { stopSpinning(ErrShutdown) }).Stop()
 	claimers.Wait()
 	spins.Wait()
-	p.supervisors.Close()
+	p.commands.supervisors.Close()
 	stopHeartbeating()
 	upkeep.Wait()
 	p.log.Info().Msg("worker stopped")

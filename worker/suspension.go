@@ -152,7 +152,7 @@ func (p *Pool) noteFailureToStart(a *activeClaim, r *result) {
 	}
 	proved := start.certainty == handlerDidNothing || start.certainty == commandDidNothing && isCommand(p.handler)
 	// A signal that may be retried anyway needs no proof that nothing happened.
-	r.unstarted = proved || !a.claim.Signal.AtMostOnce
+	r.unstarted = (proved || !a.claim.Signal.AtMostOnce) && !IsUncertain(r.err)
 	if !r.unstarted {
 		r.err = Uncertain(r.err)
 	}

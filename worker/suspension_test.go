@@ -25,14 +25,15 @@ func install(t *testing.T, path, text, mode string) {
 	require.NoError(t, shell(`cat >"$1.new" && chmod $2 "$1.new" && mv "$1.new" "$1"`, path, mode).Handle(t.Context(), spin))
 }
 
-// A breakage makes a sound script unfit to start. It returns how to undo that, unless installing it again does.
+// A breakage makes a sound script unfit to start.
 type breakage struct {
 	cause string
 	// before goes before the script in the command.
 	before []string
 	// unforeseen says that only a try can show it.
 	unforeseen bool
-	inflict    func(t *testing.T, path string) (undo func())
+	// inflict returns how to undo it, unless installing the script again does.
+	inflict func(t *testing.T, path string) (undo func())
 }
 
 func replacedBy(text, mode string) func(*testing.T, string) func() {
@@ -141,4 +142,18 @@ func TestAScriptThatFailsAsItGoesAwayIsNotTakenForUnstarted(t *testing.T) {
 	install(t, path, "#!/bin/sh\nrm \"$0\"; sh \"$0\"\n", "755")
 	w.runHandler(w.store, worker.Config{}, worker.Command{Args: []string{path}, Env: os.Environ()})
 	assert.True(t, w.await(w.submit(store.Request{AtMostOnce: true}), store.Timeout).RequiresManualReview)
+}
+
+func TestUncertainOutweighsNotStarted(t *testing.T) {
+	w := newWorld(t)
+	w.run(w.store, worker.Config{}, func(context.Context, *worker.Spin) error {
+		return worker.Uncertain(worker.NotStarted(errors.New("the second step never began")))
+	})
+	assert.True(t, w.await(w.submit(store.Request{AtMostOnce: true}), store.Timeout).RequiresManualReview)
+}
+
+func TestAChildThatCannotLoadIsAnOrdinaryFailure(t *testing.T) {
+	w := newWorld(t)
+	w.runHandler(w.store, worker.Config{}, shell("echo 'sh: error while loading shared libraries: libx.so' >&2; exit 127"))
+	assert.Len(t, w.await(w.submit(store.Request{AtMostOnce: true}), store.Failed).History, 1)
 }

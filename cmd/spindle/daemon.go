@@ -75,7 +75,7 @@ func unlessInterrupted(ctx context.Context, err error) error {
 func outliveClosedOutput() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
 // reapOrphans does the duty of process 1, which in a container gets every orphan. A
-// daemon's only children are supervisors, whose exit status it does not need.
+// daemon needs the exit status of none of its own children.
 func reapOrphans() {
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)

@@ -18,6 +18,8 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"maps"
+
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -126,9 +128,8 @@ func Unknown(name, kind string, known []string) error {
 	if len(name) > 40 || name == "" || strings.ContainsFunc(name, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
 		name = fmt.Sprintf("%.40q", name)
 	}
-	bare := strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "", `"`, "").Replace(name))
 	for _, candidate := range known {
-		if levenshtein.ComputeDistance(bare, strings.ToLower(candidate)) <= min(2, len(candidate)/3) {
+		if resembles(name, candidate) {
 			return invalid(name, "is not a known %s: did you mean %s?", kind, strconv.Quote(candidate))
 		}
 	}
@@ -139,6 +140,32 @@ func Unknown(name, kind string, known []string) error {
 		return invalid(name, `is not a known %s: put your own data under "payload"`, kind)
 	}
 	return invalid(name, "is not a known %s: use %s", kind, strings.Join(known, ", "))
+}
+
+// resembles reports whether name is candidate, or a slip for it.
+func resembles(name, candidate string) bool {
+	bare := strings.ToLower(strings.NewReplacer("_", "", "-", "", " ", "", `"`, "").Replace(name))
+	return levenshtein.ComputeDistance(bare, strings.ToLower(candidate)) <= min(2, len(candidate)/3)
+}
+
+// UnmarshalMeant is [Unmarshal] for a body that was once ignored, and so may hold anything.
+// It passes over whatever does not seem to be meant for one of the struct's fields.
+func UnmarshalMeant[T any](data []byte, what string, into *T) error {
+	meant := func(text string) bool {
+		return slices.ContainsFunc(namesOf(reflect.TypeFor[T]()), func(name string) bool {
+			return strings.Contains(strings.ToLower(text), name) || len(text) < 2*len(name) && resembles(text, name)
+		})
+	}
+	var members map[string]json.RawMessage
+	if json.Unmarshal(data, &members) != nil && meant(string(data)) {
+		return Unmarshal(data, what, into)
+	}
+	maps.DeleteFunc(members, func(name string, _ json.RawMessage) bool { return !meant(name) })
+	if len(members) == 0 {
+		return nil
+	}
+	data, _ = json.Marshal(members) // they were read as JSON
+	return Unmarshal(data, what, into)
 }
 
 // describe shows a JSON value in a message, briefly and without control characters.

@@ -23,7 +23,8 @@ var errDead = fmt.Errorf("%w: its supervisor has died", ErrNotStarted)
 
 // A Watcher gets what a command does while it runs.
 type Watcher struct {
-	// Stdout and Stderr get its output. Their errors are dropped.
+	// Stdout and Stderr get its output. Their errors are dropped, and they must not
+	// block for long once the job's context has ended.
 	Stdout, Stderr io.Writer
 	// Stuck is called if SIGKILL does not end the tree, with what is left of it.
 	Stuck func(survivors []string)
@@ -55,10 +56,10 @@ func spawn() (*client, error) {
 	}
 	defer theirs.Close()
 	// It has a group of its own, so that neither Ctrl-C nor a kill of the worker's group
-	// reaches it. Go opens /dev/null in the place of its standard files.
+	// reaches it. Go opens /dev/null in the place of its output.
 	process, err := os.StartProcess(path, []string{programName}, &os.ProcAttr{
 		Env:   append([]string{"GOMAXPROCS=1"}, os.Environ()...),
-		Files: []*os.File{socketFD: theirs},
+		Files: []*os.File{socketFD: theirs, 1: nil, 2: nil},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
 	})
 	if err != nil {
@@ -116,9 +117,26 @@ func (c *client) close() *os.ProcessState {
 	return state
 }
 
+// abandon leaves a retired supervisor to exit when it will. That may be as late as its
+// daemons do, so the wait for it holds neither a descriptor nor a thread.
+func (c *client) abandon() {
+	pid := c.process.Pid
+	_ = c.socket.Close()
+	_ = c.process.Release()
+	go func() {
+		for wait := lookEvery; ; wait = min(2*wait, time.Second) {
+			time.Sleep(wait)
+			if reaped, err := syscall.Wait4(pid, nil, syscall.WNOHANG, nil); reaped != 0 && !errors.Is(err, syscall.EINTR) {
+				return
+			}
+		}
+	}()
+}
+
 // run returns when the job's tree has ended, or the command has succeeded.
 func (c *client) run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 	job.Env = append(slices.Clip(job.Env), c.mark)
+	job.Dir, _ = syscall.Getwd()
 	// The stop must follow the job, and must not reach a later one.
 	sent, stopSent := make(chan struct{}), make(chan struct{})
 	spare := context.AfterFunc(ctx, func() {

@@ -17,10 +17,12 @@ import (
 )
 
 const (
-	// programName is the first argument of a supervisor, by which it knows itself.
-	programName = "spindle-supervisor"
+	// programName is the first argument of a supervisor, by which it knows itself. It
+	// lacks "spindle", so that a pkill of the worker by that name spares the supervisor.
+	programName = "signal-supervisor"
 	// socketFD is its end of the socket, on which orders come in and reports go out, as gobs.
-	socketFD = 3
+	// It is the standard input, so that a command still inherits the worker's higher descriptors.
+	socketFD = 0
 )
 
 // An order starts a command, or with no Job stops the one that is running.
@@ -31,6 +33,8 @@ type Job struct {
 	// Path is the program, and Args begins with its name.
 	Path      string
 	Args, Env []string
+	// Dir is the worker's working directory, or empty if that has no name.
+	Dir string
 	// Stdin is all that it can read.
 	Stdin []byte
 	// Grace is how long its tree has between SIGTERM and SIGKILL.

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bytes"
 	"io"
 	"os"
 	"sync/atomic"
@@ -36,14 +37,21 @@ func (s *server) relay(pipe *os.File, as func([]byte) report) *relay {
 
 func (r *relay) passOn(to func([]byte)) {
 	buffer := make([]byte, firstBuffer)
-	for {
-		n, err := r.pipe.Read(buffer)
-		if n > 0 {
-			to(buffer[:n])
+	for held := 0; ; {
+		n, err := r.pipe.Read(buffer[held:])
+		n += held
+		whole := n
+		if last := bytes.LastIndexByte(buffer[:n], '\n'); n == len(buffer) && last >= 0 && err == nil {
+			whole = last + 1 // the buffer has cut a line, which another command's output must not get into
 		}
+		if whole > 0 {
+			to(buffer[:whole])
+		}
+		rest := buffer[whole:n]
 		if n == firstBuffer { // most commands write less
-			buffer = make([]byte, 16*firstBuffer)
+			buffer = make([]byte, 32*firstBuffer)
 		}
+		held = copy(buffer, rest)
 		if err != nil {
 			r.closed.Store(!os.IsTimeout(err))
 			break

@@ -57,9 +57,11 @@ func (s *server) start(job *Job) (_ *run, err error) {
 		default:
 		}
 		// The command joins the supervisor's group. As the leader of its own it could not call setsid.
-		r.pid, err = syscall.ForkExec(job.Path, job.Args, &syscall.ProcAttr{
-			Env: job.Env, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()},
-		})
+		attr := &syscall.ProcAttr{Env: job.Env, Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()}}
+		if own, _ := syscall.Getwd(); own != job.Dir { // a folder can be inherited where it cannot be entered
+			attr.Dir = job.Dir
+		}
+		r.pid, err = syscall.ForkExec(job.Path, job.Args, attr)
 	}
 	if err != nil {
 		closeAll(ours)
@@ -117,11 +119,18 @@ func (r *run) wait(tick <-chan time.Time) {
 	case <-r.childEnded:
 	case <-tick:
 	}
+	r.reap()
+}
+
+// reap reports whether any child had ended.
+func (r *run) reap() (found bool) {
 	r.childless = reap(func(pid int, status syscall.WaitStatus) {
+		found = true
 		if pid == r.pid && !r.exited {
 			r.exited, r.exit.Status = true, status
 		}
 	})
+	return found
 }
 
 // waitUntil reports whether done came to hold within limit.
@@ -145,14 +154,17 @@ func (r *run) inGroup() []process {
 	return slices.DeleteFunc(r.tree.members(), func(p process) bool { return p.zombie || p.group != os.Getpid() })
 }
 
+// groupIsEmpty does not trust a look during which a child ended, since that may have forked first.
+func (r *run) groupIsEmpty() bool { return len(r.inGroup()) == 0 && !r.reap() }
+
 // clearGroup kills what a success has left in its group, and spares the daemons.
 func (r *run) clearGroup() {
 	r.waitUntil(outputDelay, func() bool { return r.orphaned || r.gone() || !slices.ContainsFunc(r.outputs, (*relay).isOpen) })
-	if r.waitUntil(settleFor, func() bool { return r.orphaned || len(r.inGroup()) == 0 }) {
+	if r.waitUntil(settleFor, func() bool { return r.orphaned || r.groupIsEmpty() }) {
 		return
 	}
 	r.exit.Leftovers = namesOf(r.inGroup())
-	r.kill(r.inGroup, func() bool { return len(r.inGroup()) == 0 })
+	r.kill(r.inGroup, r.groupIsEmpty)
 	r.waitUntil(settleFor, r.gone) // or else a process that is still dying would pass for a daemon
 }
 
@@ -163,9 +175,14 @@ func (r *run) endTree() {
 	if !r.stopped && !r.waitUntil(min(settleFor, r.job.Grace), over) {
 		r.exit.Leftovers = namesOf(r.tree.members())
 	}
-	// If the tree has just had a SIGTERM, a second would end the steps of its clean-up.
-	if !over() && (r.stopped || time.Since(r.sweptAt) > time.Second) {
-		members := r.tree.members()
+	// If the group has just had a SIGTERM, a second would end the steps of its clean-up. The
+	// rest of the tree may have had it too, so that gets half of the grace undisturbed.
+	swept := !r.stopped && time.Since(r.sweptAt) < time.Second
+	if swept {
+		r.waitUntil(r.job.Grace/2-time.Since(began), over)
+	}
+	if !over() {
+		members := slices.DeleteFunc(r.tree.members(), func(p process) bool { return swept && p.group == os.Getpid() })
 		send(syscall.SIGTERM, members)
 		send(syscall.SIGCONT, members)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -34,8 +35,9 @@ type server struct {
 }
 
 func newServer() *server {
-	syscall.CloseOnExec(socketFD)
-	socket := os.NewFile(socketFD, "worker")
+	fd, _ := syscall.Dup(socketFD) // os.Stdin has the first, and the poller takes each only once
+	syscall.CloseOnExec(fd)
+	socket := os.NewFile(uintptr(fd), "worker")
 	s := &server{
 		orders: make(chan order), reports: gob.NewEncoder(socket),
 		childEnded: make(chan os.Signal, 1), terminated: make(chan os.Signal, 1),
@@ -44,7 +46,11 @@ func newServer() *server {
 	// not ignored, because a command would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGPIPE, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
 	signal.Notify(s.childEnded, syscall.SIGCHLD)
-	signal.Notify(s.terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	for _, sig := range []os.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP} {
+		if !signal.Ignored(sig) { // as under nohup, which is meant for the command too
+			signal.Notify(s.terminated, sig)
+		}
+	}
 	go func() {
 		defer close(s.orders)
 		for decoder := gob.NewDecoder(socket); ; {
@@ -66,10 +72,11 @@ func (s *server) report(r report) {
 }
 
 func (s *server) serve() {
-	if err := adoptOrphans(); err != nil {
+	if err := takeCharge(); err != nil {
 		s.report(report{NotStarted: err.Error()})
 		return
 	}
+	reserveThreads()
 	s.report(report{})
 	for o := range s.orders {
 		if o.Job == nil { // it came too late to stop anything
@@ -87,6 +94,23 @@ func (s *server) serve() {
 			return
 		}
 	}
+}
+
+// reserveThreads makes the threads that a run can need. Go ends a process that cannot
+// make one, and under a limit on processes that must come before a command, not during it.
+func reserveThreads() {
+	const threads = 5
+	var locked, done sync.WaitGroup
+	locked.Add(threads)
+	for range threads {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
 }
 
 // attendDaemons stays for as long as a daemon would miss the supervisor. One that still has

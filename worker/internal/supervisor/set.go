@@ -69,7 +69,7 @@ func (s *Set) Run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 		exit, err := c.run(ctx, job, w)
 		switch {
 		case exit.Retired:
-			go c.close() // it may stay for as long as the daemons do
+			c.abandon()
 		case err != nil:
 			c.close()
 		default:

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 
+	"errors"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -18,11 +20,37 @@ const isSubreaper = true
 // self still leads to this program after a deploy has replaced its file.
 func self() (string, error) { return "/proc/self/exe", nil }
 
-func adoptOrphans() error {
+// takeCharge makes this process the parent of its descendants' orphans, and the death of its group.
+func takeCharge() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("become a subreaper: %w", err)
 	}
+	if err := tieGroup(); err != nil {
+		return fmt.Errorf("tie a process group to its supervisor: %w", err)
+	}
 	return nil
+}
+
+// tieGroup has the kernel kill this process's group when it dies, for when the worker is killed
+// with it. Commands inherit the reading end of a pipe whose other end only this process has. When
+// that closes, the pipe signals its owner, which is the group, with the signal set for it.
+func tieGroup() error {
+	const clearOfScripts = 40 // which use descriptors up to 9, or let the shell choose
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return err
+	}
+	defer unix.Close(ends[0])
+	inherited, err := unix.FcntlInt(uintptr(ends[0]), unix.F_DUPFD, clearOfScripts)
+	if errors.Is(err, unix.EINVAL) { // the limit on descriptors is lower than that
+		inherited, err = unix.Dup(ends[0])
+	}
+	for _, set := range [][2]int{{unix.F_SETOWN, -os.Getpid()}, {unix.F_SETSIG, int(unix.SIGKILL)}, {unix.F_SETFL, unix.O_ASYNC}} {
+		if err == nil {
+			_, err = unix.FcntlInt(uintptr(inherited), set[0], set[1])
+		}
+	}
+	return err
 }
 
 // A tree finds the descendants of the supervisor.

@@ -13,7 +13,7 @@ const isSubreaper = false
 
 func self() (string, error) { return os.Executable() }
 
-func adoptOrphans() error { return nil }
+func takeCharge() error { return nil }
 
 // A tree finds the supervisor's group, and whatever it can trace to that. It remembers the
 // groups that it has found, since the end of a parent cuts its children off.
