@@ -113,3 +113,11 @@ func TestADatabaseThatNobodyMeansIsNotMade(t *testing.T) {
 		require.NoError(t, r.db.Drop(t.Context()))
 	}
 }
+
+func TestMongoDBsOwnDatabaseGetsAWarning(t *testing.T) {
+	t.Parallel()
+	var log bytes.Buffer
+	_, err := blank(t).tryOpen(withoutMigrating, func(c *store.Config) { c.Database, c.Logger = "admin", zerolog.New(&log) })
+	require.ErrorIs(t, err, migrations.ErrSchemaOlder, "nothing of Spindle's is there, but the name is not refused")
+	assert.Contains(t, log.String(), "authSource=admin")
+}

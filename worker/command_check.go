@@ -14,8 +14,6 @@ import (
 	"unicode/utf8"
 
 	"cmp"
-
-	"golang.org/x/sys/unix"
 )
 
 // Validate reports whether the program can be started, as far as can be told without
@@ -40,13 +38,15 @@ func (c Command) find(loadable *loadablePrograms) (path string, err error) {
 		program, err = c.programOf(path)
 	}
 	if err == nil {
-		err = cmp.Or(c.checkScript(), loadable.check(program, c.Env))
+		err = cmp.Or(loadable.check(program, c.Env), c.checkScript(), c.checkLaunched())
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot run the command: %w", err)
 	}
 	return path, nil
 }
+
+var errNoInterpreter = errors.New("is not a program, and does not begin with a line such as #!/bin/sh")
 
 // firstLineBytes is as much as Linux reads.
 const firstLineBytes = 256
@@ -71,7 +71,7 @@ func (c Command) programOf(path string) (string, error) {
 	case bytes.HasPrefix(line, []byte("\ufeff")), bytes.HasPrefix(line, []byte("\xff\xfe")), bytes.HasPrefix(line, []byte("\xfe\xff")):
 		return "", fmt.Errorf("%s begins with a byte order mark: save it as UTF-8 without one", path)
 	case !bytes.ContainsRune(start, 0) && utf8.Valid(line):
-		return "", fmt.Errorf("%s is not a program, and does not begin with a line such as #!/bin/sh", path)
+		return "", fmt.Errorf("%s %w", path, errNoInterpreter)
 	}
 	return path, nil
 }
@@ -116,38 +116,4 @@ func (c Command) searchPath(name string) string {
 		}
 	}
 	return ""
-}
-
-var (
-	// shellLike interpreters may have plainFlags before their script, and otherInterpreter ones have it first.
-	shellLike        = regexp.MustCompile(`^((a|ba|da|k|z)?sh|python[0-9.]*)$`)
-	plainFlags       = regexp.MustCompile(`^-[euxB]+$`)
-	otherInterpreter = regexp.MustCompile(`^(perl|ruby|php|node)$`)
-)
-
-// script returns the file that a command such as "python3 handler.py" runs, or "" if it is no such command.
-func (c Command) script() string {
-	program, args := filepath.Base(c.Args[0]), c.Args[1:]
-	for len(args) > 0 && shellLike.MatchString(program) && plainFlags.MatchString(args[0]) {
-		args = args[1:]
-	}
-	switch {
-	case len(args) == 0, strings.IndexAny(args[0], "-+") == 0:
-	case program == "node" && filepath.Ext(args[0]) == "": // node would add one
-	case shellLike.MatchString(program), otherInterpreter.MatchString(program):
-		return args[0]
-	}
-	return ""
-}
-
-func (c Command) checkScript() error {
-	script := c.script()
-	if script == "" {
-		return nil
-	}
-	err := unix.Access(script, unix.R_OK)
-	if err == nil || filepath.Base(script) == script && c.searchPath(script) != "" { // bash looks there too
-		return nil
-	}
-	return fmt.Errorf("its script, %s: %w", script, err)
 }

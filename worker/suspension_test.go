@@ -49,16 +49,18 @@ func removed(t *testing.T, path string) func() {
 }
 
 var breakages = map[string]breakage{
-	"removed":                  {cause: "no such file", inflict: removed},
-	"removed from under sh":    {cause: "its script", before: []string{"sh", "-eu"}, inflict: removed},
-	"not executable":           {cause: "permission denied", inflict: replacedBy(soundScript, "644")},
-	"CRLF":                     {cause: "Windows line endings", inflict: replacedBy(strings.ReplaceAll(soundScript, "\n", "\r\n"), "755")},
-	"CRLF under env":           {cause: "Windows line endings", inflict: replacedBy("#!/usr/bin/env sh\r\ntrue\r\n", "755")},
-	"byte order mark":          {cause: "byte order mark", inflict: replacedBy("\ufeff"+soundScript, "755")},
-	"empty":                    {cause: "#!/bin/sh", inflict: replacedBy("", "755")},
-	"no interpreter":           {cause: "its interpreter", inflict: replacedBy("#!/no/such/shell\n", "755")},
-	"no interpreter under env": {cause: "PATH", inflict: replacedBy("#!/usr/bin/env no-such-shell\n", "755")},
-	"for another machine":      {cause: "exec format error", unforeseen: true, inflict: replacedBy("\x7fELF\x00\x00", "755")},
+	"removed":                    {cause: "no such file", inflict: removed},
+	"removed from under sh":      {cause: "its script", before: []string{"sh", "-eu"}, inflict: removed},
+	"removed from under timeout": {cause: "no such file", before: []string{"timeout", "-k", "5", "1m", "env", "A=b"}, inflict: removed},
+	"removed from under nice sh": {cause: "its script", before: []string{"nice", "-n", "1", "sh"}, inflict: removed},
+	"not executable":             {cause: "permission denied", inflict: replacedBy(soundScript, "644")},
+	"CRLF":                       {cause: "Windows line endings", inflict: replacedBy(strings.ReplaceAll(soundScript, "\n", "\r\n"), "755")},
+	"CRLF under env":             {cause: "Windows line endings", inflict: replacedBy("#!/usr/bin/env sh\r\ntrue\r\n", "755")},
+	"byte order mark":            {cause: "byte order mark", inflict: replacedBy("\ufeff"+soundScript, "755")},
+	"empty":                      {cause: "#!/bin/sh", inflict: replacedBy("", "755")},
+	"no interpreter":             {cause: "its interpreter", inflict: replacedBy("#!/no/such/shell\n", "755")},
+	"no interpreter under env":   {cause: "PATH", inflict: replacedBy("#!/usr/bin/env no-such-shell\n", "755")},
+	"for another machine":        {cause: "exec format error", unforeseen: true, inflict: replacedBy("\x7fELF\x00\x00", "755")},
 	"still being written": {cause: "text file busy", unforeseen: true, inflict: func(t *testing.T, path string) func() {
 		file, err := os.OpenFile(path, os.O_WRONLY, 0)
 		require.NoError(t, err)
@@ -156,4 +158,17 @@ func TestAChildThatCannotLoadIsAnOrdinaryFailure(t *testing.T) {
 	w := newWorld(t)
 	w.runHandler(w.store, worker.Config{}, shell("echo 'sh: error while loading shared libraries: libx.so' >&2; exit 127"))
 	assert.Len(t, w.await(w.submit(store.Request{AtMostOnce: true}), store.Failed).History, 1)
+}
+
+func TestOnlyWhatACommandRunsMustExist(t *testing.T) {
+	t.Parallel()
+	bare := filepath.Join(t.TempDir(), "bare")
+	install(t, bare, "true\n", "755")
+	for command, sound := range map[string]bool{
+		"sh|-c|./gone": false, "sh|-c|exec /no/such": false, "nohup|./gone": false, "env|-i|./gone": true,
+		"sh|-c|make && ./gone": true, "sh|-c|cat|/no/such": true, "timeout|5|cat|/no/such": true, "env|-C|/tmp|./gone": true,
+		"env|a=/no/such|true": true, "timeout|5|" + bare: true, "python3|-m|gone": true, "python3|-c|a/b": true, "cat|/no/such": true,
+	} {
+		assert.Equal(t, sound, worker.Command{Args: strings.Split(command, "|")}.Validate() == nil, command)
+	}
 }

@@ -171,7 +171,7 @@ class Spin:
                 child.kill()
                 child.join()
         print("gave up", self.id, reason, flush=True)
-        return "release", {"reason": reason}
+        return "release", {"reason": reason, "notStarted": child.pid is None}
 
     def run(self):
         try:

@@ -10,7 +10,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/signal-spindle/spindle/gateway"
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -110,4 +114,16 @@ func TestASuccessorSaysWhatItWaitsFor(t *testing.T) {
 	first := r.submit(req)
 	r.spin("w", store.Timing{})
 	r.get("/signals/"+r.submit(req)).says(200, "Waiting for the end of its predecessor, "+first, "Run again yes")
+}
+
+func TestTheOverviewWarnsOfOldWorkersAndMissingIndexes(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	db := testdb.Client(t).Database(r.database)
+	_, _, err := r.store.CheckIn(t.Context(), store.WorkerInfo{ID: "new"})
+	require.NoError(t, err)
+	_, err = db.Collection(schema.Workers).InsertOne(t.Context(), bson.M{"_id": "old", "lastHeartbeat": time.Now()})
+	require.NoError(t, err)
+	require.NoError(t, db.Collection(schema.Signals).Indexes().DropOne(t.Context(), schema.Hold))
+	r.get("/").says(200, "earlier release are checked in: old.", "Indexes are missing: hold")
 }

@@ -70,3 +70,11 @@ func TestStatsWarnOfAnOldSweep(t *testing.T) {
 	assert.NotContains(t, view.Text(store.Stats{At: now, LastSweepAt: &swept}), "WARNING")
 	assert.Contains(t, view.Text(store.Stats{At: now.Add(time.Second), LastSweepAt: &swept}), "no distributor is sweeping")
 }
+
+func TestStatsWarnOfOldWorkersAndMissingIndexes(t *testing.T) {
+	text := render.StatsView{}.Text(store.Stats{MissingIndexes: []string{"hold"}, Workers: []store.WorkerStats{
+		{WorkerInfo: store.WorkerInfo{ID: "new"}}, {WorkerInfo: store.WorkerInfo{ID: "old"}, Outdated: true},
+	}})
+	assert.Contains(t, text, "WARNING: indexes are missing: hold.")
+	assert.Contains(t, text, "WARNING: workers of an earlier release are checked in: old.")
+}
