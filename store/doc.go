@@ -17,5 +17,5 @@
 // The store cannot stop a former owner from acting on the world: see
 // [Signal.Fence] and [Request.AtMostOnce]. And an error from the database does
 // not prove that a write failed. Whatever takes a Claim is safe to repeat, and a
-// submission is if it has a fingerprint.
+// submission is if it has a fingerprint and no RunAgain.
 package store
