@@ -136,6 +136,9 @@ func TestReadinessSaysWhyAWorkerClaimsNothing(t *testing.T) {
 func TestAWorkerThatIsProcessOneLeavesNoZombies(t *testing.T) {
 	w, dir := newWorld(t), t.TempDir()
 	st := w.open()
+	if output, err := exec.Command("unshare", "--map-root-user", "--pid", "--fork", "true").CombinedOutput(); err != nil {
+		t.Skipf("this system allows no namespace in which to be process 1: %s", output)
+	}
 	// One orphan is the entry point's. Each command leaves two: one in its group, and a daemon.
 	// /proc stays the outer namespace's, so its pids are not those that the worker uses.
 	container := []string{"unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "sh", "-c", `sleep 1 & exec "$@"`, "sh", rig.Program(t, "spindle")}
