@@ -303,7 +303,10 @@ func TestRunLeavesNothingBehind(t *testing.T) {
 	w.await(w.submit(store.Request{}), store.Completed)
 	require.NoError(t, pool.stop())
 	require.NoError(t, w.store.Close(t.Context()))
-	goleak.VerifyNone(t, before)
+	// The tests' shared client starts these anew each time it checks its server. A client that
+	// the store left open would still show, by the goroutine that does the checking.
+	checking := goleak.IgnoreAnyFunction("go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology.(*contextDoneListener).Listen")
+	goleak.VerifyNone(t, before, checking)
 }
 
 func TestNewRefusesABadConfig(t *testing.T) {
