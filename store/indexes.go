@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,9 +9,6 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"cmp"
-
 	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/schema"

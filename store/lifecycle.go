@@ -133,17 +133,16 @@ func (s *Signal) transitionFor(action Action) (transition, bool) {
 	return transition{}, false
 }
 
+// maxRounds bounds a loop that reads again after its write lost a race. It is
+// ample, since each further round needs what was read to change once more.
+const maxRounds = 100
+
 // matching is the filter of t's write: the old phase, and conditions.
 func (t transition) matching(conditions bson.M) bson.M {
 	return expr.Merge(conditions, bson.M{"phase": t.from})
 }
 
-// setting is what t's write sets: the new phase, and fields.
-func (t transition) setting(fields bson.M) bson.M {
-	return expr.Merge(fields, bson.M{"phase": t.to})
-}
-
-// update is t's write, with operators such as $unset besides its $set of fields.
+// update is t's write: a $set of the new phase and fields, and other operators such as $unset.
 func (t transition) update(fields, operators bson.M) bson.M {
-	return expr.Merge(operators, bson.M{"$set": t.setting(fields)})
+	return expr.Merge(operators, bson.M{"$set": expr.Merge(fields, bson.M{"phase": t.to})})
 }

@@ -118,9 +118,6 @@ func (x *execution) eligible(d *document) (transition, error) {
 	return x.op.check(x.Action, &d.Signal)
 }
 
-// actRounds is ample, since each further round needs the signal to change once more.
-const actRounds = 100
-
 // apply makes st. If its signal has changed since it was read, it reads it and decides again.
 func (x *execution) apply(ctx context.Context, st step) (err error) {
 	if x.DryRun {
@@ -130,7 +127,7 @@ func (x *execution) apply(ctx context.Context, st step) (err error) {
 		return x.countUnless(err, st.document)
 	}
 	listed := st.document
-	for range actRounds {
+	for range maxRounds {
 		now, err := x.store.db.Now(ctx)
 		if err != nil {
 			return err

@@ -25,7 +25,7 @@ func (s *Store) Acknowledge(ctx context.Context, c *Claim, timeout time.Duration
 	if err := checkAckTimeout("timeout", timeout); err != nil {
 		return Signal{}, err
 	}
-	for range deduplicateRounds {
+	for range maxRounds {
 		signal, err := s.writeAcknowledgement(ctx, c, timeout)
 		if errors.Is(err, mongo.ErrNoDocuments) {
 			err = s.whyNotAcknowledged(ctx, c)

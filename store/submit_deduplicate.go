@@ -14,9 +14,6 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// deduplicateRounds is ample, since each further round needs the fingerprint's signals to change once more.
-const deduplicateRounds = 100
-
 var errKeepsChanging = errors.New("the signals with this fingerprint keep changing, or one of them is damaged")
 
 // deduplicate counts b in the signal that holds its fingerprint or in that one's successor, or creates either.
@@ -42,7 +39,7 @@ func (s *Store) deduplicate(ctx context.Context, b burst) error {
 		case stored != nil:
 			b, active, rounds = b[n:], stored.Phase != Completed, 0
 		}
-		if rounds == deduplicateRounds {
+		if rounds == maxRounds {
 			return errKeepsChanging
 		}
 	}

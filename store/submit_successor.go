@@ -93,7 +93,7 @@ func (s *Store) dismiss(ctx context.Context, holder, successor *document) error 
 // handOver gives the fingerprint to its successor, if there is one and the holder has ended.
 // Any number of calls may race.
 func (s *Store) handOver(ctx context.Context, id identity) error {
-	for range deduplicateRounds {
+	for range maxRounds {
 		// In this order, a holder that is still there to be written to has not handed over to this successor.
 		holder, err := s.loadFrom(ctx, holderPlace, id)
 		if err != nil {
