@@ -3,12 +3,14 @@ package distributor
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/logs"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -29,11 +31,14 @@ type Config struct {
 
 	// Logger is silent by default.
 	Logger zerolog.Logger
+	// Slog, if set, takes the place of Logger.
+	Slog *slog.Logger
 	// Registerer, if set, gets the distributor's metrics.
 	Registerer prometheus.Registerer
 }
 
 func (c Config) withDefaults() Config {
+	c.Logger = logs.Pick(c.Logger, c.Slog)
 	timing := store.Timing{Heartbeat: c.Heartbeat, ReclaimAfter: c.ReclaimAfter}.WithDefaults()
 	c.Heartbeat, c.ReclaimAfter = timing.Heartbeat, timing.ReclaimAfter
 	c.SweepEvery = cmp.Or(c.SweepEvery, defaults.SweepEvery)

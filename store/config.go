@@ -2,6 +2,8 @@ package store
 
 import (
 	"cmp"
+	"context"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/logs"
 )
 
 // Config says where the signals are and which policies apply to them. A zero
@@ -50,8 +53,14 @@ type Config struct {
 	// RateWindow is how far back the reclaim rate looks: 5 min by default, 1 h at most.
 	RateWindow time.Duration
 
+	// Traceparent, if set, returns the W3C trace context that ctx carries, or "". It fills in
+	// the requests that have none. Package tracing has one for OpenTelemetry.
+	Traceparent func(ctx context.Context) string
+
 	// Logger gets the problems that no call returns as an error. The zero value is silent.
 	Logger zerolog.Logger
+	// Slog, if set, takes the place of Logger.
+	Slog *slog.Logger
 	// Registerer, if set, gets the store's metrics.
 	Registerer prometheus.Registerer
 }
@@ -69,6 +78,7 @@ func (c Config) withDefaults() Config {
 	c.Retention = cmp.Or(c.Retention, defaults.Retention)
 	c.FailedRetention = cmp.Or(c.FailedRetention, defaults.FailedRetention)
 	c.RateWindow = cmp.Or(c.RateWindow, defaults.RateWindow)
+	c.Logger = logs.Pick(c.Logger, c.Slog)
 	return c
 }
 

@@ -3,9 +3,7 @@ package store
 import (
 	"cmp"
 	"encoding/json"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
 )
@@ -13,6 +11,11 @@ import (
 // The limits of a [Request].
 const (
 	MaxPayloadBytes = 1 << 20
+	MaxKindBytes    = 128
+	MaxLabels       = 64
+	// MaxLabelBytes bounds the names and values of all the labels together.
+	MaxLabelBytes = 8 << 10
+
 	maxPayloadDepth = 100
 	maxQueueBytes   = 128
 	maxNameBytes    = 512
@@ -26,6 +29,10 @@ const (
 type Request struct {
 	// Queue is up to 128 of A-Z a-z 0-9 . _ -. The default is "default".
 	Queue string
+	// Kind, up to 128 bytes, says what sort of work this is, and picks the handler inside a worker.
+	Kind string
+	// Labels describe the work to people.
+	Labels Labels
 	// Payload is JSON, up to 1 MiB and 100 levels deep. The handler gets the same bytes.
 	Payload json.RawMessage
 	// Fingerprint, up to 512 bytes, says which requests ask for the same thing.
@@ -63,11 +70,25 @@ type Request struct {
 	StartBy time.Time
 	// StartWithin sets StartBy to this long after the signal falls due. It cannot be given with StartBy.
 	StartWithin time.Duration
+	// MaxRun limits each spin, in place of the worker's own limit.
+	MaxRun time.Duration
+	// IdempotencyKey, up to 512 bytes, makes the request safe to resend. Within a queue it
+	// names one submission for 24 h, or for as long as its signal is stored if that is
+	// longer. A resend gets the same id and changes nothing, and one with another kind or
+	// payload gets [ErrKeyReused]. A standalone server refuses it, for want of transactions.
+	IdempotencyKey string
+	// Traceparent is the W3C trace context that the handler's trace continues. See [Config.Traceparent].
+	Traceparent string
+
+	// unencodable is why [Kind.Request] could make no payload.
+	unencodable error
 }
 
 // Validate returns an [*InvalidError] if [Store.Submit] would refuse r.
 func (r Request) Validate() error {
 	switch {
+	case r.unencodable != nil:
+		return invalid("payload", "cannot be written as JSON: %v", r.unencodable)
 	case r.Priority < -maxPriority || r.Priority > maxPriority:
 		return invalid("priority", "must be from %d to %d, not %d", -maxPriority, maxPriority, r.Priority)
 	case r.MaxAttempts < 0 || r.MaxAttempts > maxMaxAttempts:
@@ -85,6 +106,11 @@ func (r Request) Validate() error {
 	}
 	return cmp.Or(
 		checkQueue(cmp.Or(r.Queue, defaults.Queue)),
+		checkText("kind", r.Kind, MaxKindBytes),
+		r.Labels.check(),
+		checkName("idempotencyKey", r.IdempotencyKey),
+		checkTraceparent(r.Traceparent),
+		checkSpan("maxRun", r.MaxRun),
 		checkName("fingerprint", r.Fingerprint),
 		checkName("target", r.Target),
 		checkSpan("delay", r.Delay),
@@ -115,6 +141,7 @@ func (r Request) signal(now time.Time) Signal {
 		Queue: r.Queue, Fingerprint: r.Fingerprint, Target: r.Target, Priority: r.Priority, Payload: r.Payload,
 		MaxAttempts: r.MaxAttempts, AtMostOnce: r.AtMostOnce, Cooldown: Duration(r.Cooldown), CreatedAt: now, RunAt: r.RunAt,
 		OncePerIncident: r.OncePerIncident, RunAgain: r.RunAgain, StartBy: r.StartBy,
+		Kind: r.Kind, Labels: r.Labels, MaxRun: Duration(r.MaxRun), IdempotencyKey: r.IdempotencyKey, Traceparent: r.Traceparent,
 	}
 	if s.RunAt.IsZero() {
 		s.RunAt = now.Add(r.Delay)
@@ -123,84 +150,4 @@ func (r Request) signal(now time.Time) Signal {
 		s.StartBy = s.RunAt.Add(r.StartWithin)
 	}
 	return s
-}
-
-func checkQueue(name string) error {
-	forbidden := func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '.' && r != '_' && r != '-'
-	}
-	if name == "" || len(name) > maxQueueBytes || strings.ContainsFunc(name, forbidden) {
-		return invalid("queue", "must be 1 to %d of A-Z a-z 0-9 . _ -, not %.40q", maxQueueBytes, name)
-	}
-	return nil
-}
-
-// checkName accepts whatever BSON, JSON and an environment variable can all carry.
-func checkName(field, name string) error {
-	switch {
-	case len(name) > maxNameBytes:
-		return invalid(field, "is %d bytes long; the limit is %d", len(name), maxNameBytes)
-	case !utf8.ValidString(name):
-		return invalid(field, "is not valid UTF-8")
-	case strings.ContainsRune(name, 0):
-		return invalid(field, "must not contain a NUL character")
-	}
-	return nil
-}
-
-func checkRequiredName(field, name string) error {
-	if name == "" {
-		return invalid(field, "is required")
-	}
-	return checkName(field, name)
-}
-
-func checkSpan(field string, d time.Duration) error {
-	if d < 0 || d > maxSpan {
-		return invalid(field, "must be from 0s to 100 years, not %v", d)
-	}
-	return nil
-}
-
-func checkTime(field string, t time.Time) error {
-	if year := t.UTC().Year(); year < 1 || year > 9999 {
-		return invalid(field, "must be in the years 1 to 9999")
-	}
-	return nil
-}
-
-func checkPayload(payload []byte) error {
-	switch {
-	case len(payload) == 0:
-		return nil
-	case len(payload) > MaxPayloadBytes:
-		return invalid("payload", "is %d bytes long; the limit is 1 MiB", len(payload))
-	case depth(payload) > maxPayloadDepth:
-		return invalid("payload", "is nested more than %d levels deep", maxPayloadDepth)
-	case !utf8.Valid(payload):
-		return invalid("payload", "is not valid UTF-8")
-	case !json.Valid(payload):
-		return invalid("payload", "is not JSON: %v", json.Unmarshal(payload, new(json.RawMessage)))
-	}
-	return nil
-}
-
-// depth returns how deeply the arrays and objects of a JSON text nest.
-func depth(text []byte) (deepest int) {
-	level, quoted := 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '[' || c == '{':
-			level++
-			deepest = max(deepest, level)
-		case c == ']' || c == '}':
-			level--
-		}
-	}
-	return deepest
 }

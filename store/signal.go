@@ -47,10 +47,14 @@ type Signal struct {
 	// ID is opaque.
 	ID string `bson:"_id" json:"id"`
 
-	// The first submission sets the fields from Queue to StartBy.
+	// The first submission sets the fields from Queue to Traceparent.
 
 	// Queue is [Request.Queue].
 	Queue string `bson:"queue" json:"queue"`
+	// Kind is [Request.Kind].
+	Kind string `bson:"kind,omitempty" json:"kind,omitempty"`
+	// Labels is [Request.Labels].
+	Labels Labels `bson:"labels,omitempty" json:"labels,omitempty"`
 	// Fingerprint is [Request.Fingerprint].
 	Fingerprint string `bson:"fingerprint" json:"fingerprint"`
 	// Target is [Request.Target].
@@ -58,7 +62,7 @@ type Signal struct {
 	// Priority is [Request.Priority].
 	Priority int `bson:"priority" json:"priority"`
 	// Payload is [Request.Payload], byte for byte. A signal with a Predecessor takes
-	// that of each later request which asks for it, until it is claimed.
+	// that of each later request which asks for it, with its kind and labels, until it is claimed.
 	Payload json.RawMessage `bson:"payload" json:"payload"`
 	// MaxAttempts is [Request.MaxAttempts].
 	MaxAttempts int `bson:"maxAttempts" json:"maxAttempts"`
@@ -73,6 +77,12 @@ type Signal struct {
 	// StartBy is when the signal expires, unless its first spin has begun. A retry clears
 	// it. If the signal comes to stand for a later request, it gets the later of the two.
 	StartBy time.Time `bson:"startBy,omitempty" json:"startBy,omitzero"`
+	// MaxRun is [Request.MaxRun].
+	MaxRun Duration `bson:"maxRun,omitempty" json:"maxRun,omitempty"`
+	// IdempotencyKey is [Request.IdempotencyKey].
+	IdempotencyKey string `bson:"idempotencyKey,omitempty" json:"idempotencyKey,omitempty"`
+	// Traceparent is [Request.Traceparent].
+	Traceparent string `bson:"traceparent,omitempty" json:"traceparent,omitempty"`
 
 	// CreatedAt is when the first submission was stored.
 	CreatedAt time.Time `bson:"createdAt" json:"createdAt"`
@@ -95,14 +105,18 @@ type Signal struct {
 	ClaimedAt time.Time `bson:"claimedAt,omitempty" json:"claimedAt,omitzero"`
 	// Acknowledged says that the claim's spin has begun.
 	Acknowledged bool `bson:"acknowledged,omitempty" json:"acknowledged"`
+	// StartedAt is when the latest spin began.
+	StartedAt time.Time `bson:"startedAt,omitempty" json:"startedAt,omitzero"`
 	// Timeout protects the claim until then, even without heartbeats.
 	Timeout time.Time `bson:"timeout,omitempty" json:"timeout,omitzero"`
 	// Fence rises with each claim and never falls. A downstream system that
 	// remembers the highest it has seen for this ID can refuse a former owner.
 	Fence int64 `bson:"fence" json:"fence"`
-	// Attempt counts the spins begun, less those that were released.
+	// Attempt counts the spins begun, less those that were released or snoozed.
 	Attempt int `bson:"attempt" json:"attempt"`
-	// History holds the last 20 claims that did not complete, oldest first.
+	// Snoozes counts the spins that were put off: see [Store.Snooze].
+	Snoozes int64 `bson:"snoozes,omitempty" json:"snoozes,omitempty"`
+	// History holds the last 20 claims that neither completed nor snoozed, oldest first.
 	History []Attempt `bson:"history,omitempty" json:"history,omitempty"`
 	// CancelRequested says that an operator has asked the spin to stop.
 	CancelRequested bool `bson:"cancelRequested,omitempty" json:"cancelRequested"`
@@ -120,9 +134,58 @@ type Signal struct {
 	// BlockReason says why it was blocked.
 	BlockReason string `bson:"blockReason,omitempty" json:"blockReason,omitempty"`
 
+	// Spins set the fields from Progress to Log. A listing leaves out Steps, Checkpoint, Output and Log.
+
+	// Progress is the last that a spin reported.
+	Progress Progress `bson:"progress,omitempty" json:"progress,omitzero"`
+	// StepsBegun names the once steps that have begun and not ended. Unless the signal is
+	// Processing, nobody knows whether they happened.
+	StepsBegun []string `bson:"stepsBegun,omitempty" json:"stepsBegun,omitempty"`
+	// Steps holds the steps that have finished, in that order.
+	Steps []Step `bson:"-" json:"steps,omitempty"`
+	// Checkpoint is the last that a spin saved.
+	Checkpoint json.RawMessage `bson:"-" json:"checkpoint,omitempty"`
+	// Output is what the spin that completed the signal gave as its result.
+	Output json.RawMessage `bson:"output,omitempty" json:"output,omitempty"`
+	// OutputDropped says why that could not be stored, if it could not.
+	OutputDropped string `bson:"outputDropped,omitempty" json:"outputDropped,omitempty"`
+	// Log is the end of what the last spin printed, if its worker keeps that.
+	Log string `bson:"log,omitempty" json:"log,omitempty"`
+
 	// Damage says why the stored document cannot be decoded, if it cannot. The
 	// other fields then hold only what could be read.
 	Damage string `bson:"-" json:"damage,omitempty"`
+}
+
+// Progress says how far a spin has got.
+type Progress struct {
+	// Done counts what is behind it, in any unit.
+	Done int64 `bson:"done" json:"done"`
+	// Total counts all that there is to do, or is 0 if that is not known.
+	Total int64 `bson:"total" json:"total"`
+	// Note is cut to 512 bytes.
+	Note string `bson:"note,omitempty" json:"note,omitempty"`
+}
+
+// IsZero reports whether p says nothing.
+func (p Progress) IsZero() bool { return p == Progress{} }
+
+// A Step is a part of a signal's work that has finished, and that no later spin repeats.
+type Step struct {
+	// Name is unique among the signal's steps.
+	Name string `bson:"name,omitempty" json:"name"`
+	// Once says that its beginning was stored before it ran.
+	Once bool `bson:"once,omitempty" json:"once,omitempty"`
+	// Result is what it returned.
+	Result json.RawMessage `bson:"result,omitempty" json:"result,omitempty"`
+	// ResultDropped says why that could not be stored, if it could not.
+	ResultDropped string `bson:"resultDropped,omitempty" json:"resultDropped,omitempty"`
+	// Settled says that the step was in doubt, and that an operator found it to have happened. Its result is null.
+	Settled bool `bson:"settled,omitempty" json:"settled,omitempty"`
+	// Fence is that of the claim which ran it.
+	Fence int64 `bson:"fence" json:"fence"`
+	// FinishedAt is when it was stored.
+	FinishedAt time.Time `bson:"finishedAt" json:"finishedAt"`
 }
 
 // A Prerequisite is something that a Waiting signal waits for.
@@ -204,4 +267,6 @@ const (
 	OutcomeFailed    Outcome = "failed"
 	OutcomeReleased  Outcome = "released"
 	OutcomeReclaimed Outcome = "reclaimed"
+	// OutcomeSnoozed is in a history only if the snooze led to a review.
+	OutcomeSnoozed Outcome = "snoozed"
 )

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/logs"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -43,6 +45,8 @@ type Config struct {
 
 	// Logger is silent by default.
 	Logger zerolog.Logger
+	// Slog, if set, takes the place of Logger.
+	Slog *slog.Logger
 	// Registerer, if set, gets the pool's metrics.
 	Registerer prometheus.Registerer
 }
@@ -50,6 +54,7 @@ type Config struct {
 const maxConcurrency = 100_000
 
 func (c Config) withDefaults() Config {
+	c.Logger = logs.Pick(c.Logger, c.Slog)
 	if len(c.Queues) == 0 {
 		c.Queues = []string{defaults.Queue}
 	}
