@@ -28,6 +28,9 @@ type Spelling struct {
 
 // FlagName spells a field's name as a flag: "runAt" becomes "run-at".
 func FlagName(name string) string {
+	if name == "labels" {
+		return "label" // the flag is repeated, with one each time
+	}
 	var flag strings.Builder
 	for _, r := range name {
 		if unicode.IsUpper(r) {

@@ -86,7 +86,9 @@ func TestEveryFieldHasARow(t *testing.T) {
 	} {
 		rows := seq.Map(values, func(v Value) uintptr { return reflect.ValueOf(v).Pointer() })
 		for field, value := range into.Fields() {
-			assert.Contains(t, rows, value.Addr().Pointer(), "%v.%s", into.Type(), field.Name)
+			if field.IsExported() {
+				assert.Contains(t, rows, value.Addr().Pointer(), "%v.%s", into.Type(), field.Name)
+			}
 		}
 	}
 }

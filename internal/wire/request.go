@@ -37,6 +37,19 @@ var RequestFields = []RequestField{
 		AdapterDoc: fmt.Sprintf("The default is %q.", defaults.Queue),
 		in:         func(r *store.Request) jsonValue { return (*Text)(&r.Queue) },
 	}, {
+		Spelling: Spelling{
+			Name: "kind", Label: "Kind", Usage: "the `KIND` of work, which picks the handler inside a worker",
+			Doc: "What sort of work it is, which picks the handler inside a worker. Up to 128 bytes.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.Kind) },
+		Show: func(s store.Signal) string { return s.Kind },
+	}, {
+		Spelling: Spelling{
+			Name: "labels", Usage: "describe the signal with `NAME=VALUE`; repeat it for more",
+			Doc: "Describes the work to people. Up to 64 pairs of text, 8 KiB in all.",
+		},
+		in: func(r *store.Request) jsonValue { return (*Labels)(&r.Labels) },
+	}, {
 		Spelling: Spelling{Name: "payload", Usage: "the `JSON` that the handler gets", Doc: "Any JSON, up to 1 MiB and 100 levels deep."},
 		in:       func(r *store.Request) jsonValue { return (*JSON)(&r.Payload) },
 	}, {
@@ -126,6 +139,28 @@ var RequestFields = []RequestField{
 		},
 		AdapterDoc: "Cancels a signal unless its first spin has begun this long after it falls due.",
 		in:         func(r *store.Request) jsonValue { return (*Duration)(&r.StartWithin) },
+	}, {
+		Spelling: Spelling{
+			Name: "maxRun", Label: "Run limit", Usage: "stop a spin after this `DURATION`, in place of the worker's limit",
+			Doc: "Limits each spin, in place of the worker's own limit.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Duration)(&r.MaxRun) },
+		Show: func(s store.Signal) string { return showIf(s.MaxRun != 0, text.Duration(time.Duration(s.MaxRun))) },
+	}, {
+		Spelling: Spelling{
+			Name: "idempotencyKey", Label: "Key", Usage: "sending again with the same `KEY` gives the same signal, in any phase",
+			Doc: "Names this submission within its queue, for 24 h or while its signal is stored. " +
+				"A resend is a duplicate, and one with another kind or payload is refused. Up to 512 bytes.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.IdempotencyKey) },
+		Show: func(s store.Signal) string { return s.IdempotencyKey },
+	}, {
+		Spelling: Spelling{
+			Name: "traceparent", Label: "Trace", Usage: "the W3C trace `CONTEXT` that the handler continues, or $TRACEPARENT",
+			Doc: "The W3C trace context that the handler's trace continues.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.Traceparent) },
+		Show: func(s store.Signal) string { return s.Traceparent },
 	},
 }
 

@@ -20,6 +20,8 @@ const (
 	KindString  Kind = "string"
 	KindInteger Kind = "integer"
 	KindBoolean Kind = "boolean"
+	// KindObject is an object of strings.
+	KindObject Kind = "object"
 	// KindList is strings. As text, they are repeated or have commas between them.
 	KindList Kind = "array"
 )
