@@ -30,6 +30,12 @@ linters:
         gateway:
           files: ["$all", "!$test", "!${base-path}/cmd/**", "!${base-path}/examples/**", "!${base-path}/tests/**", "!${base-path}/gateway/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/gateway, desc: &down "imports point only down the list in docs/architecture.md"}]
+        tracing:
+          files: ["!$test", "${base-path}/{gateway,worker,distributor,internal,store,migrations,metrics}/**"]
+          deny: [{pkg: github.com/signal-spindle/spindle/tracing, desc: &otel "a program that does not import tracing must not link OpenTelemetry"}]
+        opentelemetry:
+          files: ["$all", "!$test", "!${base-path}/{tracing,examples,cmd/spindle/internal/telemetry}/**"]
+          deny: [{pkg: go.opentelemetry.io/, desc: *otel}]
         worker:
           files: ["!$test", "${base-path}/{distributor,internal,store,migrations,metrics}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/worker, desc: *down}]
