@@ -15,4 +15,6 @@ var version2 = []index{
 	onSignals(schema.StartBy,
 		bson.M{"startBy": present, "attempt": 0, "phase": bson.M{"$in": bson.A{schema.Waiting, schema.Pending}}},
 		"startBy"),
+	{schema.Journal, schema.CheckAt, nil, []string{"checkAt"}},
+	{schema.IdempotencyKeys, schema.CheckAt, nil, []string{"checkAt"}},
 }

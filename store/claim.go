@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,16 +27,23 @@ type Claim struct {
 	SentAt time.Time
 
 	at db.Address
+	// fence is the signal's, safe from a caller who replaces Signal.
+	fence int64
 	// peers is how many were claimed together, and so are likely to complete together.
 	peers int
 	// reread is the signal as it was last read, if a duplicate has given it repeat rules since the claim.
 	reread atomic.Pointer[Signal]
 	// counted is set once the claim's ending is in the reclaim rate.
 	counted atomic.Bool
+
+	remarks remarks
+	notesMu sync.Mutex
+	// notes is nil while they are not known.
+	notes *notes
 }
 
 func (d *document) claim(sentAt time.Time) *Claim {
-	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address()}
+	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address(), fence: d.Fence, notes: d.notes()}
 }
 
 // known returns the signal with all the repeat rules that it is known to have.
@@ -99,6 +107,13 @@ func (r ClaimRequest) withDefaults() ClaimRequest {
 // A write in flight is seen through even if ctx ends, so use or release whatever
 // is returned. If a write's outcome is unknown, the store releases what it took.
 func (s *Store) Claim(ctx context.Context, req ClaimRequest) ([]*Claim, error) {
+	return s.ClaimWithin(ctx, req, nil)
+}
+
+// ClaimWithin is [Store.Claim] for a worker that has only so much room for some kinds. It takes no
+// more of a kind than room allows, and any number of one that room does not name. The database
+// reads past each waiting signal of a kind that has no room, so give a long backlog its own queue.
+func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room map[string]int) ([]*Claim, error) {
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}
@@ -106,7 +121,7 @@ func (s *Store) Claim(ctx context.Context, req ClaimRequest) ([]*Claim, error) {
 	for round := range claimRounds {
 		var claims []*Claim
 		var claimErr error
-		offered, err := s.dispatch.Offer(ctx, req.Queue, req.Max, func(selection *dispatch.Selection) int {
+		offered, err := s.dispatch.Offer(ctx, req.Queue, dispatch.Demand{Max: req.Max, Room: room}, func(selection *dispatch.Selection) int {
 			// A transaction loses its whole batch over one signal, so later rounds do without.
 			r := claimRound{Store: s, req: req, Selection: selection, noTransaction: round >= claimRounds/2}
 			claims, claimErr = r.claim(context.WithoutCancel(ctx))
@@ -138,13 +153,13 @@ func (s *Store) Wait(ctx context.Context, queue string, poll time.Duration) {
 
 // FindClaim rebuilds a Claim from its signal's id and its token, for a process
 // other than the one that made it. A claim that its worker has ended is still
-// found, so that the ending can be repeated.
+// found, so that the ending can be repeated. Its signal has no Checkpoint or Steps.
 func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error) {
 	d, err := s.load(ctx, id)
 	if err != nil {
 		return nil, wrap("find the claim", err)
 	}
-	c := &Claim{Signal: d.Signal, Token: token, at: d.address()}
+	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence}
 	if token != "" && d.isUnder(c) {
 		return c, nil
 	}

@@ -26,7 +26,7 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 			metOverdue = true
 		default:
 			candidates = append(candidates, dispatch.Candidate{
-				Address: d.address(), Target: d.Target, RunAt: d.RunAt,
+				Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt,
 				NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
 			})
 		}

@@ -66,7 +66,7 @@ func (r claimRound) write(v claimVariant, token string) (conditions, update bson
 		"reclaimAfterMs": r.req.Timing.ReclaimAfter.Milliseconds(), "timeout": nil,
 	}
 	if v.acknowledge {
-		set["timeout"], set["attempt"] = r.Now.Add(r.req.Timing.AckTimeout), v.attempt+1
+		set["timeout"], set["attempt"], set["startedAt"] = r.Now.Add(r.req.Timing.AckTimeout), v.attempt+1, r.Now
 	}
 	return conditions, claiming.update(set, bson.M{"$inc": bson.M{"fence": 1}, "$currentDate": bson.M{"claimedAt": true}})
 }
@@ -85,11 +85,16 @@ func (r claimRound) claimOne(ctx context.Context, candidate dispatch.Candidate) 
 	case db.RefusedByIndex(err):
 		r.MetBusyTarget()
 		return nil, nil
-	case err != nil:
+	}
+	var won *document
+	if err == nil {
+		won, err = r.withJournal(ctx, decode(raw))
+	}
+	if err != nil {
 		r.releaseOrphanedClaims(r.req, token, candidate)
 		return nil, err
 	}
-	return r.claimOrQuarantine(ctx, decode(raw), sentAt), nil
+	return r.claimOrQuarantine(ctx, won, token, sentAt), nil
 }
 
 func (r claimRound) claimBatch(ctx context.Context) ([]*Claim, error) {
@@ -118,6 +123,12 @@ func (r claimRound) claimBatch(ctx context.Context) ([]*Claim, error) {
 	if err == nil {
 		won, err = r.loadAll(ctx, schema.ByID, claimedWith(token, r.Candidates), options.Find())
 	}
+	if err == nil && slices.ContainsFunc(won, func(d *document) bool { return !d.Journal.IsZero() }) {
+		err = db.ForEachParallel(won, func(i int, d *document) (err error) {
+			won[i], err = r.withJournal(ctx, d)
+			return err
+		})
+	}
 	if err != nil {
 		r.releaseOrphanedClaims(r.req, token, r.Candidates...)
 		return nil, err
@@ -125,7 +136,7 @@ func (r claimRound) claimBatch(ctx context.Context) ([]*Claim, error) {
 	slices.SortStableFunc(won, func(a, b *document) int { return cmp.Or(b.Priority-a.Priority, a.RunAt.Compare(b.RunAt)) })
 	claims := make([]*Claim, 0, len(won))
 	for _, d := range won {
-		if c := r.claimOrQuarantine(ctx, d, sentAt); c != nil {
+		if c := r.claimOrQuarantine(ctx, d, token, sentAt); c != nil {
 			claims = append(claims, c)
 		}
 	}
@@ -137,10 +148,16 @@ func claimedWith(token string, candidates []dispatch.Candidate) bson.M {
 	return expr.Merge(underToken(token), bson.M{"_id": expr.In(seq.Map(candidates, func(c dispatch.Candidate) string { return c.ID }))})
 }
 
-// claimOrQuarantine makes a Claim of a document that was just claimed. It returns nil if that is damaged.
-func (s *Store) claimOrQuarantine(ctx context.Context, d *document, sentAt time.Time) *Claim {
-	if d.Damage != "" {
-		_ = s.quarantine(ctx, d, Processing, underToken(d.Token)) // if this fails, the sweep does it
+// claimOrQuarantine makes a Claim of a document that was just claimed. It returns nil if that must not spin.
+func (s *Store) claimOrQuarantine(ctx context.Context, d *document, token string, sentAt time.Time) *Claim {
+	switch {
+	case d.Damage != "":
+		_ = s.quarantine(ctx, d, Processing, underToken(token)) // if this fails, the sweep does it
+		return nil
+	case d.Token != token: // it was read again for its journal, and the claim had been lost by then
+		return nil
+	case len(d.StepsBegun) > 0: // schema version 1 knows no steps, and has put it back where it should have led to a review
+		_, _ = s.Release(ctx, d.claim(sentAt), "found at the next claim") // if this fails, a reclaim does the same
 		return nil
 	}
 	return d.claim(sentAt)

@@ -32,12 +32,23 @@ func decode(raw bson.Raw) *document {
 	if !json.Valid(d.Payload) {
 		d.Payload = nil
 	}
+	if !json.Valid(d.Output) {
+		d.Output = nil
+	}
 	d.rawID = raw.Lookup("_id")
 	if d.rawID.Type != bson.TypeString {
 		d.ID = d.rawID.String()
 	}
 	d.Damage = "the stored document cannot be decoded: " + err.Error()
 	return d
+}
+
+// setDamage marks a document that was decoded without trouble.
+func (d *document) setDamage(why string) {
+	if d.Damage == "" {
+		d.Damage = why
+		d.rawID.Type, d.rawID.Value, _ = bson.MarshalValue(d.ID) // it is a string
+	}
 }
 
 // checkDecoded finds damage that the decoder lets through but an update would
@@ -64,7 +75,7 @@ func checkDecoded(raw bson.Raw, d *document) error {
 			sound = value.Type == bson.TypeString
 		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun":
 			sound = value.Type == bson.TypeBoolean
-		case "history", "receipts", "actions", "waitingFor":
+		case "history", "receipts", "actions", "waitingFor", "stepsBegun":
 			sound = value.Type == bson.TypeArray
 		}
 		if !sound {
@@ -76,6 +87,8 @@ func checkDecoded(raw bson.Raw, d *document) error {
 		return errors.New("it lacks one of _id, queue, lane, runAt, fence, attempt and maxAttempts")
 	case len(d.Payload) > 0 && !json.Valid(d.Payload):
 		return errors.New("payload is not JSON")
+	case len(d.Output) > 0 && !json.Valid(d.Output):
+		return errors.New("output is not JSON")
 	}
 	return nil
 }

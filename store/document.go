@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
@@ -35,8 +36,13 @@ type document struct {
 	Parked bool `bson:"parked"`
 	// Token belongs to the current claim, or to the one that completed the signal.
 	Token string `bson:"token,omitempty"`
-	// Receipts has one entry for each of History. They let a worker repeat an ending.
+	// Receipts has the last endings other than a completion. They let a worker repeat an ending.
 	Receipts []receipt `bson:"receipts,omitempty"`
+
+	// Journal leads to the checkpoint and the steps.
+	Journal journal `bson:"journal,omitempty"`
+	// Tickets marks the last writes of a [Batch] that created the signal or were counted in it.
+	Tickets []string `bson:"tickets,omitempty"`
 
 	// rawID finds a damaged document, whose address may be unreadable.
 	rawID bson.RawValue
@@ -96,7 +102,12 @@ func (s *Store) loadAll(ctx context.Context, index string, filter bson.M, opts *
 	return seq.Map(raws, decode), err
 }
 
-// withoutPayload suits a read that only decides what becomes of a signal.
-func withoutPayload() *options.FindOptionsBuilder {
-	return options.Find().SetProjection(bson.M{"payload": 0})
+// bulkyFields are of no use to a read that only decides what becomes of a signal.
+var bulkyFields = schema.Omit("payload", "output", "log")
+
+func withoutPayload() *options.FindOptionsBuilder { return options.Find().SetProjection(bulkyFields) }
+
+// forListing leaves out the large things that spins have stored.
+func forListing() *options.FindOptionsBuilder {
+	return options.Find().SetProjection(schema.Omit("output", "log"))
 }

@@ -1,15 +1,17 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
-// Test for these with [errors.Is]. Any error that is neither one of them nor an
-// [*InvalidError] is trouble with the database, and worth trying again.
+// Test for these with [errors.Is]. [Retryable] tells them from trouble with the database.
 var (
 	// ErrUnreachable means that [Open] found no database to talk to.
 	ErrUnreachable = db.ErrUnreachable
@@ -23,6 +25,10 @@ var (
 	ErrAlreadyCompleted = errors.New("this claim has already completed its signal")
 	// ErrNotAcknowledged means that the claim's spin has not begun.
 	ErrNotAcknowledged = errors.New("the claim is not acknowledged yet")
+	// ErrStepInDoubt means that a once step has begun and not ended, so only an operator can say whether it happened.
+	ErrStepInDoubt = errors.New("a once step began and did not end")
+	// ErrKeyReused means that an idempotency key already names a request with another kind or payload.
+	ErrKeyReused = errors.New("the idempotency key was used for another kind or payload")
 	// ErrWrongPhase means that the signal's phase forbids what an operator asked.
 	ErrWrongPhase = errors.New("the signal's phase forbids this")
 	// ErrActiveTwin means that another signal holds the same fingerprint.
@@ -31,7 +37,7 @@ var (
 	ErrChanged = errors.New("it has changed since it was seen")
 	// ErrTooMany means that an action selects more signals than [Decision.Limit].
 	ErrTooMany = errors.New("too many signals are selected")
-	// ErrNoConsent means that an action would run an at-most-once signal again, and
+	// ErrNoConsent means that an action would run an at-most-once signal or a step in doubt again, and
 	// the operator has not agreed to that.
 	ErrNoConsent = errors.New("it is at-most-once, and you did not ask to run it again")
 	// ErrLockHeld means that the database answered, and another has the lock.
@@ -39,6 +45,23 @@ var (
 	// ErrLockLost means that the lock was released or taken over.
 	ErrLockLost = errors.New("the lock is lost")
 )
+
+// answers are the errors that the same call would only get again.
+var answers = []error{
+	ErrNotFound, ErrClaimLost, ErrAlreadyCompleted, ErrNotAcknowledged, ErrStepInDoubt, ErrKeyReused,
+	ErrWrongPhase, ErrActiveTwin, ErrChanged, ErrTooMany, ErrNoConsent, ErrLockHeld, ErrLockLost,
+	migrations.ErrSchemaNewer, migrations.ErrSchemaOlder, migrations.ErrIndexMissing, context.Canceled,
+}
+
+// Retryable reports whether an error from this package is trouble with the database that may
+// pass, such as an election or a timeout. The write may have taken effect all the same: the
+// package's documentation says what is safe to repeat.
+func Retryable(err error) bool {
+	_, invalid := errors.AsType[*InvalidError](err)
+	return err != nil && !invalid && !db.Barred(err) && !slices.ContainsFunc(answers, func(answer error) bool { return errors.Is(err, answer) })
+}
+
+var errKeepsChanging = errors.New("the signals concerned keep changing, or one of them is damaged")
 
 // An InvalidError refuses a value. Nothing was stored, and trying again will not help.
 type InvalidError struct {

@@ -41,6 +41,7 @@ const (
 	eventComplete   event = "complete"
 	eventFail       event = "fail"
 	eventRelease    event = "release"
+	eventSnooze     event = "snooze"
 	eventReclaim    event = event(ActionReclaim)
 	eventBlockEnds  event = "block ends"
 	eventQuarantine event = "quarantine"
@@ -64,6 +65,7 @@ var lifecycle = []lifecycleRow{
 	{by: eventComplete, from: phases{Processing}, to: phases{Completed}},
 	{by: eventFail, from: phases{Processing}, to: phases{Pending, Failed, Timeout, Blocked, Cancelled}},
 	{by: eventRelease, from: phases{Processing}, to: phases{Pending, Timeout, Cancelled}},
+	{by: eventSnooze, from: phases{Processing}, to: phases{Pending, Timeout, Cancelled}},
 	{by: eventReclaim, from: phases{Processing}, to: phases{Pending, Timeout, Blocked, Cancelled}},
 
 	{by: eventExpire, from: phases{Waiting, Pending, Processing}, to: phases{Cancelled}},

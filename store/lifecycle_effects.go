@@ -46,12 +46,15 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 		if t.by == eventExpire {
 			s.expired.WithLabelValues(s.metrics.Queue(signal.Queue)).Inc()
 		}
+		if t.to.endsAwait() {
+			s.endings.Notify(signal.ID)
+		}
 		if t.to.Terminal() && signal.rules().any() {
 			predecessors = append(predecessors, signal.identity())
 		}
 
 		switch {
-		case t.to != Pending, t.by == eventFail: // a failure waits out its backoff
+		case t.to != Pending, t.by == eventFail, t.by == eventSnooze: // those wait out a delay
 		case t.from == Processing, t.from == Waiting:
 			s.dispatch.Requeued(signal.Queue)
 		default:

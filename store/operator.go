@@ -28,7 +28,13 @@ type Decision struct {
 	// signals, Act changes nothing and returns [ErrTooMany].
 	Limit int
 
-	// Rerun lets the action run any at-most-once signal again. Without it or Consent,
+	// FromStart makes a retry forget the finished steps, once steps too, and the checkpoint and progress.
+	FromStart bool
+	// StepsDone names steps in doubt that did happen. A retry stores them as finished, with a null
+	// result. It skips a signal in which one of them is not in doubt.
+	StepsDone []string
+
+	// Rerun lets the action run any at-most-once signal, or step in doubt, again. Without it or Consent,
 	// those are skipped with [ErrNoConsent].
 	Rerun bool
 	// Consent is the [Reruns.Consent] of a dry run, and allows one more spin of exactly
@@ -70,8 +76,8 @@ type Report struct {
 	// Refusal is why one of the skipped signals was skipped, or nil if none was. It
 	// wraps [ErrNotFound], [ErrWrongPhase], [ErrActiveTwin], [ErrChanged] or [ErrNoConsent].
 	Refusal error
-	// Reruns describes the at-most-once signals that the action would run again,
-	// whether or not it was allowed to.
+	// Reruns describes the signals that need consent to run again,
+	// whether or not the action had it.
 	Reruns Reruns
 }
 
@@ -118,7 +124,7 @@ func (s *Store) Act(ctx context.Context, d Decision) (Report, error) {
 
 // Validate returns an [*InvalidError] if [Store.Act] would refuse d.
 func (d Decision) Validate() error {
-	if err := cmp.Or(checkName("actor", d.Actor), checkName("reason", d.Reason)); err != nil {
+	if err := cmp.Or(checkName("actor", d.Actor), checkName("reason", d.Reason), d.validateSteps()); err != nil {
 		return err
 	}
 	if d.Action.onQueues() {

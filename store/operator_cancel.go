@@ -30,10 +30,10 @@ var cancelling = operation{
 	write:          (*Store).writeCancel,
 }
 
-func (s *Store) writeCancel(ctx context.Context, st step) (written bool, err error) {
-	if st.t.to == Processing {
-		return s.applyStep(ctx, st, bson.M{"cancelRequested": true}, nil)
+func (s *Store) writeCancel(ctx context.Context, m move) (written bool, err error) {
+	if m.t.to == Processing {
+		return s.applyMove(ctx, m, bson.M{"cancelRequested": true}, nil)
 	}
-	return s.applyStep(ctx, st, s.finishedFields(&st.Signal, st.t.to, st.record.At),
+	return s.applyMove(ctx, m, s.finishedFields(&m.Signal, m.t.to, m.record.At),
 		bson.M{"$unset": schema.Keys("requiresManualReview", "blockedUntil", "waitingFor")})
 }

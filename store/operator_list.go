@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -18,6 +19,9 @@ import (
 // Get returns one signal, or [ErrNotFound].
 func (s *Store) Get(ctx context.Context, id string) (Signal, error) {
 	d, err := s.load(ctx, id)
+	if err == nil {
+		d, err = s.withJournal(ctx, d)
+	}
 	if err != nil {
 		return Signal{}, wrap("read the signal", err)
 	}
@@ -39,13 +43,33 @@ const (
 
 // List returns the signals that match filter, newest first. A page has up to
 // limit of them (50 if that is 0, and 1,000 at most), and fewer if they come to
-// 16 MiB. For the first page, after is empty.
+// 16 MiB. For the first page, after is empty. The signals lack their Output, Checkpoint, Steps and Log.
 func (s *Store) List(ctx context.Context, filter Filter, after string, limit int) (Page, error) {
 	if limit < 0 || limit > maxPageSize {
 		return Page{}, invalid("limit", "must be from 1 to %d, not %d", maxPageSize, limit)
 	}
-	documents, next, err := s.page(ctx, filter, after, cmp.Or(limit, defaults.PageSize), options.Find())
+	documents, next, err := s.page(ctx, filter, after, cmp.Or(limit, defaults.PageSize), forListing())
 	return Page{seq.Map(documents, func(d *document) Signal { return d.Signal }), next}, wrap("list signals", err)
+}
+
+// All yields the signals that match filter, as [Store.List] gives them, reading a page at a time. It ends after an error.
+func (s *Store) All(ctx context.Context, filter Filter) iter.Seq2[Signal, error] {
+	const pageSize = 200
+	return func(yield func(Signal, error) bool) {
+		for after, more := "", true; more; {
+			page, err := s.List(ctx, filter, after, pageSize)
+			if err != nil {
+				yield(Signal{}, err)
+				return
+			}
+			for _, signal := range page.Signals {
+				if !yield(signal, nil) {
+					return
+				}
+			}
+			after, more = page.Next, page.Next != ""
+		}
+	}
 }
 
 func (s *Store) page(ctx context.Context, f Filter, after string, limit int, opts *options.FindOptionsBuilder) (documents []*document, next string, err error) {

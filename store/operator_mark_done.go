@@ -15,19 +15,19 @@ var markingDone = operation{
 }
 
 // writeMarkDone has the effects of a success: a cooldown begins, and the fingerprint's streak ends.
-func (s *Store) writeMarkDone(ctx context.Context, st step) (written bool, err error) {
-	filter := st.where(st.t.matching(st.sameRules(st.sameFence())))
-	update := st.update(s.finishedFields(&st.Signal, st.t.to, st.record.At), bson.M{"$unset": schema.Keys("requiresManualReview", "token")})
-	err = s.db.AtomicallyIf(ctx, st.Fingerprint != "", func(ctx context.Context) (err error) {
+func (s *Store) writeMarkDone(ctx context.Context, m move) (written bool, err error) {
+	filter := m.where(m.t.matching(m.sameRules(m.sameFence())))
+	update := m.update(s.finishedFields(&m.Signal, m.t.to, m.record.At), bson.M{"$unset": schema.Keys("requiresManualReview", "token", "stepsBegun")})
+	err = s.db.AtomicallyIf(ctx, m.Fingerprint != "", func(ctx context.Context) (err error) {
 		written, err = s.db.UpdateOne(ctx, filter, update)
-		if written && st.Fingerprint != "" {
-			return s.resetStreak(ctx, st.identity())
+		if written && m.Fingerprint != "" {
+			return s.resetStreak(ctx, m.identity())
 		}
 		return err
 	})
 	if !written || err != nil {
 		return false, err
 	}
-	s.afterTransition(ctx, st.t, subject{Signal: &st.Signal})
+	s.afterTransition(ctx, m.t, subject{Signal: &m.Signal})
 	return true, nil
 }

@@ -27,27 +27,28 @@ type operation struct {
 	// changesNothing, if set, reports that the action is accepted but was already done.
 	changesNothing func(*Signal) bool
 	// write makes the transition, unless the signal has changed since it was read.
-	write func(*Store, context.Context, step) (written bool, err error)
+	write func(*Store, context.Context, move) (written bool, err error)
 }
 
-// A step is an action on one signal.
-type step struct {
+// A move is an action on one signal.
+type move struct {
 	*document
-	t      transition
-	record ActionRecord
+	t        transition
+	record   ActionRecord
+	decision *Decision
 }
 
-// update is the step's write: its transition and its record, with fields and operators.
-func (st step) update(fields, operators bson.M) bson.M {
-	if st.Damage != "" { // a $push would fail if the list is what is damaged
-		return st.t.update(expr.Merge(fields, bson.M{"actions": append(st.Actions, st.record)}), operators)
+// update is the move's write: its transition and its record, with fields and operators.
+func (m move) update(fields, operators bson.M) bson.M {
+	if m.Damage != "" { // a $push would fail if the list is what is damaged
+		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record)}), operators)
 	}
-	return st.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(st.record)}}))
+	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(m.record)}}))
 }
 
-// applyStep makes st, unless its signal has changed since it was read.
-func (s *Store) applyStep(ctx context.Context, st step, fields, operators bson.M) (written bool, err error) {
-	return s.applyTransition(ctx, st.t, st.document, st.sameFence(), st.update(fields, operators))
+// applyMove makes m, unless its signal has changed since it was read.
+func (s *Store) applyMove(ctx context.Context, m move, fields, operators bson.M) (written bool, err error) {
+	return s.applyTransition(ctx, m.t, m.document, m.sameFence(), m.update(fields, operators))
 }
 
 // check returns the transition that action makes of signal, or a refusal.

@@ -35,16 +35,16 @@ func (s *Store) refuseUnlessSilent(ctx context.Context, d *document) error {
 	return err
 }
 
-func (s *Store) writeReclaim(ctx context.Context, st step) (written bool, err error) {
-	e := reclaimOf(st.document, st.record.At)
-	e.action = &st.record
-	f, written, err := s.writeEnding(ctx, st.document, e, silent())
+func (s *Store) writeReclaim(ctx context.Context, m move) (written bool, err error) {
+	e := reclaimOf(m.document, m.record.At)
+	e.action = &m.record
+	f, written, err := s.writeEnding(ctx, m.document, e, silent())
 	switch {
 	case err != nil:
 		return false, err
 	case !written:
-		return false, s.refuseUnlessSilent(ctx, st.document)
+		return false, s.refuseUnlessSilent(ctx, m.document)
 	}
-	s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &st.Signal})
+	s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &m.Signal})
 	return true, nil
 }

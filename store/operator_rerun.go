@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -13,8 +14,8 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// Reruns describes the at-most-once signals among those that an action would run
-// again. Each may already have had its effect.
+// Reruns describes the signals that an action would run again, and that may already have
+// had their effect: they are at most once, or have a once step in doubt.
 type Reruns struct {
 	// Count is how many there are.
 	Count int
@@ -35,8 +36,8 @@ type rerunList struct {
 	digest [sha256.Size]byte
 }
 
-func (l *rerunList) add(signal *Signal) {
-	if !signal.AtMostOnce {
+func (l *rerunList) add(signal *Signal, needsConsent bool) {
+	if !needsConsent {
 		l.Others++
 		return
 	}
@@ -67,8 +68,8 @@ func (x *execution) survey(ctx context.Context) error {
 			return ErrTooMany
 		}
 		for _, d := range page {
-			if _, refused := x.eligible(d); refused == nil && x.op.reruns && d.AtMostOnce {
-				reruns.add(&d.Signal)
+			if _, refused := x.eligible(d); refused == nil && x.op.reruns && x.needsConsent(d) {
+				reruns.add(&d.Signal, true)
 				fences[d.ID] = d.Fence
 			}
 		}
@@ -84,14 +85,22 @@ func (x *execution) survey(ctx context.Context) error {
 	return nil
 }
 
-// mayRerun returns a refusal unless d may spin again. An at-most-once signal needs
+// needsConsent reports whether another spin of d could repeat what must not happen twice.
+func (x *execution) needsConsent(d *document) bool {
+	return d.AtMostOnce || slices.ContainsFunc(d.StepsBegun, func(name string) bool { return !slices.Contains(x.StepsDone, name) })
+}
+
+// mayRerun returns a refusal unless d may spin again. It may need
 // consent, and of several signals with one fingerprint only the first to ask may.
 func (x *execution) mayRerun(d *document) error {
 	fence, consented := x.consented[d.ID]
-	if d.AtMostOnce && !x.Rerun && (!consented || fence != d.Fence) {
+	allowed := !x.needsConsent(d) || x.Rerun || consented && fence == d.Fence
+	switch {
+	case !allowed && d.AtMostOnce:
 		return refusalOf(ErrNoConsent)
-	}
-	if !d.needsFingerprint() {
+	case !allowed:
+		return &refusal{ErrNoConsent, "it has a once step in doubt, and you did not ask to run that again"}
+	case !d.needsFingerprint():
 		return nil
 	}
 	x.mu.Lock()

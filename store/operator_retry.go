@@ -1,17 +1,26 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // Retry makes a signal Pending again, with its attempts afresh, and returns it.
 // That settles a review or a block, and is the only way for an at-most-once
-// signal to spin twice. A signal that is Waiting, Pending, Processing or Completed gives
+// signal to spin twice, or a once step to begin twice. Finished steps and the checkpoint are kept.
+// A signal that is Waiting, Pending, Processing or Completed gives
 // [ErrWrongPhase], and one whose fingerprint another holds gives [ErrActiveTwin].
 func (s *Store) Retry(ctx context.Context, id string) (Signal, error) {
 	return s.actOnID(ctx, ActionRetry, id)
@@ -31,22 +40,78 @@ var retrying = operation{
 	write:      (*Store).writeRetry,
 }
 
-func (s *Store) writeRetry(ctx context.Context, st step) (written bool, err error) {
-	fields := bson.M{"parked": false, "attempt": 0, "holds": st.Fingerprint != ""}
-	operators := bson.M{
-		"$currentDate": bson.M{"runAt": true},
-		"$unset": schema.Keys("token", "claimedBy", "claimedAt", "acknowledged", "timeout", "cancelRequested", "cancelReason",
-			"startBy", "waitingFor", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason"),
+func (s *Store) writeRetry(ctx context.Context, m move) (written bool, err error) {
+	fields := bson.M{"parked": false, "attempt": 0, "holds": m.Fingerprint != ""}
+	unset := []string{
+		"token", "claimedBy", "claimedAt", "acknowledged", "startedAt", "timeout", "cancelRequested", "cancelReason", "stepsBegun",
+		"startBy", "waitingFor", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason",
 	}
-	written, err = s.applyStep(ctx, st, fields, operators)
+	if m.decision.FromStart {
+		unset = append(unset, "journal", "progress")
+	}
+	if len(m.decision.StepsDone) > 0 {
+		fields["journal"], err = s.settleSteps(ctx, m)
+		if err != nil {
+			return false, err
+		}
+	}
+	write := func() (bool, error) {
+		update := m.update(fields, bson.M{"$currentDate": bson.M{"runAt": true}, "$unset": schema.Keys(unset...)})
+		return s.applyTransition(ctx, m.t, m.document, expr.Merge(m.sameFence(), m.Journal.unchanged()), update)
+	}
+	written, err = write()
 	if db.RefusedByIndex(err) { // what keeps the twin's hold may be over
-		err = s.clearLapsedHold(ctx, st.identity())
+		err = s.clearLapsedHold(ctx, m.identity())
 		if err == nil {
-			written, err = s.applyStep(ctx, st, fields, operators)
+			written, err = write()
 		}
 	}
 	if db.RefusedByIndex(err) {
 		return false, refusalOf(ErrActiveTwin)
 	}
 	return written, err
+}
+
+// settleSteps stores the steps that the operator found to have happened, and returns the journal that leads to them.
+func (s *Store) settleSteps(ctx context.Context, m move) (j journal, err error) {
+	j = m.Journal
+	for _, step := range m.decision.settledSteps(&m.Signal, m.record.At) {
+		j, err = s.addEntry(ctx, m.ID, j, entry{Step: &step})
+		if err != nil {
+			return j, err
+		}
+	}
+	j.Stamp = rand.Text()
+	return j, nil
+}
+
+func (d Decision) settledSteps(signal *Signal, now time.Time) (steps []Step) {
+	for _, name := range signal.StepsBegun {
+		if slices.Contains(d.StepsDone, name) {
+			steps = append(steps, Step{Name: name, Once: true, Settled: true, Result: json.RawMessage("null"), Fence: signal.Fence, FinishedAt: now})
+		}
+	}
+	return steps
+}
+
+// refuseUnlessInDoubt keeps a mistyped name from running the step that was meant.
+func (d Decision) refuseUnlessInDoubt(signal *Signal) error {
+	for _, name := range d.StepsDone {
+		if !slices.Contains(signal.StepsBegun, name) {
+			return &refusal{ErrWrongPhase, fmt.Sprintf("it has no step %q in doubt", name)}
+		}
+	}
+	return nil
+}
+
+func (d Decision) validateSteps() error {
+	switch {
+	case d.FromStart && d.Action != ActionRetry:
+		return invalid("fromStart", "is only for a retry")
+	case len(d.StepsDone) > 0 && d.Action != ActionRetry:
+		return invalid("stepsDone", "is only for a retry")
+	case len(d.StepsDone) > 0 && d.FromStart:
+		return invalid("fromStart", "forgets every step, so none can be recorded as done with it")
+	}
+	return cmp.Or(seq.Map(d.StepsDone, func(name string) error { return CheckStep(name, 0) })...)
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
@@ -53,7 +51,7 @@ func (x *execution) eachPage(ctx context.Context, do func([]*document) error) er
 	}
 	projection := withoutPayload
 	if x.op.reruns && x.WithReviews { // a signal may be in review for its damaged payload
-		projection = options.Find
+		projection = forListing
 	}
 	for after := ""; ; {
 		page, next, err := x.store.page(ctx, x.Filter, after, maxPageSize, projection())
@@ -72,22 +70,22 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 	err := x.eachPage(ctx, func(page []*document) error {
 		missing -= len(page)
 		// The decisions are made in order, so that the newest signal of a fingerprint wins.
-		var steps []step
+		var moves []move
 		for _, d := range page {
 			t, err := x.eligible(d)
 			if err == nil && x.op.reruns {
-				reruns.add(&d.Signal)
+				reruns.add(&d.Signal, x.needsConsent(d))
 				err = x.mayRerun(d)
 			}
 			if err != nil {
 				_ = x.skip(err, 1) // it is a refusal
 				continue
 			}
-			steps = append(steps, step{document: d, t: t})
+			moves = append(moves, move{document: d, t: t})
 		}
 		// Those that wait come first, or the ending of what they wait for would let them run.
-		isWaiting := seq.GroupBy(steps, func(st step) bool { return st.Phase == Waiting })
-		apply := func(_ int, st step) error { return x.skip(x.apply(ctx, st), 1) }
+		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
+		apply := func(_ int, m move) error { return x.skip(x.apply(ctx, m), 1) }
 		if err := db.ForEachParallel(isWaiting[true], apply); err != nil {
 			return err
 		}
@@ -115,29 +113,30 @@ func (x *execution) eligible(d *document) (transition, error) {
 	case len(selected) > 0 && !slices.Contains(selected, d.Phase): // it has moved on since it was listed
 		return transition{}, &refusal{ErrWrongPhase, "it has become " + string(d.Phase)}
 	}
-	return x.op.check(x.Action, &d.Signal)
+	t, err := x.op.check(x.Action, &d.Signal)
+	return t, cmp.Or(err, x.refuseUnlessInDoubt(&d.Signal))
 }
 
-// apply makes st. If its signal has changed since it was read, it reads it and decides again.
-func (x *execution) apply(ctx context.Context, st step) (err error) {
+// apply makes m. If its signal has changed since it was read, it reads it and decides again.
+func (x *execution) apply(ctx context.Context, m move) (err error) {
 	if x.DryRun {
 		if x.op.foresee != nil {
-			err = x.op.foresee(x.store, ctx, st.document)
+			err = x.op.foresee(x.store, ctx, m.document)
 		}
-		return x.countUnless(err, st.document)
+		return x.countUnless(err, m.document)
 	}
-	listed := st.document
+	listed := m.document
 	for range maxRounds {
 		now, err := x.store.db.Now(ctx)
 		if err != nil {
 			return err
 		}
-		st.record = ActionRecord{x.Action, x.Actor, x.Reason, now}
-		written, err := x.op.write(x.store, ctx, st)
+		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, now}, &x.Decision
+		written, err := x.op.write(x.store, ctx, m)
 		if written || err != nil {
-			return x.countUnless(err, st.document)
+			return x.countUnless(err, m.document)
 		}
-		st, err = x.decideAgain(ctx, listed)
+		m, err = x.decideAgain(ctx, listed)
 		if err != nil {
 			return err
 		}
@@ -145,15 +144,15 @@ func (x *execution) apply(ctx context.Context, st step) (err error) {
 	return &refusal{ErrWrongPhase, "it keeps changing"}
 }
 
-// decideAgain returns the step for a signal that has changed since it was listed, or a refusal.
+// decideAgain returns the move for a signal that has changed since it was listed, or a refusal.
 // A decision was never about a later spin, or about a review other than the one that was listed.
-func (x *execution) decideAgain(ctx context.Context, listed *document) (step, error) {
+func (x *execution) decideAgain(ctx context.Context, listed *document) (move, error) {
 	d, err := x.store.load(ctx, listed.ID)
 	if errors.Is(err, ErrNotFound) {
-		return step{}, refusalOf(ErrNotFound)
+		return move{}, refusalOf(ErrNotFound)
 	}
 	if err != nil {
-		return step{}, err
+		return move{}, err
 	}
 	t, err := x.eligible(d)
 	if err == nil && x.op.reruns {
@@ -163,7 +162,7 @@ func (x *execution) decideAgain(ctx context.Context, listed *document) (step, er
 	if err == nil && (spunSince || d.RequiresManualReview != listed.RequiresManualReview) {
 		err = refusalOf(ErrChanged)
 	}
-	return step{document: d, t: t}, err
+	return move{document: d, t: t}, err
 }
 
 // countUnless counts d as changed, unless there is an error. It returns that.

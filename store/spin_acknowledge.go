@@ -43,18 +43,28 @@ func (s *Store) writeAcknowledgement(ctx context.Context, c *Claim, timeout time
 	mayBegin := expr.Or("$acknowledged", expr.Not(expr.Or(expr.And("$cancelRequested", "$atMostOnce"), overdue())))
 	conditions := expr.Merge(underToken(c.Token), bson.M{"$expr": mayBegin})
 	raw, err := s.db.Signals.FindOneAndUpdate(ctx, c.at.Where(conditions), []bson.M{{"$set": bson.M{
-		"attempt":      bson.M{"$add": bson.A{"$attempt", bson.M{"$cond": bson.A{"$acknowledged", 0, 1}}}},
+		"attempt":      bson.M{"$add": bson.A{"$attempt", expr.If("$acknowledged", 0, 1)}},
+		"startedAt":    expr.If("$acknowledged", "$startedAt", "$$NOW"),
 		"acknowledged": true,
 		"claimedAt":    "$$NOW",
 		"timeout":      bson.M{"$max": bson.A{"$timeout", expr.FromNow(timeout)}},
 		"beat":         beat(),
-	}}}, options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
+	}}}, options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After).SetProjection(bulkyFields)).Raw()
 	if err != nil {
 		return Signal{}, err
 	}
-	signal := decode(raw).Signal
-	signal.Payload = c.Signal.Payload
-	return signal, nil
+	d := decode(raw)
+	d.Payload, d.Log = c.Signal.Payload, c.Signal.Log
+	if !d.Journal.IsZero() {
+		c.notesMu.Lock()
+		defer c.notesMu.Unlock()
+		n, err := s.notesOf(ctx, c)
+		if err != nil {
+			return Signal{}, err
+		}
+		d.Checkpoint, d.Steps = n.checkpoint, n.steps
+	}
+	return d.Signal, nil
 }
 
 // whyNotAcknowledged explains an acknowledgement that matched nothing, and ends the claim if it still stands.

@@ -15,7 +15,8 @@ import (
 )
 
 // Complete ends an acknowledged claim with success. It returns [ErrClaimLost] to
-// a former owner, and nil when it is repeated.
+// a former owner, and nil when it is repeated. While a once step has begun and not
+// ended it returns [ErrStepInDoubt]: fail the claim instead, which leads to a review.
 //
 // If ctx has a transaction on [Config.Client], Complete joins it. Call it once
 // more after the commit, to wake the signals that waited for this one and to count
@@ -54,7 +55,7 @@ func (s *Store) completeBatch(claims []*Claim) []error {
 	}
 	_ = db.ForEachParallel(left, func(_, i int) error {
 		errs[i] = s.completeAlone(ctx, claims[i])
-		if errors.Is(errs[i], ErrClaimLost) || errors.Is(errs[i], ErrNotAcknowledged) {
+		if errors.Is(errs[i], ErrClaimLost) || errors.Is(errs[i], ErrNotAcknowledged) || errors.Is(errs[i], ErrStepInDoubt) {
 			return nil // the database answered, so the rest are worth trying
 		}
 		return errs[i]
@@ -72,8 +73,8 @@ func (s *Store) completeBatch(claims []*Claim) []error {
 
 var errNotTried = errors.New("the database is not answering")
 
-// completeWithoutStreak completes the claims whose fingerprint has no streak to
-// reset. For each of claims, it reports true unless that is now known to be complete.
+// completeWithoutStreak completes the claims whose fingerprint has no streak to reset, and
+// that bring little to store. For each of claims, it reports true unless that is now known to be complete.
 func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (unsettled []bool, err error) {
 	unsettled, err = s.hasStreak(ctx, claims)
 	if err != nil {
@@ -81,6 +82,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	}
 	var plain []*Claim
 	for i, c := range claims {
+		unsettled[i] = unsettled[i] || c.remarks.bulky()
 		if !unsettled[i] {
 			plain = append(plain, c)
 		}
@@ -110,8 +112,8 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 
 // completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
 func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
-	for {
-		matched, tried := false, c.known().rules()
+	for range maxRounds {
+		matched := false
 		err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
 			matched, err = s.writeCompletion(ctx, c)
 			return err
@@ -129,11 +131,16 @@ func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 			return nil
 		case !d.isUnder(c):
 			return ErrClaimLost
-		case d.rules() == tried:
+		case d.Damage != "":
+			return cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
+		case len(d.StepsBegun) > 0:
+			return stepsInDoubt(d.StepsBegun...)
+		case !d.Acknowledged:
 			return ErrNotAcknowledged
 		}
 		c.reread.Store(&d.Signal)
 	}
+	return errKeepsChanging
 }
 
 func (s *Store) writeCompletion(ctx context.Context, c *Claim) (matched bool, err error) {
@@ -160,8 +167,17 @@ func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statemen
 		if !holds {
 			operators["$unset"] = bson.M{"holds": true}
 		}
-		conditions := completing.matching(expr.Merge(terms.matching(), bson.M{"acknowledged": true}))
-		statements = append(statements, s.underClaims(claims, conditions, completing.update(bson.M{"expireAt": now.Add(keep)}, operators))...)
+		conditions := completing.matching(expr.Merge(terms.matching(), stepsBegun(false), bson.M{"acknowledged": true}))
+		fields := bson.M{"expireAt": now.Add(keep)}
+		var alike []*Claim
+		for _, c := range claims {
+			if own := c.remarks.fields(completing.to); own != nil {
+				statements = append(statements, s.underClaims([]*Claim{c}, conditions, completing.update(expr.Merge(own, fields), operators))...)
+			} else {
+				alike = append(alike, c)
+			}
+		}
+		statements = append(statements, s.underClaims(alike, conditions, completing.update(fields, operators))...)
 	}
 	return statements, nil
 }

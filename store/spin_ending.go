@@ -14,18 +14,25 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// An ending is a failure, a release or a reclaim: any end of a claim but its completion.
+// An ending is a failure, a release, a snooze or a reclaim: any end of a claim but its completion.
 type ending struct {
 	outcome Outcome
 	Failure
-	// unstarted says that the handler never ran, so an acknowledgement counts for nothing.
+	// unstarted says that the handler did nothing, so an acknowledgement counts for nothing.
 	unstarted bool
 	// action is set if an operator ends the claim.
 	action *ActionRecord
+	// remarks is set if the claim's worker does.
+	remarks *remarks
 }
 
+// isFree reports whether e is of a sort that costs no attempt.
+func (e ending) isFree() bool { return e.outcome == OutcomeReleased || e.outcome == OutcomeSnoozed }
+
 // spun reports whether the claim that e ends had a spin.
-func (e ending) spun(signal *Signal) bool { return signal.Acknowledged && !e.unstarted }
+func (e ending) spun(signal *Signal) bool {
+	return signal.Acknowledged && (!e.unstarted || len(signal.StepsBegun) > 0)
+}
 
 // A fate is what an ending makes of a signal.
 type fate struct {
@@ -33,17 +40,17 @@ type fate struct {
 	review bool
 }
 
-// fateOf is the rule for failures, releases and reclaims alike. The first match wins.
+// fateOf is the rule for every ending alike. The first match wins.
 func (e ending) fateOf(signal *Signal) fate {
 	begunOnce := e.spun(signal) && signal.AtMostOnce
 	switch {
-	case begunOnce && e.Unknown:
+	case len(signal.StepsBegun) > 0, begunOnce && e.Unknown:
 		return fate{phase: Timeout, review: true}
 	case begunOnce:
 		return fate{phase: Failed}
 	case signal.CancelRequested:
 		return fate{phase: Cancelled}
-	case !signal.Acknowledged, e.outcome == OutcomeReleased:
+	case !signal.Acknowledged, e.isFree():
 		return fate{phase: Pending}
 	case signal.Attempt < signal.MaxAttempts && !e.Permanent:
 		return fate{phase: Pending}
@@ -57,10 +64,12 @@ func (e ending) fateOf(signal *Signal) fate {
 // isStrike reports whether the ending counts towards blocking a fingerprint. A release
 // never does, since it comes of an outage or a deploy.
 func (e ending) isStrike(f fate) bool {
-	return (f.phase == Failed || f.phase == Timeout) && e.outcome != OutcomeReleased
+	return (f.phase == Failed || f.phase == Timeout) && !e.isFree()
 }
 
-var endingEvents = map[Outcome]event{OutcomeFailed: eventFail, OutcomeReleased: eventRelease, OutcomeReclaimed: eventReclaim}
+var endingEvents = map[Outcome]event{
+	OutcomeFailed: eventFail, OutcomeReleased: eventRelease, OutcomeSnoozed: eventSnooze, OutcomeReclaimed: eventReclaim,
+}
 
 func (e ending) transitionTo(phase Phase) transition {
 	return transition{endingEvents[e.outcome], Processing, phase}
@@ -74,7 +83,7 @@ func (s *Store) writeEnding(ctx context.Context, d *document, e ending, conditio
 	if err != nil {
 		return fate{}, false, err
 	}
-	conditions = expr.Merge(d.sameRules(conditions), bson.M{
+	conditions = expr.Merge(d.sameRules(conditions), stepsBegun(len(d.StepsBegun) > 0), bson.M{
 		"token": expr.StringOrMissing(d.Token), "attempt": d.Attempt,
 		"acknowledged": expr.BoolOrMissing(d.Acknowledged), "cancelRequested": expr.BoolOrMissing(d.CancelRequested),
 	})
@@ -111,23 +120,54 @@ const (
 	maxErrorBytes = 4 << 10
 )
 
+// attemptsAfter returns the signal's count of attempts once e has led to f.
+func (e ending) attemptsAfter(signal *Signal, f fate) int {
+	if e.isFree() && signal.Acknowledged && !f.review {
+		return signal.Attempt - 1
+	}
+	return signal.Attempt
+}
+
+// record returns the entry for the history. A snooze has none, or it would push the failures out.
+func (e ending) record(signal *Signal, f fate, now time.Time) (_ Attempt, ok bool) {
+	attempt := Attempt{Fence: signal.Fence, Worker: signal.ClaimedBy, Outcome: e.outcome, At: now, Error: e.Error}
+	if e.spun(signal) {
+		attempt.Number = signal.Attempt
+	}
+	if len(signal.StepsBegun) > 0 && !strings.Contains(e.Error, ErrStepInDoubt.Error()) {
+		attempt.Error = strings.TrimSuffix(stepsInDoubt(signal.StepsBegun...).Error()+": "+e.Error, ": ")
+	}
+	attempt.Error = clipTo(attempt.Error, maxErrorBytes)
+	return attempt, e.outcome != OutcomeSnoozed || f.review
+}
+
 // endingFields returns all that an ending writes besides the phase.
 func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set, operators bson.M) {
-	attempt := Attempt{Fence: d.Fence, Worker: d.ClaimedBy, Outcome: e.outcome, At: now, Error: clip(e.Error)}
-	set, unset := bson.M{}, bson.M{"token": true, "timeout": true}
-	if e.spun(&d.Signal) {
-		attempt.Number, set["spun"] = d.Attempt, true
-	} else {
-		unset["acknowledged"] = true
+	set, unset := bson.M{"attempt": e.attemptsAfter(&d.Signal, f)}, bson.M{"token": true, "timeout": true}
+	push := bson.M{"receipts": appending(receipt{d.Token, e.outcome, f.phase})}
+	operators = bson.M{"$unset": unset, "$push": push}
+	if attempt, ok := e.record(&d.Signal, f, now); ok {
+		push["history"] = appending(attempt)
 	}
-	if e.outcome == OutcomeReleased && d.Acknowledged && !f.review {
-		set["attempt"] = d.Attempt - 1
+	if e.action != nil {
+		push["actions"] = appending(*e.action)
+	}
+	if e.remarks != nil {
+		maps.Copy(set, e.remarks.fields(f.phase))
+	}
+	if e.spun(&d.Signal) {
+		set["spun"] = true
+	} else {
+		unset["acknowledged"], unset["startedAt"] = true, true
 	}
 	switch {
 	case f.phase == Pending:
 		unset["claimedBy"], unset["claimedAt"], unset["acknowledged"] = true, true, true
-		if e.outcome == OutcomeFailed { // the others keep their place in the queue
+		switch e.outcome { // the others keep their place in the queue
+		case OutcomeFailed:
 			set["runAt"] = now.Add(cmp.Or(e.RetryAfter, pace.Backoff(d.Attempt, s.cfg.RetryBase, s.cfg.RetryMax)))
+		case OutcomeSnoozed:
+			set["runAt"], operators["$inc"] = now.Add(e.RetryAfter), bson.M{"snoozes": int64(1)}
 		}
 	case f.phase == Blocked:
 		set["blockedUntil"] = now.Add(s.cfg.BlockFor)
@@ -137,22 +177,18 @@ func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set,
 	default:
 		maps.Copy(set, s.finishedFields(&d.Signal, f.phase, now))
 	}
-	push := bson.M{"history": appending(attempt), "receipts": appending(receipt{d.Token, e.outcome, f.phase})}
-	if e.action != nil {
-		push["actions"] = appending(*e.action)
-	}
-	return set, bson.M{"$unset": unset, "$push": push}
+	return set, operators
 }
 
 // appending is the $push that adds an entry to a list, and keeps only the latest.
 func appending[T any](entry T) bson.M { return bson.M{"$each": []T{entry}, "$slice": -historyLength} }
 
-// clip makes any bytes into storable text of a bounded length.
-func clip(text string) string {
-	text = strings.ToValidUTF8(text[:min(len(text), 2*maxErrorBytes)], "\uFFFD")
-	if len(text) > maxErrorBytes {
+// clipTo makes any bytes into storable text of a bounded length.
+func clipTo(text string, limit int) string {
+	text = strings.ToValidUTF8(text[:min(len(text), 2*limit)], "\uFFFD")
+	if len(text) > limit {
 		const mark = "…"
-		text = strings.ToValidUTF8(text[:maxErrorBytes-len(mark)], "") + mark
+		text = strings.ToValidUTF8(text[:limit-len(mark)], "") + mark
 	}
 	return text
 }

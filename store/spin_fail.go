@@ -29,7 +29,7 @@ func (s *Store) Fail(ctx context.Context, c *Claim, failure Failure) (Phase, err
 	if err := checkSpan("retryAfter", failure.RetryAfter); err != nil {
 		return "", err
 	}
-	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeFailed, Failure: failure})
+	phase, err := s.failOrRelease(ctx, c, failing(failure))
 	return phase, wrap("record a failure", err)
 }
 
@@ -37,15 +37,36 @@ func (s *Store) Fail(ctx context.Context, c *Claim, failure Failure) (Phase, err
 // [Store.Fail]. The reason is kept in the signal's history. An at-most-once
 // signal whose spin has begun goes to review instead.
 func (s *Store) Release(ctx context.Context, c *Claim, reason string) (Phase, error) {
-	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeReleased, Failure: Failure{Error: reason, Unknown: true}})
+	phase, err := s.failOrRelease(ctx, c, releasing(reason, false))
 	return phase, wrap("release", err)
 }
 
 // ReleaseUnstarted is [Store.Release] for a claim whose work is known never to have
 // begun, acknowledged or not. So an at-most-once signal too goes back to Pending.
 func (s *Store) ReleaseUnstarted(ctx context.Context, c *Claim, reason string) (Phase, error) {
-	phase, err := s.failOrRelease(ctx, c, ending{outcome: OutcomeReleased, Failure: Failure{Error: reason}, unstarted: true})
+	phase, err := s.failOrRelease(ctx, c, releasing(reason, true))
 	return phase, wrap("release", err)
+}
+
+// Snooze ends a claim whose work is not done, and of which nothing happened. The signal is
+// Pending again after delay, at no cost in attempts or backoff, even if it is at most once, and
+// it can still expire. A cancel still wins. It is otherwise like [Store.Fail].
+func (s *Store) Snooze(ctx context.Context, c *Claim, delay time.Duration) (Phase, error) {
+	if err := checkSpan("delay", delay); err != nil {
+		return "", err
+	}
+	phase, err := s.failOrRelease(ctx, c, snoozing(delay))
+	return phase, wrap("snooze", err)
+}
+
+func failing(failure Failure) ending { return ending{outcome: OutcomeFailed, Failure: failure} }
+
+func releasing(reason string, unstarted bool) ending {
+	return ending{outcome: OutcomeReleased, Failure: Failure{Error: reason, Unknown: !unstarted}, unstarted: unstarted}
+}
+
+func snoozing(delay time.Duration) ending {
+	return ending{outcome: OutcomeSnoozed, Failure: Failure{RetryAfter: delay}, unstarted: true}
 }
 
 // failOrRelease decides by the claim's own copy of the signal, which is nearly always
@@ -53,6 +74,7 @@ func (s *Store) ReleaseUnstarted(ctx context.Context, c *Claim, reason string) (
 func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, error) {
 	d := &document{Signal: c.Signal, Lane: c.at.Lane, Token: c.Token}
 	d.Acknowledged = d.Acknowledged || e.outcome == OutcomeFailed
+	e.remarks = &c.remarks
 	for {
 		f, written, err := s.writeEnding(ctx, d, e, nil)
 		if err != nil {

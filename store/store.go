@@ -15,6 +15,7 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/batch"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
+	"github.com/signal-spindle/spindle/store/internal/feed"
 	"github.com/signal-spindle/spindle/store/internal/tally"
 )
 
@@ -25,9 +26,12 @@ type Store struct {
 	db       *db.DB
 	dispatch *dispatch.Dispatcher
 	tally    *tally.Tally
+	endings  *feed.Endings
 
-	submissions batch.Group[Request, submitted]
-	completions batch.Group[*Claim, error]
+	// Requests with keys go apart, so that the others never wait for their transactions.
+	submissions, keyedSubmissions batch.Group[Request, submitted]
+	lookups                       batch.Group[string, lookedUp]
+	completions                   batch.Group[*Claim, error]
 
 	metrics                      *metrics.Set
 	lockMetrics                  lockMetrics
@@ -68,7 +72,10 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	}
 	s.dispatch = dispatch.New(s.db, dispatch.Rules{Paused: s.paused, Decode: s.decodeCandidates}, cfg.Logger)
 	s.tally = tally.New(s.db)
+	s.endings = feed.NewEndings(s.db, cfg.Logger, awaitedPhases)
 	s.submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
+	s.keyedSubmissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
+	s.lookups = batch.Group[string, lookedUp]{Run: s.lookUpBatch, Size: maxBatch, Parallel: 2}
 	s.completions = batch.Group[*Claim, error]{Run: s.completeBatch, Size: maxBatch, Parallel: 2, Expect: func(c *Claim) int { return c.peers }}
 
 	if err := s.prepare(ctx); err != nil {

@@ -3,16 +3,10 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"time"
 
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
-	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
@@ -20,12 +14,14 @@ import (
 type Result struct {
 	// ID identifies the signal that was created, or the one that absorbed the duplicate.
 	ID string
-	// Duplicate says that the request was counted in a signal that already existed.
+	// Duplicate says that the request was counted in a signal that already existed, or that its key was known.
 	Duplicate bool
 	// OccurrenceCount is the signal's count, this request included.
 	OccurrenceCount int64
 	// BeganStorm is set for the one request that marked the signal as a storm.
 	BeganStorm bool
+	// Refusal is [ErrKeyReused] if the request was not stored for that reason, and otherwise nil.
+	Refusal error
 }
 
 // Submit stores a request on a majority, as a new signal or as one more
@@ -34,41 +30,82 @@ type Result struct {
 // If ctx has a transaction on [Config.Client], Submit joins it, and reports a
 // race as a transient transaction error.
 func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
-	if err := req.Validate(); err != nil {
+	req, err := s.accept(ctx, req)
+	if err != nil {
 		return Result{}, err
 	}
-	req = req.withDefaults()
 	if ctx, ok := db.Join(ctx); ok {
-		results := make([]Result, 1)
-		err := s.submitAll(ctx, []Request{req}, results)
-		return results[0], wrap("submit", err)
+		var result Result
+		err := s.submitAll(ctx, []occurrence{{Request: req, result: &result}})
+		return result, wrap("submit", cmp.Or(err, result.Refusal))
 	}
-	req.Payload = slices.Clone(req.Payload) // the write may outlast this call
+	req.Payload, req.Labels = slices.Clone(req.Payload), maps.Clone(req.Labels) // the write may outlast this call
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
 	defer cancel()
-	out, err := s.submissions.Do(ctx, req)
+	group := &s.submissions
+	if req.IdempotencyKey != "" {
+		group = &s.keyedSubmissions
+	}
+	out, err := group.Do(ctx, req)
 	return out.result, wrap("submit", cmp.Or(err, out.err))
 }
 
 // SubmitBatch is [Store.Submit] for many requests, and much faster than a loop.
-// If one is invalid, none is stored. The results are in the requests' order, and
-// are returned with a database error too: a request whose result has an ID was
-// stored, and any other may or may not have been.
+// If one is invalid, or is found to reuse a key, none is stored. The results are in the
+// requests' order, and are returned with a database error too: a request whose result has
+// an ID was stored, and any other may or may not have been. To try those again, use a [Batch].
 func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, error) {
-	for i, req := range reqs {
-		if err := req.Validate(); err != nil {
-			return nil, fmt.Errorf("request %d: %w", i, err)
-		}
+	all, results, err := s.acceptAll(ctx, reqs)
+	if err != nil {
+		return nil, err
 	}
 	ctx, _ = db.Join(ctx)
-	results := make([]Result, len(reqs))
-	for from := 0; from < len(reqs); from += insertChunk {
-		to := min(from+insertChunk, len(reqs))
-		if err := s.submitAll(ctx, seq.Map(reqs[from:to], Request.withDefaults), results[from:to]); err != nil {
-			return results, wrap("submit", err)
+	fresh, twins, err := s.siftByKey(ctx, all)
+	if err := firstRefusal(results); err != nil {
+		return nil, err
+	}
+	if err == nil {
+		err = s.storeAll(ctx, fresh, twins)
+	}
+	return results, cmp.Or(wrap("submit", err), firstRefusal(results)) // a racer may have taken a key meanwhile
+}
+
+func firstRefusal(results []Result) error {
+	for i, result := range results {
+		if result.Refusal != nil {
+			return fmt.Errorf("request %d: %w", i, result.Refusal)
 		}
 	}
-	return results, nil
+	return nil
+}
+
+// accept returns req as it is to be stored, or refuses it.
+func (s *Store) accept(ctx context.Context, req Request) (Request, error) {
+	if err := req.Validate(); err != nil {
+		return req, err
+	}
+	if req.IdempotencyKey != "" && s.db.Standalone() {
+		return req, invalid("idempotencyKey", "needs transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member")
+	}
+	if req.Traceparent == "" && s.cfg.Traceparent != nil {
+		if own := s.cfg.Traceparent(ctx); checkTraceparent(own) == nil { // a bad trace is no reason to lose work
+			req.Traceparent = own
+		}
+	}
+	return req.withDefaults(), nil
+}
+
+// acceptAll returns an occurrence for each request, and the results that those point at.
+func (s *Store) acceptAll(ctx context.Context, reqs []Request) (all []occurrence, results []Result, err error) {
+	all, results = make([]occurrence, len(reqs)), make([]Result, len(reqs))
+	for i, req := range reqs {
+		all[i].result = &results[i]
+		all[i].Request, err = s.accept(ctx, req)
+		if err != nil {
+			return nil, nil, fmt.Errorf("request %d: %w", i, err)
+		}
+	}
+	return all, results, nil
 }
 
 // insertChunk is how many requests go into one command.
@@ -82,112 +119,43 @@ type submitted struct {
 // submitConcurrent serves concurrent calls of Submit with one batch. Besides
 // saving commands, that keeps a storm from fighting over its one document.
 func (s *Store) submitConcurrent(reqs []Request) []submitted {
-	results := make([]Result, len(reqs))
-	err := s.submitAll(s.db.Lifetime(), reqs, results)
-	return seq.Map(results, func(result Result) submitted {
-		if result.ID == "" {
-			return submitted{err: err}
+	all, out := make([]occurrence, len(reqs)), make([]submitted, len(reqs))
+	for i, req := range reqs {
+		all[i] = occurrence{Request: req, result: &out[i].result}
+	}
+	err := s.submitAll(s.db.Lifetime(), all)
+	for i := range out {
+		if out[i].result.ID == "" {
+			out[i].err = cmp.Or(out[i].result.Refusal, err)
 		}
-		return submitted{result: result}
-	})
+	}
+	return out
 }
 
-// submitAll fills in the result of each request that it stores.
-func (s *Store) submitAll(ctx context.Context, reqs []Request, results []Result) error {
-	if err := s.requireIndexes(ctx, slices.ContainsFunc(reqs, func(r Request) bool { return r.Fingerprint != "" })); err != nil {
-		return err
-	}
-	bursts := groupIntoBursts(reqs, results)
-	// Most of a batch is new, and an insert is the cheapest way to learn which part
-	// is not. But a refused insert aborts a transaction, and one burst gains nothing by it.
-	optimistic := len(bursts) > 1 && !db.Joined(ctx)
-	var fresh, doubtful []burst
-	for _, b := range bursts {
-		if optimistic || b[0].Fingerprint == "" {
-			fresh = append(fresh, b)
-		} else {
-			doubtful = append(doubtful, b)
-		}
-	}
-	refused, err := s.insert(ctx, fresh)
+// submitAll fills in the result of each occurrence that it stores or refuses.
+func (s *Store) submitAll(ctx context.Context, all []occurrence) error {
+	fresh, twins, err := s.siftByKey(ctx, all)
 	if err != nil {
 		return err
 	}
-	doubtful = append(doubtful, refused...)
-	if !db.Joined(ctx) {
-		return db.ForEachParallel(doubtful, func(_ int, b burst) error { return s.deduplicate(ctx, b) })
-	}
-	for _, b := range doubtful { // a session takes one command at a time
-		if err := s.deduplicate(ctx, b); err != nil {
+	return s.storeAll(ctx, fresh, twins)
+}
+
+// storeAll stores what siftByKey has left.
+func (s *Store) storeAll(ctx context.Context, fresh []occurrence, twins twins) error {
+	defer twins.answer()
+	for chunk := range slices.Chunk(fresh, insertChunk) {
+		err := s.requireIndexes(ctx, slices.ContainsFunc(chunk, func(o occurrence) bool { return o.Fingerprint != "" }))
+		if err != nil {
+			return err
+		}
+		store := s.storeBursts
+		if burst(chunk).hasKey() {
+			store = s.storeKeyed
+		}
+		if err := store(ctx, groupIntoBursts(chunk)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// insert makes a signal of each burst, and returns those whose fingerprint is held.
-func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, err error) {
-	if len(bursts) == 0 {
-		return nil, nil
-	}
-	now, err := s.db.Now(ctx)
-	if err != nil {
-		return nil, err
-	}
-	documents := seq.Map(bursts, func(b burst) *document { return s.newDocument(b, b[0], now) })
-
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	_, err = s.db.Signals.InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
-	if err != nil && !db.RefusedByIndex(err) {
-		return nil, err
-	}
-	exception, _ := errors.AsType[mongo.BulkWriteException](err)
-	for _, e := range exception.WriteErrors {
-		refused = append(refused, bursts[e.Index])
-		documents[e.Index] = nil
-	}
-	created := make([]subject, 0, len(documents))
-	for i, d := range documents {
-		if d != nil {
-			s.report(bursts[i], d, d)
-			created = append(created, subject{Signal: &d.Signal})
-		}
-	}
-	s.afterTransition(ctx, submitting, created...)
-	return refused, nil
-}
-
-// newDocument is the signal that b creates if nothing holds its fingerprint. It asks for what first does.
-func (s *Store) newDocument(b burst, first occurrence, now time.Time) *document {
-	rules, n, id := b.rules(), int64(len(b)), s.db.NewID()
-	d := &document{
-		Signal:           first.signal(now),
-		Lane:             schema.LaneOf(first.Target, first.Fingerprint, id),
-		HoldsFingerprint: first.Fingerprint != "",
-	}
-	d.ID, d.Phase = id, submitting.to
-	d.OncePerIncident, d.RunAgain, d.Newest = rules.oncePerIncident, rules.runAgain, rules.any()
-	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
-	d.Storm = Storm{AggregatedCount: n}
-	if len(b) >= s.cfg.StormThreshold {
-		d.Storm = Storm{IsStorm: true, StormID: id, AggregatedCount: n, DetectedAt: now}
-	}
-	return d
-}
-
-// report fills in b's results, as if its requests had come one by one. proposed
-// is the document that they would have created, and stored the one that counts them.
-func (s *Store) report(b burst, proposed, stored *document) {
-	created := stored.ID == proposed.ID
-	stormPending := stored.Storm.StormID == proposed.ID
-	for i, o := range b {
-		later := int64(len(b) - 1 - i)
-		began := stormPending && stored.Storm.AggregatedCount-later >= int64(s.cfg.StormThreshold)
-		stormPending = stormPending && !began
-		*o.result = Result{
-			ID: stored.ID, Duplicate: !created || i > 0,
-			OccurrenceCount: stored.Deduplication.OccurrenceCount - later, BeganStorm: began,
-		}
-	}
 }

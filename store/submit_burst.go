@@ -9,21 +9,27 @@ import (
 type occurrence struct {
 	Request
 	result *Result
+	// ticket is set in a [Batch].
+	ticket ticket
 }
+
+// answered reports whether o is known to be stored, or refused.
+func (o occurrence) answered() bool { return o.result.ID != "" || o.result.Refusal != nil }
 
 // A burst is the occurrences of a batch that belong in one signal, in order.
 type burst []occurrence
 
-func groupIntoBursts(reqs []Request, results []Result) []burst {
-	bursts := make([]burst, 0, len(reqs))
-	index := make(map[identity]int, len(reqs))
-	for i, req := range reqs {
-		o, id := occurrence{req, &results[i]}, identity{req.Queue, req.Target, req.Fingerprint}
-		if at, seen := index[id]; seen && req.Fingerprint != "" {
-			bursts[at] = append(bursts[at], o)
+func groupIntoBursts(all []occurrence) []burst {
+	bursts := make([]burst, 0, len(all))
+	index := make(map[identity]int, len(all))
+	for i := range all {
+		o := &all[i]
+		id := identity{o.Queue, o.Target, o.Fingerprint}
+		if at, seen := index[id]; seen && o.Fingerprint != "" {
+			bursts[at] = append(bursts[at], *o)
 		} else {
 			index[id] = len(bursts)
-			bursts = append(bursts, burst{o})
+			bursts = append(bursts, all[i:i+1:i+1])
 		}
 	}
 	return bursts

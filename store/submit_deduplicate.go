@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -13,8 +12,6 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
-
-var errKeepsChanging = errors.New("the signals with this fingerprint keep changing, or one of them is damaged")
 
 // deduplicate counts b in the signal that holds its fingerprint or in that one's successor, or creates either.
 func (s *Store) deduplicate(ctx context.Context, b burst) error {
@@ -92,6 +89,8 @@ const (
 	// blockOver and pastStartBy mean that the signal is due to end.
 	blockOver   verdict = "block is over"
 	pastStartBy verdict = "past startBy"
+	// storedBefore means that another try of the same Batch has stored the burst there.
+	storedBefore verdict = "stored before"
 	// wantsSuccessor means that the burst needs a spin which this signal cannot give it.
 	wantsSuccessor verdict = "wants a successor"
 )
@@ -121,9 +120,12 @@ func (s *Store) offerToHolder(ctx context.Context, b burst) (*document, verdict,
 // exception that holds, or else counts b in the signal that is there. It returns that signal.
 func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document, exceptions ...exception) (*document, verdict, error) {
 	branches := []bson.M{{"case": expr.IsA("$phase", "missing"), "then": expr.Literal(proposed)}}
+	if proposed.Tickets != nil {
+		exceptions = slices.Insert(exceptions, 0, exception{hasTicket(proposed.Tickets[0]), storedBefore, nil})
+	}
+	write := s.db.NewID() // tells this write's verdict from an earlier one's
 	for _, e := range exceptions {
-		// No other write has the proposed id, so the mark tells this write's verdict from an earlier one's.
-		mark := bson.M{"passedOver": expr.Literal(proposed.ID + string(e.why))}
+		mark := bson.M{"passedOver": expr.Literal(write + string(e.why))}
 		branches = append(branches, bson.M{"case": e.when, "then": expr.Amend("$$ROOT", expr.Merge(e.set, mark))})
 	}
 	update := []bson.M{{"$replaceWith": bson.M{"$switch": bson.M{
@@ -133,15 +135,15 @@ func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document,
 	command, done := s.db.WithDeadline(ctx)
 	defer done()
 	raw, err := s.db.Signals.FindOneAndUpdate(command, b.identity().in(p), update, options.FindOneAndUpdate().
-		SetUpsert(true).SetHint(p.index).SetReturnDocument(options.After).SetProjection(bson.M{"payload": 0})).Raw()
+		SetUpsert(true).SetHint(p.index).SetReturnDocument(options.After).SetProjection(bulkyFields)).Raw()
 	if err != nil {
 		return nil, absorbed, err
 	}
 	stored := decode(raw)
-	if why, passedOver := strings.CutPrefix(stored.PassedOver, proposed.ID); passedOver {
+	if why, passedOver := strings.CutPrefix(stored.PassedOver, write); passedOver && verdict(why) != storedBefore {
 		return stored, verdict(why), nil
 	}
-	s.report(b, proposed, stored)
+	s.report(b, proposed.ID, stored)
 	if stored.ID == proposed.ID {
 		s.afterTransition(ctx, transition{eventSubmit, unborn, stored.Phase}, subject{Signal: &stored.Signal})
 	}
@@ -171,9 +173,14 @@ func (s *Store) occurrences(b burst, proposed *document) bson.M {
 		)),
 		"expireAt": expr.If(holdsIncident, bson.M{"$max": bson.A{"$expireAt", expr.FromNow(defaults.IncidentHold)}}, "$expireAt"),
 	})
+	if proposed.Tickets != nil {
+		fields["tickets"] = withTicket(proposed.Tickets[0])
+	}
 	if rules.any() {
 		latest := b.latest(rules).signal(proposed.CreatedAt)
 		fields["payload"] = expr.If(takesPayload(b), expr.Literal([]byte(latest.Payload)), "$payload")
+		fields["kind"] = expr.If(takesPayload(b), expr.Literal(latest.Kind), "$kind")
+		fields["labels"] = expr.If(takesPayload(b), expr.Literal(latest.Labels), "$labels")
 		// A signal that now stands for a later request must not expire sooner than that would.
 		standsFor := expr.Or(takesPayload(b), expr.And(expr.Or(rules.oncePerIncident, "$oncePerIncident"), isNewer(b.newest())))
 		later := bson.M{"$literal": nil}

@@ -3,12 +3,11 @@ package store
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
-
-	"sync/atomic"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -18,6 +17,7 @@ import (
 // have had no heartbeat for reclaimAfter and whose timeout has passed, ends the
 // blocks whose time is up, cancels the signals that have expired, and wakes any
 // signal left waiting for a free target or for a predecessor that has ended.
+// It also deletes the keys, steps and checkpoints of signals that are gone.
 // It returns what it reclaimed, even with an error.
 //
 // Sweeps may overlap. But after an outage, workers need time to report before
@@ -51,6 +51,7 @@ var sweepSteps = []struct {
 	{"expire", (*sweep).expireAll},
 	{"hand fingerprints over", (*sweep).handOverAll},
 	{"wake targets", (*sweep).wakeTargets},
+	{"drop leftovers", (*sweep).dropLeftovers},
 	{"store counts", (*sweep).storeCounts},
 	{"check the schema", (*sweep).checkSchema},
 	{"check the indexes", (*sweep).checkIndexes},

@@ -36,7 +36,9 @@ const (
 	LockLease       = 30 * time.Second
 	// IncidentHold is how long after its last repeat an incident's fingerprint stays held. It has no setting.
 	IncidentHold = 24 * time.Hour
-	PageSize     = 50
+	// KeyLasts is the least time for which an idempotency key is kept. It has no setting.
+	KeyLasts = 24 * time.Hour
+	PageSize = 50
 )
 
 // Claims.

@@ -34,3 +34,12 @@ func Keys(fields ...string) bson.D {
 	}
 	return keys
 }
+
+// Omit spells a projection that leaves fields out.
+func Omit(fields ...string) bson.D {
+	omitted := make(bson.D, len(fields))
+	for i, field := range fields {
+		omitted[i] = bson.E{Key: field, Value: 0}
+	}
+	return omitted
+}

@@ -9,13 +9,15 @@ import (
 
 // The collections.
 const (
-	Signals  = "signals"
-	Streaks  = "streaks"  // a fingerprint's failures in a row
-	Counters = "counters" // claims ended and reclaimed, by the second
-	Queues   = "queues"   // which queues are paused
-	Workers  = "workers"
-	Locks    = "locks"
-	Meta     = "meta" // the schema version and the last sweep
+	Signals         = "signals"
+	Streaks         = "streaks" // a fingerprint's failures in a row
+	Journal         = "journal" // checkpoints and finished steps
+	IdempotencyKeys = "keys"
+	Counters        = "counters" // claims ended and reclaimed, by the second
+	Queues          = "queues"   // which queues are paused
+	Workers         = "workers"
+	Locks           = "locks"
+	Meta            = "meta" // the schema version and the last sweep
 )
 
 // The indexes of Signals. Every query names the one that it is written for,
@@ -36,6 +38,9 @@ const (
 	Review        = "review"
 	Expiry        = "expiry"
 )
+
+// CheckAt is the index by which the sweep finds what may have outlived its signal, in Journal and IdempotencyKeys.
+const CheckAt = "check_at"
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{

@@ -112,6 +112,9 @@ const (
 // Standalone reports whether the server has neither transactions nor change streams.
 func (d *DB) Standalone() bool { return d.topology == standalone }
 
+// Sharded reports whether the server is a mongos.
+func (d *DB) Sharded() bool { return d.topology == sharded }
+
 type helloReply struct {
 	LocalTime      time.Time `bson:"localTime"`
 	Writable       bool      `bson:"isWritablePrimary"`

@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 )
 
 // Config has either URI or Client.
@@ -61,6 +62,11 @@ func (d *DB) WithDeadline(ctx context.Context) (_ context.Context, done func()) 
 		slow.Stop()
 		cancel()
 	}
+}
+
+// Confirmed returns a collection whose reads see only what a majority has, and so cannot be rolled back.
+func (d *DB) Confirmed(name string) *mongo.Collection {
+	return d.Collection(name, options.Collection().SetReadConcern(readconcern.Majority()))
 }
 
 // OpTimeout returns the limit of one command.

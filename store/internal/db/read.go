@@ -57,6 +57,19 @@ func (d *DB) Distinct(ctx context.Context, index, field string, filter bson.M) (
 	}
 }
 
+// Find decodes all the documents of a collection that filter matches.
+func Find[Row any](ctx context.Context, d *DB, from *mongo.Collection, filter bson.M, opts ...options.Lister[options.FindOptions]) ([]Row, error) {
+	ctx, done := d.WithDeadline(ctx)
+	defer done()
+	cursor, err := from.Find(ctx, filter, append(opts, options.Find().SetBatchSize(math.MaxInt32))...)
+	if err != nil {
+		return nil, err
+	}
+	var rows []Row
+	err = cursor.All(ctx, &rows)
+	return rows, err
+}
+
 // Aggregate runs a pipeline, and decodes all of its output.
 func Aggregate[Row any](ctx context.Context, d *DB, from *mongo.Collection, opts *options.AggregateOptionsBuilder, pipeline ...bson.M) ([]Row, error) {
 	ctx, done := d.WithDeadline(ctx)

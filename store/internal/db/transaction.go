@@ -92,6 +92,11 @@ func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Cont
 	})
 }
 
+// Atomically runs do in a transaction, once. If the error is [Aborted], nothing was written.
+func (d *DB) Atomically(ctx context.Context, do func(context.Context) error) error {
+	return d.inSession(ctx, func(ctx context.Context, session *mongo.Session) error { return commit(ctx, session, do) })
+}
+
 // commit runs do in one transaction, once.
 func commit(ctx context.Context, session *mongo.Session, do func(context.Context) error) error {
 	if err := session.StartTransaction(durableTransaction()); err != nil {
@@ -114,11 +119,9 @@ func (d *DB) WriteInTransaction(ctx context.Context, statements []mongo.WriteMod
 	if n < defaults.MinBatch || d.topology != replicaSet || d.cfg.Client != nil {
 		return d.WriteAll(ctx, statements)
 	}
-	err = d.inSession(ctx, func(ctx context.Context, session *mongo.Session) error {
-		return commit(ctx, session, func(ctx context.Context) error {
-			matched, err = d.WriteAll(ctx, statements)
-			return err
-		})
+	err = d.Atomically(ctx, func(ctx context.Context) error {
+		matched, err = d.WriteAll(ctx, statements)
+		return err
 	})
 	return matched, err
 }

@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -93,10 +94,23 @@ func (d *DB) WriteAll(ctx context.Context, statements []mongo.WriteModel) (int, 
 
 // The server's error codes that are told apart.
 const (
-	codeBadValue      = 2
-	codeWriteConflict = 112
-	codeDuplicateKey  = 11000
+	codeBadValue             = 2
+	codeUnauthorized         = 13
+	codeAuthenticationFailed = 18
+	codeWriteConflict        = 112
+	codeDuplicateKey         = 11000
 )
+
+// Barred reports whether err says that this client may not, or can no longer, use this server.
+func Barred(err error) bool {
+	var code int32
+	if refusal, ok := errors.AsType[mongo.CommandError](err); ok {
+		code = refusal.Code
+	} else if refusal, ok := errors.AsType[driver.Error](err); ok { // from a handshake
+		code = refusal.Code
+	}
+	return code == codeUnauthorized || code == codeAuthenticationFailed || errors.Is(err, mongo.ErrClientDisconnected) || errors.Is(err, errTooOld)
+}
 
 // RefusedByIndex reports whether a unique index turned a write down, and
 // nothing else went wrong: whatever else it wrote is safely stored.

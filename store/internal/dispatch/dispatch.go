@@ -9,12 +9,12 @@ import (
 	"context"
 	"maps"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/feed"
 )
 
 // Rules are the store's answers to what a dispatcher cannot decide.
@@ -28,22 +28,19 @@ type Rules struct {
 
 // A Dispatcher serves all the queues of one process. It is safe for concurrent use.
 type Dispatcher struct {
-	db    *db.DB
-	rules Rules
-	log   zerolog.Logger
+	db       *db.DB
+	rules    Rules
+	arrivals *feed.Feed
 
 	mu     sync.Mutex
 	queues map[string]*queueState
-	// waiters counts the calls of Wait, and lastWaited is when the last one returned.
-	waiters    int
-	lastWaited time.Time
-	// listening is set while the change stream is kept open.
-	listening bool
 }
 
 // New starts nothing.
 func New(database *db.DB, rules Rules, log zerolog.Logger) *Dispatcher {
-	return &Dispatcher{db: database, rules: rules, log: log, queues: map[string]*queueState{}}
+	d := &Dispatcher{db: database, rules: rules, queues: map[string]*queueState{}}
+	d.arrivals = d.newArrivals(log)
+	return d
 }
 
 // maxIdleQueues bounds the map, since a gateway's clients can invent queues.

@@ -19,6 +19,7 @@ import (
 type Candidate struct {
 	db.Address
 	Target  string
+	Kind    string
 	RunAt   time.Time
 	Attempt int
 	// NeedsAcknowledgement keeps the claim from being its own acknowledgement: a lost reply
@@ -28,7 +29,7 @@ type Candidate struct {
 
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
 var candidateFields = []string{
-	"queue", "lane", "target", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor",
+	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor",
 }
 
 // A Selection is one round's choice of what to claim.
@@ -48,27 +49,27 @@ type Selection struct {
 // MetBusyTarget notes that the unique index refused the claim of a candidate.
 func (s *Selection) MetBusyTarget() { s.metBusyTarget.Store(true) }
 
-// Offer picks up to n of a queue's ready signals and passes them to claim, which
+// Offer picks some of a queue's ready signals and passes them to claim, which
 // returns how many it won. No other claimer of this process is offered them
 // meanwhile. If nothing is ready, Offer reports false and does not call claim.
 //
 // Claimers that each ran a sorted findOneAndUpdate would all fight over the first
 // signal. This way those of one process never meet, and those of several seldom do.
-func (d *Dispatcher) Offer(ctx context.Context, queue string, n int, claim func(*Selection) (won int)) (offered bool, err error) {
+func (d *Dispatcher) Offer(ctx context.Context, queue string, want Demand, claim func(*Selection) (won int)) (offered bool, err error) {
 	q := d.acquire(queue)
 	defer d.release(q)
-	s, err := d.pick(ctx, q, n)
+	s, err := d.pick(ctx, q, want)
 	if s == nil {
 		return false, err
 	}
 	won := claim(s)
 	q.unreserve(s.Candidates, won, s.metBusyTarget.Load())
-	_ = d.unparkFirst(context.WithoutCancel(ctx), queue, s.parked) // if this fails, the sweep does it
+	_ = d.unparkFirst(context.WithoutCancel(ctx), queue, s.parked, nil) // if this fails, the sweep does it
 	return true, nil
 }
 
-// pick reserves up to n signals. It returns nil if the queue has none ready.
-func (d *Dispatcher) pick(ctx context.Context, q *queueState, n int) (*Selection, error) {
+// pick reserves signals. It returns nil if the queue has none ready that are wanted.
+func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Selection, error) {
 	ctx, cancel := context.WithTimeout(ctx, d.db.OpTimeout())
 	defer cancel()
 	if err := q.pickLock.Acquire(ctx, 1); err != nil {
@@ -77,10 +78,7 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, n int) (*Selection
 	defer q.pickLock.Release(1)
 
 	began := q.snapshot()
-	raws, err := d.readFromCursor(ctx, q, began, n)
-	if raws == nil && err == nil {
-		raws, err = d.readFromTop(ctx, q, began, n)
-	}
+	raws, err := d.read(ctx, q, began, want)
 	if err != nil || len(raws) == 0 {
 		return nil, err
 	}
@@ -98,8 +96,8 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, n int) (*Selection
 	if err != nil {
 		return nil, err
 	}
-	if len(s.Candidates) > n {
-		s.Candidates = s.Candidates[:n]
+	if wanted := want.trim(s.Candidates); len(wanted) < len(s.Candidates) {
+		s.Candidates = wanted
 		q.notify() // the rest are for the next waiter
 	}
 	for _, c := range s.Candidates {
@@ -131,6 +129,18 @@ func (d *Dispatcher) readUnreserved(ctx context.Context, began snapshot, filter 
 		}
 	}
 	return unreserved, len(raws) == n, err
+}
+
+// read returns the signals to choose from, or none if the queue is paused.
+func (d *Dispatcher) read(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
+	if len(want.Room) > 0 { // a cursor would leave the kinds behind that had to wait
+		return d.readWanted(ctx, q, began, want)
+	}
+	raws, err := d.readFromCursor(ctx, q, began, want.Max)
+	if raws == nil && err == nil {
+		return d.readFromTop(ctx, q, began, want.Max)
+	}
+	return raws, err
 }
 
 // readFromTop reads the queue's first signals, or none if it is paused.

@@ -108,12 +108,12 @@ func (d *Dispatcher) wakeMatching(ctx context.Context, queue string, target bson
 	if err != nil {
 		return err
 	}
-	return d.unparkFirst(ctx, queue, targets)
+	return d.unparkFirst(ctx, queue, targets, nil)
 }
 
-// unparkFirst puts the first waiter of each free target back in the claim index.
+// unparkFirst puts the first waiter of each free target that meets conditions back in the claim index.
 // If it is there already nothing changes, so a repeat does no harm.
-func (d *Dispatcher) unparkFirst(ctx context.Context, queue string, targets []string) error {
+func (d *Dispatcher) unparkFirst(ctx context.Context, queue string, targets []string, conditions bson.M) error {
 	if len(targets) == 0 {
 		return nil
 	}
@@ -126,7 +126,7 @@ func (d *Dispatcher) unparkFirst(ctx context.Context, queue string, targets []st
 		ctx, done := d.db.WithDeadline(ctx)
 		defer done()
 		err := d.db.Signals.FindOneAndUpdate(ctx,
-			Ready(queue, bson.M{"parked": expr.In([]bool{false, true}), "lane": schema.LaneOf(target), "target": target}),
+			Ready(queue, expr.Merge(conditions, bson.M{"parked": expr.In([]bool{false, true}), "lane": schema.LaneOf(target), "target": target})),
 			bson.M{"$set": bson.M{"parked": false}},
 			options.FindOneAndUpdate().SetHint(schema.TargetLine).SetSort(ClaimOrder).SetProjection(bson.M{"_id": 1})).Err()
 		if errors.Is(err, mongo.ErrNoDocuments) {

@@ -1,0 +1,80 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A Demand is what a claimer has room for.
+type Demand struct {
+	// Max bounds the signals in all.
+	Max int
+	// Room bounds those of each kind that it names.
+	Room map[string]int
+}
+
+// conditions matches the signals of the kinds that have room, and is nil if all have.
+func (w Demand) conditions() bson.M {
+	var full bson.A
+	for kind, room := range w.Room {
+		if room <= 0 {
+			full = append(full, kind)
+		}
+		if room <= 0 && kind == "" {
+			full = append(full, nil)
+		}
+	}
+	if full == nil {
+		return nil
+	}
+	return bson.M{"kind": bson.M{"$nin": full}}
+}
+
+// trim returns the first of candidates that there is room for.
+func (w Demand) trim(candidates []Candidate) []Candidate {
+	if len(w.Room) > 0 {
+		taken := map[string]int{}
+		candidates = slices.DeleteFunc(slices.Clone(candidates), func(c Candidate) bool {
+			taken[c.Kind]++
+			room, limited := w.Room[c.Kind]
+			return limited && taken[c.Kind] > room
+		})
+	}
+	return candidates[:min(len(candidates), w.Max)]
+}
+
+// readWanted is readFromTop for a claimer that limits some kinds.
+func (d *Dispatcher) readWanted(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
+	conditions := want.conditions()
+	raws, _, err := d.readUnreserved(ctx, began, Ready(q.name, conditions), 0, want.Max)
+	if err != nil || len(raws) == 0 && conditions == nil {
+		return nil, err
+	}
+	if paused, err := d.rules.Paused(ctx, q.name); paused || err != nil {
+		return nil, err
+	}
+	if len(raws) == 0 {
+		return nil, d.unparkWanted(ctx, q.name, conditions)
+	}
+	return raws, nil
+}
+
+// unparkWanted wakes the waiters that meet conditions. A target's line would otherwise
+// stand still behind a signal of a kind that nobody has room for.
+func (d *Dispatcher) unparkWanted(ctx context.Context, queue string, conditions bson.M) error {
+	lines, err := db.Aggregate[bson.Raw](ctx, d.db, d.db.Signals, options.Aggregate().SetHint(schema.TargetLine),
+		bson.M{"$match": Ready(queue, expr.Merge(conditions, bson.M{"parked": true, "target": bson.M{"$gt": ""}}))},
+		bson.M{"$group": bson.M{"_id": "$target"}})
+	if err != nil {
+		return err
+	}
+	return d.unparkFirst(ctx, queue, distinctTargets(seq.Map(lines, func(line bson.Raw) string { return db.StringAt(line, "_id") })), conditions)
+}

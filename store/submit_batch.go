@@ -1,0 +1,123 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A Batch is requests that can be submitted again after an error, and are still stored once
+// each. That needs no keys and costs no further write, but lasts only as long as the Batch does.
+// It is for trying again within minutes, outside any transaction, from one goroutine.
+//
+// A signal remembers the last 20 writes of batches that it counted. A duplicate is counted
+// twice if that many others have reached its signal between two tries.
+type Batch struct {
+	store   *Store
+	all     []occurrence
+	reqs    []Request
+	results []Result
+}
+
+// A ticket is the id and the time that a request's signal gets, in whichever try creates it.
+type ticket struct {
+	id string
+	at time.Time
+}
+
+// NewBatch stores nothing yet. It returns an error if a request would be refused as invalid.
+func (s *Store) NewBatch(reqs []Request) (*Batch, error) {
+	_, _, err := s.acceptAll(context.Background(), reqs)
+	if err != nil {
+		return nil, err
+	}
+	return &Batch{store: s, reqs: slices.Clone(reqs)}, nil
+}
+
+// Submit stores the requests that are not known to be stored, and returns all the results so
+// far, in order. One that reuses a key has a Refusal, and does not stop the others. After an
+// error that is [Retryable], call it again.
+func (b *Batch) Submit(ctx context.Context) ([]Result, error) {
+	prepare := b.findStored
+	if b.all == nil {
+		prepare = b.issueTickets
+	}
+	err := prepare(ctx)
+	if err == nil {
+		err = b.store.submitAll(ctx, b.unanswered())
+	}
+	results := make([]Result, len(b.reqs))
+	copy(results, b.results)
+	return results, wrap("submit", err)
+}
+
+func (b *Batch) unanswered() []occurrence {
+	return slices.DeleteFunc(slices.Clone(b.all), occurrence.answered)
+}
+
+func (b *Batch) issueTickets(ctx context.Context) error {
+	now, err := b.store.db.Now(ctx)
+	if err != nil {
+		return err
+	}
+	b.all, b.results, err = b.store.acceptAll(ctx, b.reqs)
+	for i := range b.all {
+		b.all[i].ticket = ticket{b.store.db.NewID(), now}
+	}
+	return err
+}
+
+// findStored answers the requests with fingerprints that an earlier try has stored. The
+// others need no search: the index of ids refuses a second signal with one ticket.
+func (b *Batch) findStored(ctx context.Context) error {
+	bursts := slices.DeleteFunc(groupIntoBursts(b.unanswered()), func(b burst) bool { return b.mark() == nil })
+	return db.ForEachParallel(bursts, func(_ int, burst burst) error { return b.store.findStored(ctx, burst) })
+}
+
+// mark returns what a write of b leaves on its signal: the ticket of its last request, which stands for those before it too.
+func (b burst) mark() []string {
+	if last := b[len(b)-1]; last.ticket.id != "" && last.Fingerprint != "" {
+		return []string{last.ticket.id}
+	}
+	return nil
+}
+
+func (s *Store) findStored(ctx context.Context, b burst) error {
+	tickets := seq.Map(b, func(o occurrence) string { return o.ticket.id })
+	marked, err := s.loadAll(ctx, schema.ByFingerprint, b.identity().where(bson.M{"tickets": expr.In(tickets)}), withoutPayload())
+	if err != nil {
+		return err
+	}
+	from := 0
+	for i, id := range tickets {
+		at := slices.IndexFunc(marked, func(d *document) bool { return slices.Contains(d.Tickets, id) })
+		if at < 0 {
+			continue
+		}
+		// What was read may not have reached a majority. It has, once a later write to it has.
+		confirmed, err := s.db.UpdateOne(ctx, marked[at].where(bson.M{"tickets": id}), bson.M{"$set": bson.M{"beat": beat()}})
+		if !confirmed {
+			return err
+		}
+		s.report(b[from:i+1], tickets[from], marked[at])
+		from = i + 1
+	}
+	return nil
+}
+
+func storedTickets() bson.M { return expr.If(expr.IsA("$tickets", "array"), "$tickets", bson.A{}) }
+
+// hasTicket is the pipeline test that a signal bears a write's mark.
+func hasTicket(id string) bson.M { return bson.M{"$in": bson.A{expr.Literal(id), storedTickets()}} }
+
+// withTicket is the pipeline expression for a signal's latest marks, and this one.
+func withTicket(id string) bson.M {
+	return bson.M{"$slice": bson.A{bson.M{"$concatArrays": bson.A{storedTickets(), expr.Literal([]string{id})}}, -historyLength}}
+}

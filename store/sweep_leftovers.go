@@ -1,0 +1,80 @@
+package store
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// Keys and journal entries last as long as their signal, whose own end is known only once it
+// has finished. So each has a time at which the sweep looks, and either deletes it or sets a later one.
+
+const (
+	// recheckAfter is about how long one of them waits for its next look, beyond the earliest end of its signal.
+	recheckAfter = time.Hour
+	// leftoversTake bounds this step, which must not hold up the next reclaim.
+	leftoversTake = time.Second
+)
+
+// A leftover is the part that a key and a journal entry have in common.
+type leftover struct {
+	ID     bson.RawValue `bson:"_id"`
+	Signal string        `bson:"signal"`
+}
+
+// dropLeftovers deletes the keys and the journal entries whose signals are gone.
+func (s *sweep) dropLeftovers(ctx context.Context) (err error) {
+	for _, name := range []string{schema.IdempotencyKeys, schema.Journal} {
+		for began, more := time.Now(), true; more && time.Since(began) < leftoversTake; {
+			more, err = s.checkLeftovers(ctx, s.db.Collection(name))
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// checkLeftovers looks at one page, and reports whether there may be another.
+func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (more bool, err error) {
+	due := bson.M{"checkAt": bson.M{"$lte": s.start}}
+	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal").SetLimit(sweepPage))
+	if len(page) == 0 {
+		return false, err
+	}
+	signalIDs := seq.Map(page, func(l leftover) string { return l.Signal })
+	signals, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(signalIDs)}, db.Project("runAt", "expireAt"))
+	if err != nil {
+		return false, err
+	}
+	nextCheck := map[string]time.Time{}
+	for _, raw := range signals {
+		runAt, _ := raw.Lookup("runAt").TimeOK()
+		expireAt, _ := raw.Lookup("expireAt").TimeOK()
+		earliestEnd := slices.MaxFunc([]time.Time{s.start, runAt, expireAt}, time.Time.Compare)
+		nextCheck[db.StringAt(raw, "_id")] = earliestEnd.UTC().Truncate(recheckAfter / 4).Add(recheckAfter) // so that many share a statement
+	}
+
+	var statements []mongo.WriteModel
+	for next, leftovers := range seq.GroupBy(page, func(l leftover) time.Time { return nextCheck[l.Signal] }) {
+		// They must still be due: after another sweep has deleted a key, it may be in use again.
+		these := expr.Merge(due, bson.M{"_id": expr.In(seq.Map(leftovers, func(l leftover) bson.RawValue { return l.ID }))})
+		if next.IsZero() {
+			statements = append(statements, mongo.NewDeleteManyModel().SetFilter(these))
+		} else {
+			statements = append(statements, mongo.NewUpdateManyModel().SetFilter(these).SetUpdate(bson.M{"$set": bson.M{"checkAt": next}}))
+		}
+	}
+	ctx, done := s.db.WithDeadline(ctx)
+	defer done()
+	_, err = from.BulkWrite(ctx, statements)
+	return len(page) == sweepPage, err
+}
