@@ -13,10 +13,10 @@ import (
 )
 
 func (a *app) showCommand() *cobra.Command {
-	var asJSON bool
+	var asJSON, full bool
 	cmd := &cobra.Command{
 		Use:               "show ID",
-		Short:             "Show a signal, with its history and payload",
+		Short:             "Show a signal, with its history, steps, output and payload",
 		Example:           `  spindle show 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH`,
 		Args:              exactlyOne("a signal's ID"),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -30,13 +30,17 @@ func (a *app) showCommand() *cobra.Command {
 					return err
 				case asJSON:
 					return render.SignalJSON(os.Stdout, signal)
+				case full:
+					_, err = fmt.Print(render.FullSignal(signal, time.Now()))
+				default:
+					_, err = fmt.Print(render.Signal(signal, time.Now()))
 				}
-				_, err = fmt.Print(render.Signal(signal, time.Now()))
 				return err
 			})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the signal as JSON")
+	cmd.Flags().BoolVar(&full, "full", false, "print every step, and long results, checkpoints and outputs whole")
 	return cmd
 }
 

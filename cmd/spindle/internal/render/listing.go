@@ -44,6 +44,8 @@ type tableListing struct {
 	w     io.Writer
 	width int
 	now   time.Time
+	// titled says that some signal has a kind, and so a title in place of its fingerprint.
+	titled bool
 }
 
 // noteWidth keeps a long error from swamping a table that has no width to fit.
@@ -52,7 +54,8 @@ const noteWidth = 120
 func (l *tableListing) Add(s store.Signal) error {
 	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
 		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.now),
-		s.Fingerprint, s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
+		wire.Title(s), s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
+	l.titled = l.titled || s.Kind != ""
 	return nil
 }
 
@@ -60,8 +63,11 @@ func (l *tableListing) End() error {
 	if len(l.rows) == 0 {
 		return nil
 	}
+	const queue, fingerprint = 1, 6
+	if l.titled {
+		l.columns[fingerprint] = column{title: "SIGNAL", least: 18, spare: 1}
+	}
 	// A queue that is the same in every row is the first thing to spare.
-	const queue = 1
 	if !slices.ContainsFunc(l.rows, func(row []string) bool { return row[queue] != l.rows[0][queue] }) {
 		l.columns[queue].spare = len(l.columns)
 	}
@@ -77,6 +83,9 @@ func note(s store.Signal, now time.Time) string {
 	var notes []string
 	switch {
 	case s.RequiresManualReview:
+		if doubt := wire.Doubt(s); doubt != "" {
+			return doubt + "; awaits review" // the step comes first, as a narrow column is cut
+		}
 		notes = append(notes, "awaits review")
 	case s.Phase == store.Waiting:
 		return "waits for " + wire.Awaited(s)
@@ -86,6 +95,10 @@ func note(s store.Signal, now time.Time) string {
 		notes = append(notes, "unblocks "+text.Ago(s.BlockedUntil, now))
 	case s.Phase == store.Processing && s.CancelRequested:
 		notes = append(notes, "cancelling")
+	case s.Phase == store.Processing && !s.Progress.IsZero():
+		notes = append(notes, wire.Progress(s.Progress))
+	case wire.Snoozed(s, now):
+		notes = append(notes, "snoozed, due "+text.Ago(s.RunAt, now))
 	case s.Phase == store.Pending && s.RunAt.Sub(now) >= time.Second:
 		notes = append(notes, "due "+text.Ago(s.RunAt, now))
 	}
@@ -133,10 +146,17 @@ func (l *jsonListing) End() error {
 	return err
 }
 
-// encodable drops a payload that damage has left unfit to stand in a JSON text.
+// encodable drops the values that damage has left unfit to stand in a JSON text.
 func encodable(s store.Signal) store.Signal {
-	if !json.Valid(s.Payload) {
-		s.Payload = nil
+	values := []*json.RawMessage{&s.Payload, &s.Output, &s.Checkpoint}
+	s.Steps = slices.Clone(s.Steps)
+	for i := range s.Steps {
+		values = append(values, &s.Steps[i].Result)
+	}
+	for _, value := range values {
+		if !json.Valid(*value) {
+			*value = nil
+		}
 	}
 	return s
 }

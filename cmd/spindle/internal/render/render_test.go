@@ -2,9 +2,11 @@ package render_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
 	"github.com/stretchr/testify/assert"
@@ -33,17 +35,69 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 		BlockReason: hostile, Damage: hostile, Payload: json.RawMessage(hostile),
 		History: []store.Attempt{{Worker: hostile, Error: hostile, Outcome: hostile}},
 	}
+	worked := store.Signal{
+		Kind: hostile, Labels: store.Labels{hostile: hostile, "instance": hostile}, IdempotencyKey: hostile, Traceparent: hostile,
+		Phase: store.Processing, Progress: store.Progress{Note: hostile}, Log: hostile, StepsBegun: []string{hostile},
+		Checkpoint: json.RawMessage("\"\u202e\u009b\""), Output: json.RawMessage(hostile),
+		Steps: []store.Step{{Name: hostile, Result: json.RawMessage(hostile)}, {ResultDropped: hostile}},
+	}
+	doubted := worked
+	doubted.Phase, doubted.RequiresManualReview, doubted.OutputDropped = store.Timeout, true, hostile
 	var b strings.Builder
 	for _, listing := range []render.Listing{render.TableListing(&b, 0, now), render.JSONListing(&b)} {
-		require.NoError(t, listing.Add(signal))
+		for _, s := range []store.Signal{signal, worked, doubted} {
+			require.NoError(t, listing.Add(s))
+			b.WriteString(render.FullSignal(s, now))
+		}
 		require.NoError(t, listing.End())
 	}
-	b.WriteString(render.Signal(signal, now))
 	b.WriteString(render.StatsView{}.Text(store.Stats{
 		Queues:  []store.QueueStats{{Name: hostile, ReclaimRatio: 1, AwaitingReview: 1}},
 		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: hostile, Host: hostile, Queues: []string{hostile}}}},
 	}))
 	assert.Regexp(t, `^[ -~\n]+$`, b.String())
+}
+
+func TestAListingSaysWhatASignalIsAndHowItStands(t *testing.T) {
+	list := func(width int, signals ...store.Signal) string {
+		var b strings.Builder
+		listing := render.TableListing(&b, width, now)
+		for _, s := range signals {
+			s.ID = strings.Repeat("0", 26)
+			require.NoError(t, listing.Add(s))
+		}
+		require.NoError(t, listing.End())
+		return b.String()
+	}
+	plain := store.Signal{Fingerprint: "plain"}
+	assert.Regexp(t, `FINGERPRINT\n.* plain\n`, list(0, plain))
+
+	alert := store.Signal{Kind: "DiskFull", Fingerprint: strings.Repeat("f", 64), Labels: store.Labels{"instance": "db-1"}}
+	spinning, snoozed, doubted := alert, alert, alert
+	spinning.Phase, spinning.Progress = store.Processing, store.Progress{Done: 1, Total: 4}
+	snoozed.Phase, snoozed.Snoozes, snoozed.RunAt = store.Pending, 1, now.Add(time.Hour)
+	doubted.Phase, doubted.RequiresManualReview, doubted.StepsBegun = store.Timeout, true, []string{"pay"}
+	for _, width := range []int{0, 80} {
+		assert.Regexp(t, `SIGNAL +NOTE\n.* plain .*\n.* DiskFull on db-1 +1 of 4 \(25%\)\n.* snoozed, due .*\n.* step "pay" is`,
+			list(width, plain, spinning, snoozed, doubted))
+	}
+}
+
+func TestMuchWorkIsCutUnlessAllIsAskedFor(t *testing.T) {
+	s := store.Signal{
+		Output:     json.RawMessage(`"` + strings.Repeat("é", 100_000) + `end"`),
+		Checkpoint: json.RawMessage(`[` + strings.Repeat("1,", 100_000) + `"end"]`),
+		StepsBegun: []string{"pay"},
+	}
+	for i := range 1000 {
+		s.Steps = append(s.Steps, store.Step{Name: fmt.Sprint("row-", i), Result: json.RawMessage(`"` + strings.Repeat("x", 1000) + `end"`)})
+	}
+	short := render.Signal(s, now)
+	assert.Less(t, len(short), 16<<10)
+	assert.True(t, utf8.ValidString(short))
+	assert.NotContains(t, short, `end"`)
+	assert.Regexp(t, `(?s)1000  row-999 .*1001  pay +once +in doubt.*950 earlier steps.*start of 200007 bytes.*start of 200005 bytes`, short)
+	assert.Equal(t, 1002, strings.Count(render.FullSignal(s, now), `end"`))
 }
 
 func TestTablesFit(t *testing.T) {

@@ -15,8 +15,13 @@ import (
 // SignalJSON writes a signal as the gateway would.
 func SignalJSON(w io.Writer, s store.Signal) error { return JSON(w, encodable(s)) }
 
-// Signal tells all about one signal, and cuts nothing short.
-func Signal(s store.Signal, now time.Time) string {
+// Signal tells about one signal. It cuts a long list of steps, checkpoint or output short.
+func Signal(s store.Signal, now time.Time) string { return signal(s, now, false) }
+
+// FullSignal is [Signal] with nothing cut short.
+func FullSignal(s store.Signal, now time.Time) string { return signal(s, now, true) }
+
+func signal(s store.Signal, now time.Time, full bool) string {
 	var b strings.Builder
 	field := func(show bool, name, format string, args ...any) {
 		if show {
@@ -32,7 +37,15 @@ func Signal(s store.Signal, now time.Time) string {
 	field(s.Damage != "", "Damaged", "%s", s.Damage)
 	field(true, "Queue", "%s", s.Queue)
 	field(true, "Phase", "%s", s.Phase)
-	field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry, cancel or mark-done")
+	if doubt := wire.Doubt(s); s.RequiresManualReview && doubt != "" {
+		field(true, "Review", "%s: check whether it happened, then", doubt)
+		field(true, "", "retry --step-done NAME   if it did")
+		field(true, "", "retry                    if it did not, to run it again")
+		field(true, "", "retry --from-start       to run every step again")
+	} else {
+		field(s.RequiresManualReview, "Review", "it may have taken effect: check, then retry, cancel or mark-done")
+	}
+	field(!s.Progress.IsZero(), "Progress", "%s", wire.Progress(s.Progress))
 	field(s.Phase == store.Blocked, "Blocked", "ends %s: %s", when(s.BlockedUntil), s.BlockReason)
 	field(processing && s.CancelRequested, "Cancel", "requested; the worker learns of it at its next heartbeat")
 	field(s.Phase == store.Waiting, "Waits for", "%s", wire.Awaited(s))
@@ -47,6 +60,9 @@ func Signal(s store.Signal, now time.Time) string {
 	field(s.Storm.IsStorm, "Storm", "detected %s; %d in the latest burst", when(s.Storm.DetectedAt), s.Storm.AggregatedCount)
 	field(!s.CreatedAt.IsZero(), "Created", "%s", when(s.CreatedAt))
 	field(s.Phase == store.Pending && !s.RunAt.IsZero(), "Due", "%s", when(s.RunAt))
+	field(wire.Snoozed(s, now), "Snoozed", "until %s", s.RunAt.UTC().Format(time.RFC3339))
+	field(s.Snoozes > 0, "Snoozes", "%d", s.Snoozes)
+	field(!s.StartedAt.IsZero(), "Started", "%s", when(s.StartedAt))
 	field(s.ClaimedBy != "", "Worker", "%s", s.ClaimedBy)
 	field(s.Fence > 0, "Fence", "%d", s.Fence)
 	field(processing && !s.Acknowledged, "Spin", "not begun")
@@ -54,6 +70,7 @@ func Signal(s store.Signal, now time.Time) string {
 	field(processing && s.Timeout.After(now), "Timeout", "%s", when(s.Timeout))
 	field(!s.FinishedAt.IsZero(), "Finished", "%s", when(s.FinishedAt))
 
+	b.WriteString(section("Labels", labels(s.Labels)))
 	if len(s.History) > 0 {
 		b.WriteString("\nHistory\n")
 	}
@@ -78,11 +95,7 @@ func Signal(s store.Signal, now time.Time) string {
 		}
 	}
 
-	payload := text.Escape(string(s.Payload))
-	if pretty, err := encode(s.Payload, "  "); err == nil {
-		payload = string(pretty)
-	}
-	return b.String() + "\nPayload\n" + indent(cmp.Or(payload, "null"), "  ")
+	return b.String() + work(s, now, full) + section("Payload", cmp.Or(pretty(s.Payload), "null"))
 }
 
 func indent(text, margin string) string {
