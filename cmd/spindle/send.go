@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,12 +33,19 @@ With no FILE, submit one signal made of the flags; with one, they are defaults.
 A record's fields are all optional. Each has a flag below: maxAttempts, for
 example, is --max-attempts.
 A bad record is reported with its line; the others are stored, and the exit
-status is 1.`,
+status is 1.
+
+A write that the database does not confirm is sent again, and is still stored
+once. To make a second run of send safe too, give each record an idempotencyKey.`,
 		Example: `  spindle send --queue remediate --fingerprint disk-full/db-1 --payload '{"host": "db-1"}'
+  spindle send --kind charge --label shop=eu --idempotency-key order-7 --payload 7 --wait
   spindle send signals.jsonl --wait
   tail -f events.jsonl | spindle send --queue events -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if inherited := os.Getenv("TRACEPARENT"); (store.Request{Traceparent: inherited}).Validate() == nil {
+				request.Traceparent = cmp.Or(request.Traceparent, inherited)
+			}
 			switch err := wire.ValidateDefaults(request); {
 			case err != nil:
 				return flagError(err)
@@ -45,6 +53,8 @@ status is 1.`,
 				return usage("--max-attempts must be 1 or more, not 0")
 			case cmd.Flags().Changed("timeout") && (!session.WillWait || timeout <= 0):
 				return usage("--timeout must be above zero, and needs --wait")
+			case session.ResendFor < 0:
+				return usage("--resend-for must be 0s or more, not %v", session.ResendFor)
 			}
 			file, size, err := a.openInput(args, fields)
 			if err != nil {
@@ -71,18 +81,22 @@ status is 1.`,
 					ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--timeout of %v passed", timeout))
 					defer cancel()
 				}
-				return errors.Join(err, session.Wait(ctx, a.log))
+				return errors.Join(err, session.Wait(ctx))
 			})
-			if session.Store == nil {
+			switch {
+			case session.Store == nil:
 				return fmt.Errorf("%w\nNothing was submitted", err)
+			case errors.Is(err, send.ErrSharedKey):
+				return usageError{err}
 			}
 			return err
 		},
 	}
 	flags := cmd.Flags()
 	flags.AddFlagSet(fields)
-	flags.BoolVar(&session.WillWait, "wait", false, "wait for the outcomes, and exit with 1 unless all complete")
+	flags.BoolVar(&session.WillWait, "wait", false, "wait for the outcomes and outputs, and exit with 1 unless all complete")
 	flags.DurationVar(&timeout, "timeout", 0, "with --wait, give up after this `DURATION`")
+	flags.DurationVar(&session.ResendFor, "resend-for", send.ResendFor, "resend a write that is not confirmed for this `DURATION`; 0s does not")
 	flags.BoolVar(&session.JSON, "json", false, "print a line of JSON for each record and each outcome")
 	return cmd
 }

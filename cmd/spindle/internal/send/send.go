@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/input"
-	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -59,23 +58,18 @@ type Result struct {
 	Error           string `json:"error,omitempty"`
 }
 
-// An item is a record on its way. Its status is empty until its fate is known.
-type item struct {
-	Result
-	request store.Request
-}
-
-func (it item) size() int64 {
-	return int64(len(it.request.Payload) + len(it.request.Fingerprint) + len(it.request.Target))
-}
-
 // Stream submits the records of r, which take what they leave out from defaults,
 // and passes their results to report, batch by batch and in order.
 //
 // A bad record is refused alone. Stream stops early, with an error and a last
 // result of [Unread] for whatever follows, if r or the database fails or ctx
-// ends. It sees a write in flight through, but cannot interrupt a read of r.
+// ends. It sees a write in flight through, but cannot interrupt a read of r. A
+// write that the database does not confirm is resent for [ResendFor].
 func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Request, report func([]Result)) error {
+	return submitter{store: st, resendFor: ResendFor}.stream(ctx, r, defaults, report)
+}
+
+func (s submitter) stream(ctx context.Context, r io.Reader, defaults store.Request, report func([]Result)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	items, held := make(chan item, batchRecords), semaphore.NewWeighted(heldBytes)
@@ -90,7 +84,7 @@ func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Re
 		err := context.Cause(ctx)
 		if err == nil {
 			var results []Result
-			results, err = submit(context.WithoutCancel(ctx), st, batch)
+			results, err = s.submit(ctx, batch)
 			report(results)
 			held.Release(size)
 			done, batch = done+len(batch), nil
@@ -105,7 +99,7 @@ func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Re
 			if at, ok := errors.AsType[*input.StoppedError](stopped); ok {
 				rest.Line, err = at.Line, errors.Join(err, stopped)
 			}
-			err = cmp.Or(err, context.Cause(ctx))
+			err = cmp.Or(err, context.Cause(ctx), stopped)
 		case err == nil:
 			continue
 		case len(items) > 0:
@@ -113,42 +107,6 @@ func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Re
 		}
 		report([]Result{{Position: rest, Status: Unread}})
 		return err
-	}
-}
-
-// One submits a request that came from no file.
-func One(ctx context.Context, st *store.Store, request store.Request, report func([]Result)) error {
-	results, err := submit(context.WithoutCancel(ctx), st, []item{{request: request}})
-	report(results)
-	return err
-}
-
-func read(ctx context.Context, r io.Reader, defaults store.Request, items chan<- item, held *semaphore.Weighted) error {
-	reader := input.NewReader(r, maxRecordBytes)
-	for n := 1; ; n++ {
-		record, err := reader.Next()
-		it := item{Result: Result{Position: Position{Record: n, Line: record.Line}}}
-		switch bad, skipped := errors.AsType[*input.BadRecordError](err); {
-		case skipped:
-			it.Line, it.EndLine, it.Status, it.Error = bad.Line, bad.EndLine, Refused, bad.Cause
-		case err == io.EOF: //nolint:errorlint // a StoppedError may wrap one
-			return nil
-		case err != nil:
-			return err
-		default:
-			it.request, err = wire.Decode(record.JSON, defaults)
-			if err != nil {
-				it.Status, it.Error = Refused, err.Error()
-			}
-		}
-		if err := held.Acquire(ctx, it.size()); err != nil {
-			return err
-		}
-		select {
-		case items <- it:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }
 
@@ -172,36 +130,4 @@ func gather(ctx context.Context, items <-chan item) (batch []item, size int64, e
 		}
 	}
 	return batch, size, false
-}
-
-func submit(ctx context.Context, st *store.Store, batch []item) ([]Result, error) {
-	var requests []store.Request
-	for _, it := range batch {
-		if it.Status == "" {
-			requests = append(requests, it.request)
-		}
-	}
-	stored := make([]store.Result, len(requests))
-	answers, err := st.SubmitBatch(ctx, requests)
-	copy(stored, answers)
-
-	results := make([]Result, len(batch))
-	for i, it := range batch {
-		if it.Status == "" {
-			it.Status, it.ID, it.OccurrenceCount = statusOf(stored[0]), stored[0].ID, stored[0].OccurrenceCount
-			stored = stored[1:]
-		}
-		results[i] = it.Result
-	}
-	return results, err
-}
-
-func statusOf(result store.Result) Status {
-	switch {
-	case result.ID == "":
-		return Unknown
-	case result.Duplicate:
-		return Duplicate
-	}
-	return Created
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,7 +19,11 @@ import (
 func TestMain(m *testing.M) { os.Exit(testdb.Main(m)) }
 
 func open(t *testing.T) *store.Store {
-	st, err := store.Open(t.Context(), store.Config{Client: testdb.Client(t), Database: testdb.Name(t)})
+	return openWith(t, store.Config{Client: testdb.Client(t), Database: testdb.Name(t)})
+}
+
+func openWith(t *testing.T, cfg store.Config) *store.Store {
+	st, err := store.Open(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, st.Close(context.Background())) })
 	return st
@@ -81,7 +84,7 @@ func TestAFailingInputKeepsWhatCameBefore(t *testing.T) {
 func TestWaitEndsForASignalThatHasExpired(t *testing.T) {
 	var out strings.Builder
 	session := Session{Store: open(t), Stdout: &out, ids: []string{"gone"}}
-	require.Error(t, session.Wait(t.Context(), zerolog.Nop()))
+	require.Error(t, session.Wait(t.Context()))
 	assert.Contains(t, out.String(), "Expired gone")
 }
 

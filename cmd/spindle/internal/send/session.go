@@ -7,8 +7,9 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
+	"time"
 
-	"github.com/rs/zerolog"
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
@@ -27,16 +28,21 @@ type Session struct {
 	Progress bool
 	// WillWait keeps the signals' ids, for [Session.Wait].
 	WillWait bool
+	// ResendFor is how long a write that the database does not confirm is sent again.
+	ResendFor time.Duration
 
-	tally     Tally
-	ids       []string
-	bar       *bar
-	stdoutErr error // from writing to Stdout
+	tally      Tally
+	ids        []string
+	bar        *bar
+	resendTold sync.Once
+	stdoutErr  error // from writing to Stdout
 }
 
 // SendOne submits one request.
 func (s *Session) SendOne(ctx context.Context, request store.Request) error {
-	return s.conclude(One(ctx, s.Store, request, s.report))
+	results, err := s.submitter().submit(ctx, []item{{request: request}})
+	s.report(results)
+	return s.conclude(err)
 }
 
 // SendAll submits the records of r, whose size is 0 if it is not known. It fails
@@ -46,10 +52,20 @@ func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults
 		s.bar = newBar(s.Stderr, size, progressbar.OptionShowBytes(true))
 	}
 	metered := &meter{Reader: r}
-	return s.conclude(Stream(ctx, s.Store, metered, defaults, func(results []Result) {
+	return s.conclude(s.submitter().stream(ctx, metered, defaults, func(results []Result) {
 		s.report(results)
 		s.bar.show(metered.bytes.Load(), fmt.Sprintf("%d stored", s.tally.Stored()))
 	}))
+}
+
+func (s *Session) submitter() submitter {
+	return submitter{store: s.Store, resendFor: s.ResendFor, resending: func(cause error) {
+		s.resendTold.Do(func() {
+			s.bar.clear()
+			fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for up to %s, which stores nothing twice. The cause: %.200s\n",
+				text.Duration(s.ResendFor), text.Escape(cause.Error()))
+		})
+	}}
 }
 
 func (s *Session) report(results []Result) {
@@ -84,8 +100,9 @@ func (s *Session) say(line string) {
 	}
 }
 
-// Wait waits for the signals that were stored, and fails unless all complete.
-func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
+// Wait waits for the signals that were stored, and fails unless all complete. It
+// prints the output of a lone signal, and with JSON that of each.
+func (s *Session) Wait(ctx context.Context) error {
 	slices.Sort(s.ids)
 	ids := slices.Compact(s.ids)
 	if len(ids) == 0 {
@@ -96,8 +113,9 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 		s.bar.show(0, "waiting")
 	}
 	ended, completed := 0, 0
-	err := Wait(ctx, s.Store, ids, log, func(outcome Outcome) {
-		ended++
+	var last Outcome
+	err := Wait(ctx, s.Store, ids, func(outcome Outcome) {
+		ended, last = ended+1, outcome
 		if outcome.Phase == store.Completed {
 			completed++
 		} else {
@@ -113,6 +131,9 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 		s.bar.show(int64(ended), "waiting")
 	})
 	s.say(fmt.Sprintf("Completed %d of %s.", completed, text.Count(len(ids), "signal")))
+	if output := render.Output(last.Output, last.OutputDropped); output != "" && len(ids) == 1 {
+		s.say(output)
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("stopped waiting for %s, still stored: %w", text.Count(len(ids)-ended, "signal"), err)

@@ -38,6 +38,9 @@ func (t *Tally) Add(r Result) {
 // Stored counts the records that are known to be in the database.
 func (t *Tally) Stored() int { return t.Created + t.Duplicates }
 
+// repeatGuard is what keeps a later run of send from storing a record twice.
+const repeatGuard = "an idempotency key or a fingerprint"
+
 // String says what was and was not submitted.
 func (t *Tally) String() string {
 	records := t.Stored() + t.Refused + len(t.Unknown)
@@ -47,7 +50,11 @@ func (t *Tally) String() string {
 	case records == 1 && t.last.ID != "":
 		return fmt.Sprintf("%s %s", t.last.Status, t.last.ID)
 	case records == 1 && t.last.Status == Unknown:
-		return "The signal may or may not be stored. Sending it again is safe if it has a fingerprint."
+		return "The signal may or may not be stored. Sending it again is safe if it has " + repeatGuard + "."
+	case records == 1 && t.last.Position == (Position{}):
+		return "Refused, and not stored."
+	case records == 0 && t.Unread.Record == 1 && t.Unread.Line == 0:
+		return "Nothing was submitted."
 	}
 	lines := []string{fmt.Sprintf("Stored %d of %s read: %s, %s.",
 		t.Stored(), text.Count(records, "record"), text.Count(t.Created, "new signal"), text.Count(t.Duplicates, "duplicate"))}
@@ -55,7 +62,7 @@ func (t *Tally) String() string {
 		lines = append(lines, fmt.Sprintf("Refused, and not stored: %s.", text.Count(t.Refused, "record")))
 	}
 	if len(t.Unknown) > 0 {
-		lines = append(lines, fmt.Sprintf("May or may not be stored: %s. Sending a record again is safe if it has a fingerprint.", ranges(t.Unknown)))
+		lines = append(lines, fmt.Sprintf("May or may not be stored: %s. Sending a record again is safe if it has %s.", ranges(t.Unknown), repeatGuard))
 	}
 	if t.Unread != nil {
 		lines = append(lines, fmt.Sprintf("Not submitted: anything from %v on.", *t.Unread))
@@ -99,6 +106,9 @@ func ranges(positions []Position) string {
 // Refusal says which part of the input was refused, and why.
 func (r Result) Refusal() string {
 	where := r.String()
+	if r.Position == (Position{}) { // it came from the flags
+		where = "the signal"
+	}
 	if r.EndLine > r.Line {
 		where = interval("line", r.Line, r.EndLine)
 	}

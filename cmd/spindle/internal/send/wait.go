@@ -1,13 +1,14 @@
 package send
 
 import (
+	"cmp"
 	"context"
-	"slices"
-	"time"
+	"encoding/json"
+	"errors"
+	"sync"
 
-	"github.com/rs/zerolog"
+	"golang.org/x/sync/errgroup"
 
-	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -16,69 +17,50 @@ import (
 type Outcome struct {
 	ID string `json:"id"`
 	// Phase is empty for a signal that expired before it was seen to end.
-	Phase store.Phase `json:"phase"`
-	Error string      `json:"error,omitempty"`
+	Phase         store.Phase     `json:"phase"`
+	Error         string          `json:"error,omitempty"`
+	Output        json.RawMessage `json:"output,omitempty"`
+	OutputDropped string          `json:"outputDropped,omitempty"`
 }
 
-const (
-	watchedAtOnce = 500
-	watchEvery    = 200 * time.Millisecond
-)
+// awaitedAtOnce bounds the goroutines. The store reads for all of them together.
+const awaitedAtOnce = 500
 
-// Wait reports each of these distinct signals once it is terminal or blocked.
-// It waits out trouble with the database, and fails only when ctx ends.
-func Wait(ctx context.Context, st *store.Store, ids []string, log zerolog.Logger, report func(Outcome)) error {
-	trouble := pace.Trouble{Log: log, Doing: "read the signals"}
-	for watched := range slices.Chunk(slices.Clone(ids), watchedAtOnce) {
-		for {
-			outcomes, err := readOutcomes(ctx, st, watched)
-			if ctx.Err() == nil {
-				trouble.Report(err)
+// Wait reports each of these distinct signals, one at a time, once it is terminal or
+// blocked. It waits out trouble with the database until ctx ends.
+func Wait(ctx context.Context, st *store.Store, ids []string, report func(Outcome)) error {
+	var reporting sync.Mutex
+	waiters, waiting := errgroup.WithContext(ctx)
+	waiters.SetLimit(awaitedAtOnce)
+	for _, id := range ids {
+		waiters.Go(func() error {
+			outcome, err := await(waiting, st, id)
+			if err != nil {
+				return cmp.Or(context.Cause(ctx), err)
 			}
-			if err == nil {
-				watched = slices.DeleteFunc(watched, func(id string) bool {
-					outcome, found := outcomes[id]
-					if !found {
-						outcome = Outcome{ID: id, Error: "it expired before its outcome was read"}
-					}
-					over := !found || outcome.Phase.Terminal() || outcome.Phase == store.Blocked
-					if over {
-						report(outcome)
-					}
-					return over
-				})
-			}
-			if len(watched) == 0 {
-				break
-			}
-			if !pace.Sleep(ctx, watchEvery) {
-				return context.Cause(ctx)
-			}
-		}
+			reporting.Lock()
+			defer reporting.Unlock()
+			report(outcome)
+			return nil
+		})
 	}
-	return nil
+	return waiters.Wait()
 }
 
-func readOutcomes(ctx context.Context, st *store.Store, ids []string) (map[string]Outcome, error) {
-	outcomes := map[string]Outcome{}
-	for after := ""; ; {
-		page, err := st.List(ctx, store.Filter{IDs: ids}, after, len(ids))
-		if err != nil {
-			return nil, err
-		}
-		for _, signal := range page.Signals {
-			outcome := Outcome{ID: signal.ID, Phase: signal.Phase}
-			if n := len(signal.History); n > 0 && signal.Phase != store.Completed {
-				outcome.Error = signal.History[n-1].Error
-			}
-			if signal.CancelReason != "" {
-				outcome.Error = wire.WhyCancelled(signal.CancelReason)
-			}
-			outcomes[signal.ID] = outcome
-		}
-		after = page.Next
-		if after == "" {
-			return outcomes, nil
-		}
+func await(ctx context.Context, st *store.Store, id string) (Outcome, error) {
+	if err := ctx.Err(); err != nil {
+		return Outcome{}, err
 	}
+	signal, err := st.Await(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		return Outcome{ID: id, Error: "it expired before its outcome was read"}, nil
+	}
+	outcome := Outcome{ID: id, Phase: signal.Phase, Output: signal.Output, OutputDropped: signal.OutputDropped}
+	switch n := len(signal.History); {
+	case signal.CancelReason != "":
+		outcome.Error = wire.WhyCancelled(signal.CancelReason)
+	case n > 0 && signal.Phase != store.Completed:
+		outcome.Error = signal.History[n-1].Error
+	}
+	return outcome, err
 }

@@ -1,0 +1,90 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/pace"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// ResendFor is how long trouble with the database is ridden out by default: several elections' worth.
+const ResendFor = time.Minute
+
+// A submitter stores batches, and resends those whose outcome it does not learn.
+type submitter struct {
+	store *store.Store
+	// resendFor is how long after a batch's first failure a resend may begin.
+	resendFor time.Duration
+	// resending, if set, is told of each failure that a resend will follow.
+	resending func(error)
+}
+
+// submit returns the fate of each item, even with an error.
+func (s submitter) submit(ctx context.Context, items []item) ([]Result, error) {
+	var sound []*item
+	for i := range items {
+		it := &items[i]
+		if it.request.IdempotencyKey != "" {
+			// A standalone server takes no keys, which must not cost the batch its other records.
+			if _, err := s.store.NewBatch([]store.Request{it.request}); err != nil {
+				it.refuse(errors.Unwrap(err))
+			}
+		}
+		if it.Status == "" {
+			sound = append(sound, it)
+		}
+	}
+	stored := make([]store.Result, len(sound))
+	answers, err := s.persist(ctx, seq.Map(sound, func(it *item) store.Request { return it.request }))
+	copy(stored, answers)
+	for i, it := range sound {
+		it.settle(stored[i])
+	}
+	return seq.Map(items, func(it item) Result { return it.Result }), err
+}
+
+// persist sees the first try through even if ctx ends, so that an interrupt leaves no
+// record in doubt. A resend's records are in doubt already, so that stops at once.
+func (s submitter) persist(ctx context.Context, requests []store.Request) ([]store.Result, error) {
+	if len(requests) == 0 {
+		return nil, nil
+	}
+	batch, err := s.store.NewBatch(requests)
+	if err != nil {
+		return nil, err
+	}
+	results, err := batch.Submit(context.WithoutCancel(ctx))
+	giveUp := time.Now().Add(s.resendFor)
+	for failures := 1; store.Retryable(err) && ctx.Err() == nil && time.Now().Before(giveUp); failures++ {
+		if s.resending != nil {
+			s.resending(err)
+		}
+		if pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, 2*time.Second)) {
+			results, err = batch.Submit(ctx)
+		}
+	}
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("%w before the database confirmed every record", context.Cause(ctx))
+	}
+	return results, err
+}
+
+func (it *item) refuse(cause error) { it.Status, it.Error = Refused, cause.Error() }
+
+func (it *item) settle(stored store.Result) {
+	it.ID, it.OccurrenceCount = stored.ID, stored.OccurrenceCount
+	switch {
+	case stored.Refusal != nil:
+		it.refuse(stored.Refusal)
+	case stored.ID == "":
+		it.Status = Unknown
+	case stored.Duplicate:
+		it.Status = Duplicate
+	default:
+		it.Status = Created
+	}
+}
