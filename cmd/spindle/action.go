@@ -22,6 +22,8 @@ type actionFlags struct {
 	reason, ifPhase string
 	ifFence         int
 	dryRun, asJSON  bool
+	fromStart       bool
+	stepsDone       []string
 }
 
 // actionCommand returns the command of an operator's action on signals.
@@ -36,6 +38,10 @@ func (a *app) actionCommand(action wire.Action) *cobra.Command {
 	flags.StringVar(&f.ifPhase, "if-phase", "", "with one ID, change nothing unless it is still in this `PHASE`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only say what would be done")
 	flags.BoolVar(&f.asJSON, "json", false, "print the counts as JSON")
+	if action.Name == store.ActionRetry {
+		flags.BoolVar(&f.fromStart, "from-start", false, "forget the finished steps, once steps too, and the checkpoint")
+		flags.StringArrayVar(&f.stepsDone, "step-done", nil, "record that the step in doubt with this `NAME` did happen; repeatable")
+	}
 	_ = cmd.RegisterFlagCompletionFunc("if-phase", completePhases) // fails only for a flag that does not exist
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		decision, err := f.decision(cmd, action.Name, ids)
@@ -54,7 +60,7 @@ func (a *app) actionCommand(action wire.Action) *cobra.Command {
 			if f.asJSON {
 				return errors.Join(err, render.ReportJSON(os.Stdout, report))
 			}
-			_, printErr := fmt.Print(render.Report(report, action.Done, f.dryRun))
+			_, printErr := fmt.Print(render.Report(decision, report, action.Done))
 			return errors.Join(err, printErr)
 		})
 	}
@@ -77,6 +83,7 @@ func (f *actionFlags) decision(cmd *cobra.Command, action store.Action, ids []st
 	filter.IDs = append(filter.IDs, ids...)
 	// A filter was given, so it is meant even if it selects everything.
 	d = store.Decision{Action: action, Filter: filter, All: true, Rerun: true, Actor: actor(), Reason: f.reason, DryRun: f.dryRun}
+	d.FromStart, d.StepsDone = f.fromStart, f.stepsDone
 
 	var fence *int
 	if cmd.Flags().Changed("if-fence") {
@@ -92,7 +99,11 @@ func (f *actionFlags) decision(cmd *cobra.Command, action store.Action, ids []st
 		}
 		d.Filter.IDs, d.Seen = nil, []store.Sighting{seen}
 	}
-	return d, flagError(d.Validate())
+	err = d.Validate()
+	if bad, ok := errors.AsType[*store.InvalidError](err); ok && bad.Field == "step" {
+		return d, usage("--step-done %s", bad.Reason)
+	}
+	return d, flagError(err)
 }
 
 // actor names whoever runs the command, as user@host.

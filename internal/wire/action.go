@@ -2,8 +2,10 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -40,11 +42,13 @@ var Actions = []Action{
 		Summary: "Make a signal Pending again, with its attempts afresh",
 		Short:   "Make signals Pending again, with their attempts afresh",
 		Long: `Make Failed, Timeout, Cancelled and Blocked signals Pending again, with their
-attempts afresh.
+attempts afresh. Finished steps and the checkpoint are kept, and a step in doubt
+runs again, unless --step-done says that it happened.
 
 A signal in review may already have had its effect, so a filter passes over
 those unless it has --review or --id.`,
 		Example: `  spindle retry 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
+  spindle retry 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --step-done pay --reason 'the bank has the payment'
   spindle retry --phase failed --error 'connection refused' --since 2h --dry-run`,
 		Effect: "Each becomes Pending, with its attempts afresh.",
 	}, {
@@ -92,4 +96,25 @@ func Breakdown(report store.Report) string {
 		}
 	}
 	return fmt.Sprintf("found %s; %d at most once", strings.Join(counts, ", "), report.AtMostOnce)
+}
+
+// Reruns counts the signals whose retry needs consent, and says why, such as "2 signals with
+// a step in doubt". A report lists only some of them, so it may have to give both reasons.
+func Reruns(report store.Report) string {
+	count, first := report.Reruns.Count, report.Reruns.First
+	has := func(atMostOnce bool) bool {
+		return slices.ContainsFunc(first, func(s store.Signal) bool { return s.AtMostOnce == atMostOnce })
+	}
+	switch {
+	case !has(false) && count <= max(len(first), report.AtMostOnce):
+		return text.Count(count, "at-most-once signal")
+	case !has(true) && report.AtMostOnce == 0:
+		return text.Count(count, "signal") + " with a step in doubt"
+	}
+	return text.Count(count, "signal") + " that are at most once or have a step in doubt"
+}
+
+// StepsRerun returns the steps in doubt that a retry of s runs again, if it records these as done.
+func StepsRerun(s store.Signal, done []string) []string {
+	return slices.DeleteFunc(slices.Clone(s.StepsBegun), func(name string) bool { return slices.Contains(done, name) })
 }

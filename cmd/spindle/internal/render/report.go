@@ -3,24 +3,46 @@ package render
 import (
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-// Report says what an action did, or would do. The verb is a past participle.
-func Report(report store.Report, verb string, dryRun bool) string {
+// Report says what a decision did, or would do. The verb is a past participle.
+func Report(d store.Decision, report store.Report, verb string) string {
 	changed := text.Count(report.Changed, "signal")
 	lines := fmt.Sprintf("%s %s, %d skipped.\n", changed, verb, report.Skipped)
-	if dryRun {
+	if d.DryRun {
 		lines = fmt.Sprintf("Dry run: %s would be %s, %d skipped.\n", changed, verb, report.Skipped)
 	}
 	if report.Changed > 0 {
-		lines += "  " + wire.Breakdown(report) + "\n"
+		lines += "  " + wire.Breakdown(report) + "\n" + stepNotes(d, report)
 	}
 	for _, skip := range report.Reasons {
 		lines += fmt.Sprintf("  %d skipped: %s\n", skip.Count, text.Escape(skip.Reason))
+	}
+	return lines
+}
+
+// stepNotes says what a retry means for the steps of the signals that it changes.
+func stepNotes(d store.Decision, report store.Report) (lines string) {
+	note := func(format string, args ...any) { lines += "  " + text.Escape(fmt.Sprintf(format, args...)) + "\n" }
+	if d.FromStart {
+		note("from the start: every step runs again, once steps too")
+	}
+	if len(d.StepsDone) > 0 {
+		note("recorded as done: %s", wire.NameSteps(d.StepsDone))
+	}
+	for _, s := range report.Reruns.First {
+		changed := slices.ContainsFunc(report.Counted, func(counted store.Sighting) bool { return counted.ID == s.ID })
+		if again := wire.StepsRerun(s, d.StepsDone); changed && len(again) > 0 {
+			note("in doubt, and to run again: %s of %s", wire.NameSteps(again), s.ID)
+		}
+	}
+	if reruns := report.Reruns; reruns.Count > max(len(reruns.First), report.AtMostOnce) {
+		note("the selection has %s", wire.Reruns(report))
 	}
 	return lines
 }
@@ -31,5 +53,6 @@ func ReportJSON(w io.Writer, report store.Report) error {
 		store.Summary
 		AtMostOnce int                 `json:"atMostOnce"`
 		Phases     map[store.Phase]int `json:"phases"`
-	}{report.Summary, report.AtMostOnce, report.Phases})
+		Reruns     int                 `json:"reruns"`
+	}{report.Summary, report.AtMostOnce, report.Phases, report.Reruns.Count})
 }
