@@ -1,12 +1,11 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
 	"slices"
-
-	"cmp"
 	"strings"
 
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -52,10 +51,11 @@ func (c *Console) verbsInBulk(signals []store.Signal) []verb {
 type preview struct {
 	Verb  verb
 	Terms []term
+	Steps stepChoice
 	store.Report
 	// Action is where the form posts, and Back the page on which it all began.
 	Action, Back string
-	// Outdated says that the at-most-once signals are no longer those that were confirmed.
+	// Outdated says that the signals which need consent are no longer those that were confirmed.
 	Outdated bool
 }
 
@@ -86,7 +86,7 @@ func confirmed(r *http.Request) bool { return r.PostForm.Get("confirmed") == "ye
 
 var (
 	formParams   = []wire.Param{{Name: "confirmed"}, {Name: "back"}}
-	signalParams = wire.FilterParams(append([]wire.Param{{Name: "rerun"}, {Name: "seen"}, {Name: "reason"}}, formParams...)...)
+	signalParams = wire.FilterParams(slices.Concat([]wire.Param{{Name: "rerun"}, {Name: "seen"}, {Name: "reason"}}, stepParams, formParams)...)
 	queueParams  = append([]wire.Param{{Name: "queue", Kind: wire.KindList}}, formParams...)
 )
 
@@ -96,8 +96,8 @@ const maxSelected = store.MaxCounted
 var errTooMany = &failure{http.StatusBadRequest, "Too many signals", "The filter selects more than " + number(maxSelected) +
 	" signals, and nothing was changed. Narrow it, by phase for example, or use the command line, which has no limit."}
 
-// onSignals acts on one signal at once. For a filter, a grave action or a signal that
-// needs consent, it first shows a dry run.
+// onSignals acts on one signal at once. For a filter, a grave action, a choice about
+// steps or a signal that needs consent, it first shows a dry run.
 func (c *Console) onSignals(v verb) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		values, err := params(r, signalParams)
@@ -106,10 +106,14 @@ func (c *Console) onSignals(v verb) handler {
 		}
 		filter, filterErr := wire.ParseSelection(values, c.now())
 		seen, seenErr := parseSeen(values["seen"])
-		if err := cmp.Or(filterErr, seenErr); err != nil {
+		steps, stepsErr := parseStepChoice(values)
+		if err := cmp.Or(filterErr, seenErr, stepsErr); err != nil {
 			return err
 		}
-		d := store.Decision{Action: v.Name, Filter: filter, Actor: c.actor(r), Reason: strings.TrimSpace(values["reason"])}
+		d := store.Decision{
+			Action: v.Name, Filter: filter, FromStart: steps.FromStart, StepsDone: steps.Done,
+			Actor: c.actor(r), Reason: strings.TrimSpace(values["reason"]),
+		}
 		if v.Reruns {
 			// Mending a reclaim takes in the reviews that it caused. Those still need consent.
 			d.Limit, d.WithReviews = maxSelected, !filter.StrandedSince.IsZero()
@@ -119,7 +123,7 @@ func (c *Console) onSignals(v verb) handler {
 		}
 
 		outdated := false
-		if confirmed(r) || len(filter.IDs) == 1 && !v.Grave {
+		if confirmed(r) || len(filter.IDs) == 1 && !v.Grave && steps.IsZero() {
 			if consent := r.PostForm.Get("rerun"); confirmed(r) && seen != nil {
 				d.Rerun = consent != "" // each signal is held to the fence at which it was shown
 			} else if confirmed(r) { // a script's form, which names no signals
@@ -140,7 +144,7 @@ func (c *Console) onSignals(v verb) handler {
 			return errTooMany
 		case err == nil:
 			// Formatting turns "1h" into a time, so that the action means what its dry run meant.
-			c.showPreview(w, r, wire.FormatFilter(filter), preview{Verb: v, Report: report, Outdated: outdated})
+			c.showPreview(w, r, wire.FormatFilter(filter), preview{Verb: v, Steps: steps, Report: report, Outdated: outdated})
 		}
 		return err
 	}

@@ -71,16 +71,18 @@ func (c *Console) Routes() map[string]http.Handler {
 	page := func(h handler) http.Handler { return c.serve(c.private(c.admitted(pageTimeout, h))) }
 	action := func(h handler) http.Handler { return c.serve(c.private(c.admitted(actionTimeout, h))) }
 	routes := map[string]http.Handler{
-		"GET /{$}":                  page(c.overview),
-		"GET /workers":              page(c.workers),
-		"GET /signals":              page(c.signals),
-		"GET /signals/{id}":         page(c.signal),
-		"GET /signals/{id}/payload": page(c.payload),
-		"GET /review":               page(c.review),
-		"GET /sign-in":              c.serve(c.signInForm),
-		"POST /sign-in":             c.serve(c.signIn),
-		"POST /sign-out":            c.serve(c.private(c.signOut)),
-		"GET /assets/{name}":        c.serve(asset),
+		"GET /{$}":           page(c.overview),
+		"GET /workers":       page(c.workers),
+		"GET /signals":       page(c.signals),
+		"GET /signals/{id}":  page(c.signal),
+		"GET /review":        page(c.review),
+		"GET /sign-in":       c.serve(c.signInForm),
+		"POST /sign-in":      c.serve(c.signIn),
+		"POST /sign-out":     c.serve(c.private(c.signOut)),
+		"GET /assets/{name}": c.serve(asset),
+	}
+	for path, pick := range rawParts {
+		routes["GET /signals/{id}/"+path] = page(c.raw(pick))
 	}
 	for _, v := range signalVerbs {
 		routes["POST "+v.Path()] = action(c.onSignals(v))

@@ -36,11 +36,29 @@ func (c *Console) funcs() template.FuncMap {
 		"path":    signalPath,
 		"last":    lastAttempt,
 
+		"title":          wire.Title,
+		"progress":       wire.Progress,
+		"snoozed":        func(s store.Signal) bool { return wire.Snoozed(s, c.now()) },
+		"doubt":          wire.Doubt,
+		"sentence":       sentence,
+		"nameSteps":      wire.NameSteps,
+		"reruns":         wire.Reruns,
+		"stepsRerun":     wire.StepsRerun,
+		"stepToken":      stepToken,
+		"stepTone":       func(state wire.StepState) string { return stepTones[state] },
+		"undecidedSteps": undecidedSteps,
+		"canRestart":     canRestart,
+
 		"verbsInBulk": c.verbsInBulk,
 		"verbsFor":    c.verbsFor,
 		"seen":        func(s store.Signal) string { return formatSeen([]store.Sighting{s.Sighting()}) },
 		"verbsForAny": func(signals []store.Signal) []verb { return c.verbsFor(signals...) },
 	}
+}
+
+// stepTones are classes of the stylesheet.
+var stepTones = map[wire.StepState]string{
+	wire.StepFinished: "good", wire.StepSettled: "good", wire.StepBegun: "Processing", wire.StepInDoubt: "warn",
 }
 
 // alerts is the distributor's rule: a rate exactly at the threshold is not above it.

@@ -1,13 +1,12 @@
 package console
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
-
-	"cmp"
 
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
@@ -17,8 +16,9 @@ type signalPage struct {
 	Signal   store.Signal
 	Request  []detail
 	Timeline []event
-	Payload  string
-	Cut      bool
+	Steps    stepList
+
+	Payload, Checkpoint, Output document
 }
 
 // A detail is one field of a signal's request.
@@ -56,24 +56,22 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	p := signalPage{Signal: s, Request: requestOf(s), Timeline: timeline(s)}
-	p.Payload, p.Cut = pretty(s.Payload)
-	show(c, w, r, frame{template: "signal", Title: "Signal " + s.ID, Tab: "signals", Live: true}, p)
+	p := signalPage{
+		Signal: s, Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
+		Payload:    documentOf(s, "payload", "Payload", s.Payload),
+		Checkpoint: documentOf(s, "checkpoint", "Checkpoint", s.Checkpoint),
+		Output:     documentOf(s, "output", "Output", s.Output),
+	}
+	title := "Signal " + s.ID
+	if s.Kind != "" {
+		title = wire.Title(s)
+	}
+	show(c, w, r, frame{template: "signal", Title: title, Tab: "signals", Live: true}, p)
 	return nil
 }
 
-// payload sends the stored bytes, as a type that no browser would run.
-func (c *Console) payload(w http.ResponseWriter, r *http.Request) error {
-	s, err := c.store.Get(r.Context(), r.PathValue("id"))
-	if err == nil {
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		_, _ = w.Write(s.Payload)
-	}
-	return err
-}
-
 // timeline tells a signal's story, oldest first, and ends with where it stands.
-func timeline(s store.Signal) []event {
+func timeline(s store.Signal, present time.Time) []event {
 	var past []event
 	for _, a := range s.Actions {
 		past = append(past, event{At: a.At, What: fmt.Sprintf("%s, by %s", a.Action, cmp.Or(a.Actor, "a program")), Detail: a.Reason})
@@ -100,6 +98,9 @@ func timeline(s store.Signal) []event {
 		now.Detail = wire.WhyCancelled(s.CancelReason)
 	case store.Pending:
 		now.At, now.What = s.RunAt, "Pending, due"
+		if wire.Snoozed(s, present) {
+			now.What = "Snoozed until " + s.RunAt.UTC().Format(time.RFC3339) + ", due"
+		}
 	case store.Processing:
 		now.At, now.Worker, now.Fence = s.ClaimedAt, s.ClaimedBy, s.Fence
 		now.What = fmt.Sprintf("Attempt %d is spinning, last heartbeat", s.Attempt)
