@@ -26,14 +26,15 @@ const (
 
 // A worker's metrics.
 const (
-	Claims     Counter   = "spindle_claims_total"
-	Spins      Counter   = "spindle_spins_total"
-	SpinTime   Histogram = "spindle_spin_seconds"
-	WaitTime   Histogram = "spindle_wait_seconds"
-	Heartbeats Counter   = "spindle_heartbeats_total"
-	ClaimsLost Counter   = "spindle_claims_lost_total"
-	Slots      Gauge     = "spindle_slots"
-	Suspended  Gauge     = "spindle_worker_suspended"
+	Claims       Counter   = "spindle_claims_total"
+	Spins        Counter   = "spindle_spins_total"
+	SpinTime     Histogram = "spindle_spin_seconds"
+	WaitTime     Histogram = "spindle_wait_seconds"
+	Heartbeats   Counter   = "spindle_heartbeats_total"
+	ClaimsLost   Counter   = "spindle_claims_lost_total"
+	Slots        Gauge     = "spindle_slots"
+	UnknownKinds Counter   = "spindle_unknown_kinds_total"
+	Suspended    Gauge     = "spindle_worker_suspended"
 )
 
 // A gateway's metrics.
@@ -68,6 +69,7 @@ var counters = map[Counter]family{
 	Spins:         describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
 	Heartbeats:    describe("Heartbeats, by result: ok or error.", "result"),
 	ClaimsLost:    describe("Claims that were taken back, or given up for want of a heartbeat."),
+	UnknownKinds:  describe("Signals that were snoozed because this worker has no handler for their kind.", "queue"),
 	Submissions:   describe("Submissions, by what became of them.", "queue", "status"),
 	Storms:        describe("Signals marked as a storm."),
 	AdapterLosses: describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
@@ -86,7 +88,7 @@ var gauges = map[Gauge]family{
 	OldestPending:      describe("How long the oldest due signal has waited.", "queue"),
 	AwaitingReview:     describe("Signals that await an operator's decision.", "queue"),
 	Slots:              describe("Slots, by state: free, busy, or stuck under a handler that does not stop.", "state"),
-	Suspended:          describe("1 while a pool claims nothing, because its handler cannot be started."),
+	Suspended:          describe("How many of a pool's handlers cannot be started, so that it claims nothing for them."),
 	IndexesMissing:     describe("How many of the signals' indexes were missing when this process last looked."),
 	SchemaBehind:       describe("How many versions the database's schema is ahead of this process."),
 }

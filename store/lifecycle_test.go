@@ -41,16 +41,18 @@ func TestTheManualDrawsExactlyTheLifecycle(t *testing.T) {
 
 func TestEndingsMakeExactlyTheListedTransitions(t *testing.T) {
 	made := map[transition]bool{}
-	for facts := range 1 << 6 {
+	for facts := range 1 << 7 {
 		bit := func(n int) bool { return facts>>n&1 == 1 }
 		signal := &Signal{Acknowledged: bit(0), AtMostOnce: bit(1), CancelRequested: bit(2), Attempt: 1, MaxAttempts: 1}
 		if bit(3) {
 			signal.MaxAttempts = 2
 		}
+		if bit(6) {
+			signal.StepsBegun = []string{"pay"}
+		}
 		for _, e := range []ending{
 			{outcome: OutcomeFailed, Failure: Failure{Permanent: bit(4), Unknown: bit(5)}},
-			{outcome: OutcomeReleased, Failure: Failure{Unknown: true}},
-			{outcome: OutcomeReleased, unstarted: true},
+			releasing("", false), releasing("", true), snoozing(0),
 			{outcome: OutcomeReclaimed, Failure: Failure{Unknown: true}},
 		} {
 			f := e.fateOf(signal)

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -29,6 +30,13 @@ type activeClaim struct {
 	leaveTarget func()
 	// completing says that the handler has called Complete itself.
 	completing atomic.Bool
+	// result is how the handler ended. Only the spin's goroutine may use it.
+	result result
+
+	steps steps
+	// saving guards checkpoint, which is nil until this spin has saved one.
+	saving     sync.Mutex
+	checkpoint json.RawMessage
 
 	mu sync.Mutex
 	// giveUp cancels ctx at deadline, one heartbeat before a reclaim is possible.

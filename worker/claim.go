@@ -20,9 +20,16 @@ const claimsInFlight = 2
 func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store.Claim)) {
 	trouble := pace.Trouble{Log: p.log.With().Str("queue", queue).Logger(), Doing: "claim"}
 	claimed := p.metrics.claims(queue)
+	share := p.shares[queue]
+	giveBack := func(slots int) {
+		share.give(slots)
+		p.slots.give(slots)
+	}
 	var backlog atomic.Bool
 	claim := func(slots int) (int, error) {
-		claims, err := p.store.Claim(ctx, p.cfg.claimRequest(queue, slots))
+		claims, err := p.kinds.claim(func(room map[string]int) ([]*store.Claim, error) {
+			return p.store.ClaimWithin(ctx, p.cfg.claimRequest(queue, slots), room)
+		})
 		if ctx.Err() == nil {
 			trouble.Report(err)
 		}
@@ -31,30 +38,32 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 		for _, c := range claims {
 			start(c)
 		}
-		p.slots.give(slots - len(claims))
+		giveBack(slots - len(claims))
 		return len(claims), err
 	}
 
-	share := p.cfg.Concurrency
-	if share >= defaults.ClaimBatch/claimsInFlight {
-		share /= claimsInFlight
+	batch := p.cfg.Concurrency
+	if batch >= defaults.ClaimBatch/claimsInFlight {
+		batch /= claimsInFlight
 	}
-	share = min(share, max(p.cfg.ClaimBatch, defaults.ClaimBatch))
+	batch = min(batch, max(p.cfg.ClaimBatch, defaults.ClaimBatch))
 	var overlapped errgroup.Group
 	overlapped.SetLimit(claimsInFlight)
 	defer func() { _ = overlapped.Wait() }() // claim has reported its errors
 
 	for failures := 0; ; {
-		limit, trial := share, p.suspension.admit(ctx)
+		limit, trial := batch, p.suspension.admit(ctx)
 		if trial {
 			limit = 1
 		}
+		limit = share.take(ctx, limit)
 		slots := p.slots.take(ctx, limit)
+		share.give(limit - slots)
 		if slots == 0 {
 			return
 		}
 		if !trial && p.suspension.active() { // it began during the wait for a slot
-			p.slots.give(slots)
+			giveBack(slots)
 			continue
 		}
 		if backlog.Load() && !trial {
@@ -64,6 +73,7 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 			})
 			continue
 		}
+		moreRoom := p.kinds.moreRoom()
 		n, err := claim(slots)
 		if err != nil {
 			failures++
@@ -72,7 +82,15 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 		}
 		failures = 0
 		if n == 0 && !trial {
-			p.store.Wait(ctx, queue, p.cfg.PollEvery)
+			p.wait(ctx, moreRoom, queue)
 		}
 	}
+}
+
+// wait returns when queue may have work for the pool, or either context ends.
+func (p *Pool) wait(ctx, moreRoom context.Context, queue string) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(moreRoom, cancel)()
+	p.store.Wait(ctx, queue, p.cfg.PollEvery)
 }

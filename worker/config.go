@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -22,8 +23,12 @@ import (
 
 // Config shapes a [Pool]. A zero field takes its default.
 type Config struct {
-	// Queues share the pool's slots. The default is the queue "default".
+	// Queues share the pool's slots. The default is the queue "default", or for a [Mux] the queues of its kinds.
 	Queues []string
+	// QueueSlots caps the slots that some of the queues may have at once, so that slow work leaves room for the rest.
+	QueueSlots map[string]int
+	// Kinds has limits for some kinds, whichever queue they come from.
+	Kinds map[string]KindLimits
 	// Concurrency is how many spins may run at once. The default is 8.
 	Concurrency int
 	// ID names the worker to operators. The default is made of the host's name,
@@ -38,7 +43,7 @@ type Config struct {
 	// PollEvery is how often an idle queue is checked for what the change stream
 	// cannot announce, such as a delay running out. The default is 1 s.
 	PollEvery time.Duration
-	// MaxRun is the limit of one spin. The default is 1 h.
+	// MaxRun is the limit of one spin, unless its signal or its kind has one. The default is 1 h.
 	MaxRun time.Duration
 	// Drain is how long spins may go on once Run's context has ended. The default is 30 s.
 	Drain time.Duration
@@ -51,6 +56,14 @@ type Config struct {
 	Registerer prometheus.Registerer
 }
 
+// KindLimits apply to one kind in one pool. A zero field sets no limit of its own.
+type KindLimits struct {
+	// Slots is how many may spin at once. The rest stay unclaimed, and other kinds overtake them.
+	Slots int
+	// MaxRun is the limit of one spin, unless its signal has one.
+	MaxRun time.Duration
+}
+
 const maxConcurrency = 100_000
 
 func (c Config) withDefaults() Config {
@@ -59,6 +72,7 @@ func (c Config) withDefaults() Config {
 		c.Queues = []string{defaults.Queue}
 	}
 	c.Queues = slices.Compact(slices.Sorted(slices.Values(c.Queues)))
+	c.Kinds = maps.Clone(c.Kinds)
 	c.Concurrency = cmp.Or(c.Concurrency, defaults.Concurrency)
 	if c.ID == "" {
 		c.ID = fmt.Sprintf("%s-%d-%s", hostname(), os.Getpid(), strings.ToLower(rand.Text()[:4]))
@@ -89,6 +103,19 @@ func (c Config) Validate() error {
 	case c.Drain < 0:
 		return invalid("Drain", "must not be negative")
 	}
+	for queue, n := range c.QueueSlots {
+		switch {
+		case !slices.Contains(c.Queues, queue):
+			return invalid("QueueSlots", fmt.Sprintf("names %q, which is not one of the pool's queues", queue))
+		case n < 1:
+			return invalid("QueueSlots", fmt.Sprintf("must be 1 or more for %q, not %d", queue, n))
+		}
+	}
+	for kind, limits := range c.Kinds {
+		if limits.Slots < 0 || limits.MaxRun < 0 {
+			return invalid("Kinds", fmt.Sprintf("must have no negative limit, as it does for %q", kind))
+		}
+	}
 	for _, queue := range c.Queues {
 		err := c.claimRequest(queue, 1).Validate()
 		if bad, ok := errors.AsType[*store.InvalidError](err); ok {
@@ -102,6 +129,10 @@ func (c Config) Validate() error {
 
 func (c Config) claimRequest(queue string, slots int) store.ClaimRequest {
 	return store.ClaimRequest{Queue: queue, Worker: c.ID, Max: slots, Batch: c.ClaimBatch, Acknowledge: true, Timing: c.Timing}
+}
+
+func (c Config) runLimit(signal *store.Signal) time.Duration {
+	return cmp.Or(max(time.Duration(signal.MaxRun), 0), c.Kinds[signal.Kind].MaxRun, c.MaxRun)
 }
 
 // retryWait is the pause after a write's nth failure in a row. It stays well

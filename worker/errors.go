@@ -26,7 +26,7 @@ func IsPermanent(err error) bool {
 // failure costs an attempt like any other.
 //
 // It returns nil if err is nil, and nil completes the signal. So RetryAfter(d, nil) does
-// not put work off: give it an error that says why the work must wait.
+// not put work off: [Snooze] does, and costs no attempt.
 func RetryAfter(d time.Duration, err error) error {
 	if err == nil {
 		return nil
@@ -40,6 +40,22 @@ func RetryDelay(err error) (d time.Duration, ok bool) {
 	delayed, ok := errors.AsType[delayedError](err)
 	return delayed.delay, ok
 }
+
+// Snooze returns an error which says that the work is not done, and that nothing happened
+// besides its finished steps. The signal spins again after d, at no cost in attempts, even if it
+// is at most once. Use it when a partner says to wait, or a thing is not ready yet.
+func Snooze(d time.Duration) error { return snoozeError(min(max(d, 0), longestDelay)) }
+
+// SnoozeDelay returns the delay that err asks for, if it is or wraps an error from
+// [Snooze]. An error that is also [Permanent] or [Uncertain] is no snooze.
+func SnoozeDelay(err error) (d time.Duration, ok bool) {
+	delay, ok := errors.AsType[snoozeError](err)
+	return time.Duration(delay), ok && !IsPermanent(err) && !IsUncertain(err)
+}
+
+type snoozeError time.Duration
+
+func (e snoozeError) Error() string { return fmt.Sprint("snoozed for ", time.Duration(e)) }
 
 // Uncertain marks err as leaving it unknown whether the work took effect, as
 // when a request times out. An at-most-once signal then goes to review instead

@@ -12,13 +12,14 @@ const (
 	spinRetried   = "retried"
 	spinFailed    = "failed" // for good: the signal is Failed, Blocked or in review
 	spinCancelled = "cancelled"
+	spinSnoozed   = "snoozed"
 	spinReleased  = "released"
 	spinLost      = "lost"
 )
 
 type collectors struct {
-	set                           *metrics.Set
-	claimsByQueue, spinsByOutcome *prometheus.CounterVec
+	set                                           *metrics.Set
+	claimsByQueue, spinsByOutcome, unknownByQueue *prometheus.CounterVec
 
 	spinTime, waitTime             prometheus.Observer
 	heartbeatsOK, heartbeatsFailed prometheus.Counter
@@ -35,6 +36,7 @@ func newCollectors(registerer prometheus.Registerer, queues []string) (*collecto
 		set:              set,
 		claimsByQueue:    set.Counter(metrics.Claims),
 		spinsByOutcome:   set.Counter(metrics.Spins),
+		unknownByQueue:   set.Counter(metrics.UnknownKinds),
 		spinTime:         set.Histogram(metrics.SpinTime).WithLabelValues(),
 		waitTime:         set.Histogram(metrics.WaitTime).WithLabelValues(),
 		heartbeatsOK:     heartbeats.WithLabelValues("ok"),
@@ -47,7 +49,8 @@ func newCollectors(registerer prometheus.Registerer, queues []string) (*collecto
 	}
 	for _, queue := range queues {
 		m.claims(queue)
-		for _, outcome := range []string{spinCompleted, spinRetried, spinFailed, spinCancelled, spinReleased, spinLost} {
+		m.unknownKinds(queue)
+		for _, outcome := range []string{spinCompleted, spinRetried, spinFailed, spinCancelled, spinSnoozed, spinReleased, spinLost} {
 			m.spins(queue, outcome)
 		}
 	}
@@ -56,6 +59,10 @@ func newCollectors(registerer prometheus.Registerer, queues []string) (*collecto
 
 func (m *collectors) claims(queue string) prometheus.Counter {
 	return m.claimsByQueue.WithLabelValues(m.set.Queue(queue))
+}
+
+func (m *collectors) unknownKinds(queue string) prometheus.Counter {
+	return m.unknownByQueue.WithLabelValues(m.set.Queue(queue))
 }
 
 func (m *collectors) spins(queue, outcome string) prometheus.Counter {

@@ -12,23 +12,33 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/worker/internal/keeper"
 	"github.com/signal-spindle/spindle/worker/internal/supervisor"
 )
 
 // A Pool is one worker: a number of slots, filled from some queues.
 type Pool struct {
-	store   *store.Store
+	store *store.Store
+	// keeper takes the writes of spins. It is the store, except in a rehearsal.
+	keeper  keeper.Keeper
 	cfg     Config
-	handler Handler
+	handler *Mux
 	log     zerolog.Logger
 	metrics *collectors
 
-	running    atomic.Bool
-	slots      *slots
+	running atomic.Bool
+	slots   *slots
+	// shares has what is left to each queue that has a cap.
+	shares     map[string]*slots
+	kinds      *kindGate
 	active     activeClaims
 	targets    busyTargets
 	suspension *suspension
 	commands   *commandState
+	// progressed gets a value when a spin has reported progress.
+	progressed chan struct{}
+	// unknownKindLog passes only a few lines a minute.
+	unknownKindLog zerolog.Logger
 	// writes reports on acknowledgements and results, of which thousands may fail at once.
 	writes pace.Trouble
 	// unstored counts the results given up at shutdown.
@@ -40,13 +50,24 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 	if st == nil || handler == nil {
 		return nil, errors.New("a pool needs a store and a handler")
 	}
+	p, err := newPool(st, cfg, muxOf(handler))
+	if err != nil {
+		return nil, err
+	}
+	p.store = st
+	return p, nil
+}
+
+func newPool(k keeper.Keeper, cfg Config, handler *Mux) (*Pool, error) {
+	if len(cfg.Queues) == 0 {
+		cfg.Queues = handler.queues
+	}
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	if command, ok := handler.(interface{ Validate() error }); ok && isCommand(handler) {
-		if err := command.Validate(); err != nil {
-			return nil, err
-		}
+	runsCommands, err := handler.checkCommands()
+	if err != nil {
+		return nil, err
 	}
 	cfg = cfg.withDefaults()
 	m, err := newCollectors(cfg.Registerer, cfg.Queues)
@@ -54,15 +75,21 @@ func New(st *store.Store, cfg Config, handler Handler) (*Pool, error) {
 		return nil, fmt.Errorf("register metrics: %w", err)
 	}
 	log := cfg.Logger.With().Str("worker", cfg.ID).Logger()
-	if most := supervisor.Capacity(); isCommand(handler) && cfg.Concurrency > most {
+	if most := supervisor.Capacity(); runsCommands && cfg.Concurrency > most {
 		log.Warn().Int("asked", cfg.Concurrency).Int("concurrency", most).
 			Msg("the limit on open files allows fewer commands at once than were asked for: raise it, as with ulimit -n")
 		cfg.Concurrency = most
 	}
+	shares := map[string]*slots{}
+	for queue, n := range cfg.QueueSlots {
+		shares[queue] = newSlots(min(n, cfg.Concurrency))
+	}
 	return &Pool{
-		store: st, cfg: cfg, handler: handler, log: log, metrics: m,
-		slots: newSlots(cfg.Concurrency), suspension: newSuspension(), commands: newCommandState(),
-		writes: pace.Trouble{Log: log, Doing: "store the progress of spins"},
+		keeper: k, cfg: cfg, handler: handler, log: log, metrics: m,
+		slots: newSlots(cfg.Concurrency), shares: shares, kinds: newKindGate(cfg.Kinds, handler),
+		suspension: newSuspension(), commands: newCommandState(), progressed: make(chan struct{}, 1),
+		unknownKindLog: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
+		writes:         pace.Trouble{Log: log, Doing: "store what spins have done"},
 	}, nil
 }
 
@@ -77,9 +104,6 @@ func (p *Pool) Run(ctx context.Context) error {
 		return errors.New("the pool is already running")
 	}
 	defer p.running.Store(false)
-	if cause, _ := p.suspension.current(); cause != nil { // an earlier Run ended suspended
-		p.suspension.begin(cause)
-	}
 	p.metrics.free.Add(float64(p.cfg.Concurrency))
 	defer p.metrics.free.Sub(float64(p.cfg.Concurrency))
 	p.log.Info().Strs("queues", p.cfg.Queues).Int("concurrency", p.cfg.Concurrency).Msg("worker started")
@@ -93,7 +117,10 @@ func (p *Pool) Run(ctx context.Context) error {
 	var claimers, spins, upkeep sync.WaitGroup
 	upkeep.Go(func() { p.keepHeartbeating(heartbeating) })
 	upkeep.Go(func() { p.keepCheckingIn(heartbeating) })
-	upkeep.Go(func() { p.keepResuming(ctx) })
+	upkeep.Go(func() { p.keepSavingProgress(heartbeating) })
+	for _, s := range p.suspensions() {
+		upkeep.Go(func() { p.keepResuming(ctx, s) })
+	}
 	for _, queue := range p.cfg.Queues {
 		claimers.Go(func() {
 			p.keepClaiming(ctx, queue, func(c *store.Claim) {

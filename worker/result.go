@@ -18,9 +18,13 @@ func (p *Pool) storeResult(spinning context.Context, a *activeClaim, r result) {
 	ctx := context.WithoutCancel(spinning)
 	for failures := 1; ; failures++ {
 		phase, err := p.writeResult(ctx, a, r)
+		if errors.Is(err, store.ErrStepInDoubt) { // the handler returned nil all the same
+			r.err = Uncertain(err)
+			continue
+		}
 		if errors.Is(err, ErrClaimLost) && r.err != nil && a.completing.Load() {
 			// Perhaps lost to the handler's own completion. If so, this repeats it.
-			phase, err = store.Completed, p.store.Complete(ctx, a.claim)
+			phase, err = store.Completed, p.keeper.Complete(ctx, a.claim)
 		}
 		if lost := errors.Is(err, ErrClaimLost); err == nil || lost {
 			p.writes.Report(nil)
@@ -37,7 +41,7 @@ func (p *Pool) storeResult(spinning context.Context, a *activeClaim, r result) {
 }
 
 // released reports whether the spin was stopped for no fault of its own. A
-// success or a permanent failure is believed even then.
+// success, a snooze or a permanent failure is believed even then.
 func (r result) released() bool {
 	return r.unstarted || r.err != nil && r.interrupted != nil && !errors.Is(r.interrupted, ErrRunLimit) && !IsPermanent(r.err)
 }
@@ -57,28 +61,33 @@ func (r result) releaseReason() string {
 }
 
 func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store.Phase, error) {
-	switch {
+	if err := a.steps.settle(ctx); err != nil {
+		return "", err
+	}
+	switch delay, snoozed := SnoozeDelay(r.err); {
 	case r.err == nil:
-		return store.Completed, p.store.Complete(ctx, a.claim)
+		return store.Completed, p.keeper.Complete(ctx, a.claim)
 	case r.cancelledUnbegun():
 		return store.Cancelled, nil
 	case r.unstarted:
-		return p.store.ReleaseUnstarted(ctx, a.claim, r.releaseReason())
+		return p.keeper.ReleaseUnstarted(ctx, a.claim, r.releaseReason())
+	case snoozed:
+		return p.keeper.Snooze(ctx, a.claim, delay)
 	case r.released():
-		return p.store.Release(ctx, a.claim, r.releaseReason())
+		return p.keeper.Release(ctx, a.claim, r.releaseReason())
 	}
 	failure := failureOf(r.err)
 	if errors.Is(r.interrupted, ErrRunLimit) {
 		failure.Unknown = true
-		failure.Error = fmt.Sprintf("%v of %v: %s", ErrRunLimit, p.cfg.MaxRun, failure.Error)
+		failure.Error = fmt.Sprintf("%v of %v: %s", ErrRunLimit, p.cfg.runLimit(&a.claim.Signal), failure.Error)
 	}
-	return p.store.Fail(ctx, a.claim, failure)
+	return p.keeper.Fail(ctx, a.claim, failure)
 }
 
 // reportResult counts and logs how a claim ended.
 func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bool) {
 	outcome, level, remark := spinFailed, zerolog.WarnLevel, ""
-	switch {
+	switch _, snoozed := SnoozeDelay(r.err); {
 	case lost:
 		outcome = spinLost
 	case phase == store.Completed && r.err != nil:
@@ -87,6 +96,8 @@ func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bo
 		outcome, level = spinCompleted, zerolog.DebugLevel
 	case phase == store.Cancelled:
 		outcome, level = spinCancelled, zerolog.InfoLevel
+	case phase == store.Pending && snoozed:
+		outcome, level = spinSnoozed, zerolog.DebugLevel
 	case phase == store.Pending && r.released():
 		outcome, level = spinReleased, zerolog.InfoLevel
 	case phase == store.Pending:
@@ -100,6 +111,9 @@ func (p *Pool) reportResult(a *activeClaim, r result, phase store.Phase, lost bo
 	if line := p.log.WithLevel(level); line.Enabled() {
 		if r.err != nil {
 			line.Str("error", fmt.Sprint(r.err))
+		}
+		if signal.Kind != "" {
+			line.Str("kind", signal.Kind)
 		}
 		if !lost {
 			line.Str("phase", string(phase))

@@ -8,7 +8,8 @@ import (
 )
 
 // slots counts a pool's free slots. Queues that wait for one are served in turn,
-// so a busy queue cannot starve the others.
+// so a busy queue cannot starve the others. It also counts what is left of one
+// queue's share of them, and is nil for a queue that may have them all.
 type slots struct {
 	free chan struct{}
 	// promised counts the slots whose handler has returned, and whose result is
@@ -31,8 +32,11 @@ func newSlots(n int) *slots {
 // many is far cheaper than many of few, and slots that were once claimed apart
 // would otherwise never come together again.
 func (s *slots) take(ctx context.Context, limit int) (taken int) {
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		return 0
+	case s == nil:
+		return limit
 	}
 	select {
 	case <-s.free:
@@ -62,14 +66,23 @@ func (s *slots) take(ctx context.Context, limit int) (taken int) {
 }
 
 func (s *slots) give(n int) {
+	if s == nil {
+		return
+	}
 	for range n {
 		s.free <- struct{}{}
 	}
 }
 
-func (s *slots) promise() { s.promised.Add(1) }
+func (s *slots) promise() {
+	if s != nil {
+		s.promised.Add(1)
+	}
+}
 
 func (s *slots) keepPromise() {
-	s.promised.Add(-1)
-	s.give(1)
+	if s != nil {
+		s.promised.Add(-1)
+		s.give(1)
+	}
 }

@@ -29,26 +29,30 @@ func (p *Pool) spin(spinning context.Context, a *activeClaim) {
 
 	a.leaveTarget = p.targets.enter(a.ctx, &c.Signal)
 
-	var r result
+	r := &a.result
 	defer func() { // deferred, because a handler may end the goroutine
 		a.leaveTarget()
 		if a.returned() {
 			moveSlot(p.metrics.stuck, p.metrics.busy)
 		}
+		share := p.shares[c.Signal.Queue]
 		p.slots.promise()
-		p.storeResult(spinning, a, r)
+		share.promise()
+		p.storeResult(spinning, a, *r)
 		a.cancel(nil)
 		a.close()
 		p.active.remove(a)
 		moveSlot(p.metrics.busy, p.metrics.free)
+		p.kinds.leave(c.Signal.Kind)
+		share.keepPromise()
 		p.slots.keepPromise()
 	}()
 
 	if err := p.begin(a); err != nil {
-		r = result{err: err, interrupted: err, unstarted: true}
+		*r = result{err: err, interrupted: err, unstarted: true}
 		return
 	}
-	p.handle(a, &r)
+	p.handle(a, r)
 }
 
 // begin returns nil once the claim is acknowledged, if there is still time to spin.
@@ -56,7 +60,7 @@ func (p *Pool) begin(a *activeClaim) error {
 	for failures := 1; !a.claim.Signal.Acknowledged && a.ctx.Err() == nil; failures++ {
 		// The write is never cancelled in flight, which would leave it unknown whether the spin began.
 		sentAt := time.Now()
-		signal, err := p.store.Acknowledge(context.WithoutCancel(a.ctx), a.claim, p.cfg.Timing.AckTimeout)
+		signal, err := p.keeper.Acknowledge(context.WithoutCancel(a.ctx), a.claim, p.cfg.Timing.AckTimeout)
 		if errors.Is(err, store.ErrCancelled) {
 			a.close()
 			return store.ErrCancelled
@@ -81,18 +85,31 @@ func (p *Pool) begin(a *activeClaim) error {
 
 // handle calls the handler, and fills in r however that ends.
 func (p *Pool) handle(a *activeClaim, r *result) {
-	began := time.Now()
-	defer time.AfterFunc(p.cfg.MaxRun, func() { a.cancel(ErrRunLimit) }).Stop()
+	began, limit := time.Now(), p.cfg.runLimit(&a.claim.Signal)
+	ctx := withRunLimit{a.ctx, began.Add(limit)}
+	defer time.AfterFunc(limit, func() { a.cancel(ErrRunLimit) }).Stop()
 	defer func() {
 		if panicked := recover(); panicked != nil {
 			r.err = Uncertain(fmt.Errorf("panic: %v\n\n%s", panicked, debug.Stack()))
+		}
+		// A library that goes by the deadline may give up a little before the timer does.
+		if left := time.Until(ctx.deadline); left <= 0 || left < min(limit/10, time.Second) && isTimeout(r.err) {
+			a.cancel(ErrRunLimit)
 		}
 		r.interrupted = context.Cause(a.ctx)
 		p.noteFailureToStart(a, r)
 		p.metrics.spinTime.Observe(time.Since(began).Seconds())
 	}()
 	r.err = errGoexit // remains only if Handle neither returns nor panics
-	r.err = p.handler.Handle(a.ctx, &Spin{Signal: a.claim.Signal, active: a})
+	r.err = p.handler.Handle(ctx, &Spin{Signal: a.claim.Signal, active: a})
 }
+
+// withRunLimit shows the deadline at which the pool cancels a context.
+type withRunLimit struct {
+	context.Context
+	deadline time.Time
+}
+
+func (c withRunLimit) Deadline() (time.Time, bool) { return c.deadline, true }
 
 var errGoexit = Uncertain(errors.New("the handler called runtime.Goexit"))

@@ -1,17 +1,25 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/pace"
 )
 
-// A suspension keeps a pool from claiming while its handler cannot be started.
+// A suspension keeps a pool from claiming, for one kind or for all, while their handler cannot be started.
 type suspension struct {
+	// scope follows "signals" in a message, and is empty for all kinds.
+	scope string
+	// onTrial lets one signal of a suspended kind be claimed.
+	onTrial atomic.Bool
 	// began gets a value at each failure to start.
 	began chan struct{}
 
@@ -30,6 +38,7 @@ func (s *suspension) begin(cause *startError) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.cause = cause
+	s.onTrial.Store(false)
 	select {
 	case s.began <- struct{}{}:
 	default:
@@ -57,6 +66,7 @@ func (s *suspension) open(ended *startError) (resumed bool) {
 	if ended != nil {
 		s.cause = nil
 	}
+	s.onTrial.Store(s.cause != nil)
 	close(s.opened)
 	s.opened = make(chan struct{})
 	return s.cause == nil
@@ -81,58 +91,77 @@ const (
 	trialLasts = time.Second
 )
 
-// keepResuming ends each suspension once its cause has gone.
-func (p *Pool) keepResuming(ctx context.Context) {
-	trouble := pace.Trouble{Log: p.log, Doing: "start the handler, and so claim signals"}
+// suspensions returns the whole pool's, and then those of its kinds.
+func (p *Pool) suspensions() []*suspension {
+	all := []*suspension{p.suspension}
+	for _, kind := range slices.Sorted(maps.Keys(p.kinds.suspensions)) {
+		all = append(all, p.kinds.suspensions[kind])
+	}
+	return all
+}
+
+// keepResuming ends s each time that its cause has gone.
+func (p *Pool) keepResuming(ctx context.Context, s *suspension) {
+	trouble := pace.Trouble{Log: p.log, Doing: "start the handler, and so claim signals" + s.scope}
+	if cause, _ := s.current(); cause != nil { // an earlier Run ended suspended
+		s.begin(cause)
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.suspension.began:
+		case <-s.began:
 		}
-		if p.suspension.active() {
+		if s.active() {
 			p.metrics.suspended.Inc()
-			p.resume(ctx, &trouble)
+			p.resume(ctx, s, &trouble)
 			p.metrics.suspended.Dec()
 		}
 	}
 }
 
-func (p *Pool) resume(ctx context.Context, trouble *pace.Trouble) {
+func (p *Pool) resume(ctx context.Context, s *suspension, trouble *pace.Trouble) {
 	for failures := 1; ; failures++ {
-		cause, _ := p.suspension.current()
+		cause, _ := s.current()
 		trouble.Report(cause)
 		if !pace.Sleep(ctx, pace.Backoff(failures, firstRecheck, slowestRecheck)) {
 			return
 		}
-		cause, _ = p.suspension.current()
+		cause, _ = s.current()
 		if cause.recheck != nil {
 			if err := cause.recheck(); err != nil {
-				p.suspension.begin(&startError{error: err, recheck: cause.recheck})
+				s.begin(&startError{error: err, recheck: cause.recheck})
 				continue
 			}
 		}
-		p.suspension.open(nil)
-		if pace.Sleep(ctx, trialLasts) && p.suspension.open(cause) {
+		s.open(nil)
+		p.kinds.wake()
+		if pace.Sleep(ctx, trialLasts) && s.open(cause) {
+			p.kinds.wake()
 			trouble.Report(nil)
 			return
 		}
 	}
 }
 
-// Ready returns nil unless the pool has stopped claiming because its handler cannot be
-// started. Use it, with the store's Ping, in a readiness probe.
+// Ready returns nil unless the pool has stopped claiming, for one kind or for all, because a handler
+// cannot be started. Use it, with the store's Ping, in a readiness probe.
 func (p *Pool) Ready() error {
-	if cause, _ := p.suspension.current(); cause != nil {
-		return suspendedError{cause}
+	for _, s := range p.suspensions() {
+		if cause, _ := s.current(); cause != nil {
+			return suspendedError{s.scope, cause}
+		}
 	}
 	return nil
 }
 
-type suspendedError struct{ cause error }
+type suspendedError struct {
+	scope string
+	cause error
+}
 
 func (e suspendedError) Error() string {
-	return "the worker claims nothing, because its handler cannot be started: " + e.cause.Error()
+	return "the worker claims nothing" + e.scope + ", because its handler cannot be started: " + e.cause.Error()
 }
 
 func (e suspendedError) Unwrap() error { return e.cause }
@@ -140,17 +169,18 @@ func (e suspendedError) Unwrap() error { return e.cause }
 // ProbeCode lets a readiness probe show the error.
 func (suspendedError) ProbeCode() string { return "handler_unavailable" }
 
-// noteFailureToStart suspends the pool if r says that the handler could not begin, and
+// noteFailureToStart suspends the pool, or one kind, if r says that the handler could not begin, and
 // decides what that means for the signal.
 func (p *Pool) noteFailureToStart(a *activeClaim, r *result) {
 	start, ok := errors.AsType[*startError](r.err)
 	if !ok || IsPermanent(r.err) {
 		return
 	}
+	kind := a.claim.Signal.Kind
 	if r.interrupted == nil {
-		p.suspension.begin(start)
+		cmp.Or(p.kinds.suspensions[kind], p.suspension).begin(start)
 	}
-	proved := start.certainty == handlerDidNothing || start.certainty == commandDidNothing && isCommand(p.handler)
+	proved := start.certainty == handlerDidNothing || start.certainty == commandDidNothing && isCommand(p.handler.handlerFor(kind))
 	// A signal that may be retried anyway needs no proof that nothing happened.
 	r.unstarted = (proved || !a.claim.Signal.AtMostOnce) && !IsUncertain(r.err)
 	if !r.unstarted {

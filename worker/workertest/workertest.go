@@ -1,0 +1,88 @@
+// Package workertest runs a handler in a test, with no database.
+//
+// The spin is a real pool's, and the rules for what becomes of the signal are the store's.
+// Nothing waits: [Report.Again] spins at once, whatever the backoff or the snooze. There is
+// only the one signal, so fingerprints, targets, blocks and expiry play no part.
+package workertest
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/worker"
+)
+
+// A Report is a signal after one spin.
+type Report struct {
+	// Signal has its Phase, Output, Steps, Checkpoint and the rest.
+	store.Signal
+	// Err is what the handler returned, or [ErrCrashed].
+	Err error
+
+	t         testing.TB
+	handler   worker.Handler
+	rehearsal *store.Rehearsal
+}
+
+// ErrCrashed is the Err of a spin that a [Crash] has ended.
+var ErrCrashed = errors.New("the worker crashed")
+
+// Run submits req, and gives it one spin. It fails the test if req would be refused.
+func Run(t testing.TB, handler worker.Handler, req store.Request, crashes ...Crash) Report {
+	t.Helper()
+	rehearsal, err := store.NewRehearsal(req)
+	if err != nil {
+		t.Fatalf("workertest: the request is refused: %v", err)
+	}
+	return Report{t: t, handler: handler, rehearsal: rehearsal}.Again(crashes...)
+}
+
+// Again gives the signal its next spin. It fails the test unless the signal is Pending,
+// or if it is given crashes and the spin meets none of them.
+func (r Report) Again(crashes ...Crash) Report {
+	r.t.Helper()
+	claim := r.rehearsal.Claim("workertest")
+	if claim == nil {
+		r.t.Fatalf("workertest: no worker would spin the signal again: it is %s, after: %v", r.rehearsal.Signal().Phase, r.Err)
+	}
+	ctx, kill := context.WithCancelCause(r.t.Context())
+	defer kill(nil)
+	w := &fragileWorker{Rehearsal: r.rehearsal, crashes: crashes, kill: kill}
+	log := zerolog.New(zerolog.SyncWriter(r.t.Output()))
+
+	r.Err = worker.Rehearse(ctx, w, claim, r.handler, log)
+	r.Signal = r.rehearsal.Signal()
+	switch {
+	case w.crashed.Load():
+		r.Err = ErrCrashed
+	case r.Phase == store.Processing:
+		r.t.Fatalf("workertest: no pool would take the handler: %v", r.Err)
+	case len(crashes) > 0:
+		r.t.Fatalf("workertest: the spin ended before it could crash %v, with: %v", crashes, r.Err)
+	}
+	return r
+}
+
+// Retry is an operator's retry, and then the next spin. stepsDone names the steps in doubt that did happen.
+func (r Report) Retry(stepsDone ...string) Report {
+	r.t.Helper()
+	return r.retried(r.rehearsal.Retry(false, stepsDone...))
+}
+
+// RetryFromStart is [Report.Retry], but forgets the steps and the checkpoint.
+func (r Report) RetryFromStart() Report {
+	r.t.Helper()
+	return r.retried(r.rehearsal.Retry(true))
+}
+
+func (r Report) retried(refusal error) Report {
+	r.t.Helper()
+	if refusal != nil {
+		r.t.Fatalf("workertest: the retry is refused: %v", refusal)
+	}
+	return r.Again()
+}
