@@ -27,11 +27,13 @@ func Title(s store.Signal) string {
 	for _, name := range subjectLabels {
 		subject = cmp.Or(subject, s.Labels[name])
 	}
-	switch name := cmp.Or(s.Fingerprint, s.IdempotencyKey); {
-	case subject != "":
+	if subject != "" {
 		return s.Kind + " on " + subject
-	case name != "" && !hash.MatchString(name):
-		return s.Kind + " (" + name + ")"
+	}
+	for _, name := range []string{s.Fingerprint, s.IdempotencyKey} {
+		if name != "" && !hash.MatchString(name) {
+			return s.Kind + " (" + name + ")"
+		}
 	}
 	return s.Kind
 }

@@ -100,9 +100,9 @@ func TestThreeWaysOutOfAStepInDoubt(t *testing.T) {
 	t.Parallel()
 	const step = " pay, 100%+\n"
 	for _, c := range []struct{ button, asks, steps string }{
-		{"Run again", "This includes 1 signal with a step in doubt", `["reserve"]`},
-		{"Record as done", `This records step " pay, 100%+\n" as done`, `["reserve" " pay, 100%+\n"]`},
-		{"Retry from the start", "Every step will run again", `[]`},
+		{"Run step again", "This includes 1 signal with a step in doubt", `["reserve"]`},
+		{"Step happened", `This records step " pay, 100%+\n" as done`, `["reserve" " pay, 100%+\n"]`},
+		{"Start over", "Every step will run again", `[]`},
 	} {
 		t.Run(c.button, func(t *testing.T) {
 			r := start(t, gateway.Config{})
@@ -114,7 +114,7 @@ func TestThreeWaysOutOfAStepInDoubt(t *testing.T) {
 			asked := r.post(button, "").says(200, c.asks)
 			require.NotContains(t, asked.text(), "at-most-once")
 			var consent []string
-			if c.button != "Record as done" {
+			if c.button != "Step happened" {
 				r.send(asked).says(303, "0 signals changed", "step in doubt")
 				consent = []string{"rerun", "ticked"}
 			}
@@ -136,10 +136,10 @@ func TestSomeOfSeveralStepsAreRecordedAsDone(t *testing.T) {
 	t.Parallel()
 	r := start(t, gateway.Config{})
 	id := r.inDoubt(store.Request{}, "a,b", "c", "d")
-	r.get("/review").says(200, `Steps "a,b", "c", "d" are in doubt`, "Record some as done")
+	r.get("/review").says(200, `Steps "a,b", "c", "d" are in doubt`, "Some happened…")
 	shown := r.get("/signals/" + id)
 	ticked := url.Values{"stepDone": {shown.find(`name="stepDone" value="(a.*?)"`), "d"}}
-	asked := r.post(shown.button("Run again"), ticked.Encode()).says(200, `records steps "a,b", "d" as done`, `would run step "c" again`)
+	asked := r.post(shown.button("Run step again"), ticked.Encode()).says(200, `records steps "a,b", "d" as done`, `would run step "c" again`)
 	r.send(asked, "rerun", "ticked").says(303, "1 signal changed")
 	require.Equal(t, `Pending ["reserve" "a,b" "d"]`, r.stepsOf(id))
 	r.get("/signals/"+id).says(200, "a,b once settled by an operator")
@@ -157,7 +157,7 @@ func TestWhatSpinsStoreStaysText(t *testing.T) {
 	r.finish(claim, hostile, "\"<img id=injected>\u202e\"")
 	pages := []page{
 		r.get("/signals"), r.get("/review"), r.get("/signals/" + doubted), r.get("/signals/" + several), r.get("/signals/" + spinning),
-		r.post(r.get("/signals/"+doubted).button("Run again"), ""), r.post(r.get("/signals/"+doubted).button("Record as done"), ""),
+		r.post(r.get("/signals/"+doubted).button("Run step again"), ""), r.post(r.get("/signals/"+doubted).button("Step happened"), ""),
 	}
 	claim.SetLog(hostile)
 	claim.DropOutput(hostile)
