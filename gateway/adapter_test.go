@@ -24,6 +24,8 @@ func TestCapturedWebhooks(t *testing.T) {
 	labels := "alertname\xffKubePodCrashLooping\xffnamespace\xffshop\xffpod\xffcheckout-7d9f\xffseverity\xffcritical\xff"
 	require.Equal(t, fmt.Sprintf("%x", sha256.Sum256([]byte(labels))), signal.Fingerprint)
 	require.Equal(t, "shop/checkout-7d9f", signal.Target)
+	require.Equal(t, "KubePodCrashLooping", signal.Kind)
+	require.Equal(t, store.Labels{"alertname": signal.Kind, "namespace": "shop", "pod": "checkout-7d9f", "severity": "critical"}, signal.Labels)
 	require.Equal(t, 7, signal.Priority)
 	require.True(t, signal.AtMostOnce)
 	require.Equal(t, store.Duration(5*time.Minute), signal.Cooldown)
@@ -78,6 +80,8 @@ func TestKubernetesEvents(t *testing.T) {
 	signal := r.signal(as[result](r.post(route, v1), 201).ID)
 	require.Equal(t, "shop/Pod/checkout-7d9f", signal.Target)
 	require.Equal(t, "shop/Pod/checkout-7d9f/BackOff", signal.Fingerprint)
+	require.Equal(t, "BackOff", signal.Kind)
+	require.Equal(t, store.Labels{"namespace": "shop", "kind": "Pod", "name": "checkout-7d9f"}, signal.Labels)
 	require.Zero(t, signal.Cooldown)
 	require.True(t, signal.AtMostOnce)
 	require.JSONEq(t, v1, string(signal.Payload))

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/wire"

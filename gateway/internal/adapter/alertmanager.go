@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -66,6 +65,7 @@ func FromAlert(raw []byte, o Options) (req store.Request, resolved bool, err err
 		}
 	}
 	req = o.request(raw, labels.target(o.TargetLabels), labels.fingerprint(), began)
+	req.Kind, req.Labels = fitKind(labels["alertname"]), labels.fit(append([]string{"alertname", "instance"}, o.TargetLabels...)...)
 	if resolved {
 		req = store.Request{Queue: req.Queue, Target: req.Target, Fingerprint: req.Fingerprint, OccurredAt: began}
 	}

@@ -1,12 +1,12 @@
 package adapter
 
 import (
-	"strings"
-
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/wire"
@@ -53,7 +53,14 @@ func FromEvent(raw []byte, o Options) (req store.Request, err error) {
 	_ = json.Unmarshal(raw, &origin) // it skips what has another type, and that is no reason to lose the event
 	target := string(object.Namespace + "/" + object.Kind + "/" + object.Name)
 	req = o.request(raw, target, origin.qualify(target+"/"+string(e.Reason)), origin.began())
+	req.Kind, req.Labels = fitKind(string(e.Reason)), object.labels(origin.cluster())
 	return req, req.Validate()
+}
+
+func (r *objectReference) labels(cluster string) store.Labels {
+	labels := labelSet{"cluster": cluster, "namespace": string(r.Namespace), "kind": string(r.Kind), "name": string(r.Name)}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	return labels.fit()
 }
 
 // An eventOrigin says when and where an Event's incident began.
@@ -79,9 +86,11 @@ func (o eventOrigin) began() time.Time {
 	return time.Time{}
 }
 
+func (o eventOrigin) cluster() string { return cmp.Or(o.ClusterName, o.Metadata.ClusterName) }
+
 // qualify puts the cluster, if there is one, before a fingerprint. It hashes the two if they make no valid one.
 func (o eventOrigin) qualify(fingerprint string) string {
-	cluster := cmp.Or(o.ClusterName, o.Metadata.ClusterName)
+	cluster := o.cluster()
 	if cluster == "" {
 		return fingerprint
 	}
