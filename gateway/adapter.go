@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"errors"
+	"net/http"
 	"strings"
 
 	"github.com/signal-spindle/spindle/gateway/internal/adapter"
@@ -15,9 +16,10 @@ var alertParams = append(wire.AdapterParams(),
 		Doc: `"cancel" cancels the signal of a resolved alert, unless it has begun. The default is "ignore".`,
 	})
 
-// adapterOptions reads what a sender's URL says.
-func adapterOptions(query wire.Values) (adapter.Options, error) {
+// adapterOptions reads what a sender's URL and headers say.
+func adapterOptions(query wire.Values, header http.Header) (adapter.Options, error) {
 	base, err := wire.ParseAdapterParams(query)
+	base.Traceparent = traceparentOf(header)
 	o := adapter.Options{Base: base, OnceIfTimed: base.AtMostOnce && query["oncePerIncident"] == "", TargetLabels: query.List("target")}
 	switch onResolved := query["onResolved"]; strings.ToLower(onResolved) {
 	case "cancel":
@@ -30,7 +32,7 @@ func adapterOptions(query wire.Values) (adapter.Options, error) {
 }
 
 func (s *server) submitAlerts(c *call) error {
-	o, err := adapterOptions(c.query)
+	o, err := adapterOptions(c.query, c.r.Header)
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,7 @@ func (s *server) submitAlerts(c *call) error {
 }
 
 func (s *server) submitEvent(c *call) error {
-	o, err := adapterOptions(c.query)
+	o, err := adapterOptions(c.query, c.r.Header)
 	if err != nil {
 		return err
 	}

@@ -5,15 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
-	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/signal-spindle/spindle/gateway/internal/auth"
+	"github.com/signal-spindle/spindle/gateway/internal/member"
 	"github.com/signal-spindle/spindle/internal/wire"
+	"github.com/signal-spindle/spindle/store"
 )
 
 // A call is one request to a route, from its admission to its reply.
@@ -25,6 +24,8 @@ type call struct {
 	principal auth.Principal
 	query     wire.Values
 	body      []byte
+	// bulk has the member that was taken out of body, if the route has one.
+	bulk *member.Splitter
 
 	// class is set once the call has one of its slots.
 	class *class
@@ -38,12 +39,13 @@ func (c *call) begin(rt route) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := admit(c.ctx, rt.class.slots, 1, rt.class.name); err != nil {
+	class := rt.classFor(c.query)
+	if err := admit(c.ctx, class.slots, 1, class.name); err != nil {
 		return err
 	}
-	c.class = rt.class
+	c.class = class
 	if rt.takes != nil {
-		c.body, err = c.readBody()
+		err = c.readBody(rt.bulk)
 		if err == nil && len(c.body) == 0 && !rt.bodyOptional {
 			return invalid("body", "is empty: it must be JSON")
 		}
@@ -71,44 +73,20 @@ func (c *call) charge(n int) error {
 	return nil
 }
 
-// meteredBody charges for bytes as they arrive, so merely announcing a large body takes nothing.
-type meteredBody struct{ *call }
-
-func (b meteredBody) Read(p []byte) (int, error) {
-	n, err := b.r.Body.Read(p)
-	if err := b.charge(n); err != nil {
-		return n, err
+// sizeOf is about how much memory an answer with signal takes.
+func sizeOf(signal store.Signal) int {
+	const perStep = 128 // its other fields
+	size := len(signal.Payload) + len(signal.Checkpoint) + len(signal.Output) + len(signal.Log)
+	for _, step := range signal.Steps {
+		size += perStep + len(step.Name) + len(step.Result)
 	}
-	return n, err
-}
-
-// readBody ignores Content-Type: scripts seldom set it, and the body can only be JSON.
-func (c *call) readBody() ([]byte, error) {
-	limit := c.class.maxBody
-	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
-		return nil, codeEncoding.problem("the Content-Encoding %.40q is not supported: send plain JSON", encoding)
+	for name, value := range signal.Labels {
+		size += len(name) + len(value)
 	}
-	var body []byte
-	var err error
-	if c.r.ContentLength <= limit {
-		body, err = io.ReadAll(io.LimitReader(meteredBody{c}, limit+1))
+	for _, attempt := range signal.History {
+		size += len(attempt.Error)
 	}
-	if p, ok := errors.AsType[*problem](err); ok {
-		return nil, p
-	}
-	switch {
-	case max(c.r.ContentLength, int64(len(body))) > limit:
-		return nil, codeTooLarge.problem("the body is larger than the limit of %d MiB", limit/mebibyte)
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, codeSlowBody.problem("the body did not arrive within %v", readTimeout)
-	case err != nil:
-		return nil, invalid("body", "was cut short: %v", err)
-	}
-	body = bytes.Trim(bytes.TrimPrefix(body, []byte("\ufeff")), " \t\r\n")
-	if bytes.ContainsRune(body[:min(len(body), 4)], 0) {
-		return nil, invalid("body", "is UTF-16 or not text: send it as UTF-8")
-	}
-	return body, nil
+	return size
 }
 
 // reply answers with v. A client that does not take the answer is not an error.
@@ -145,5 +123,9 @@ func send(w http.ResponseWriter, status int, contentType string, body []byte) er
 	if _, err := w.Write(body); err != nil {
 		return err
 	}
-	return controller.Flush()
+	// A writer that some middleware has wrapped may not flush, and still delivers.
+	if err := controller.Flush(); !errors.Is(err, http.ErrNotSupported) {
+		return err
+	}
+	return nil
 }

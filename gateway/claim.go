@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// maxClaims bounds an answer, in which each claim may bring 1 MiB.
+	// maxClaims bounds an answer, in which each claim may bring a payload, a checkpoint and steps.
 	maxClaims = 100
 	maxWait   = 10 * time.Minute
 	// claimTimeout bounds one try to claim, with its wait behind others on the queue.
@@ -68,14 +68,11 @@ func (s *server) readClaimRequest(body []byte) (req store.ClaimRequest, wait tim
 		return req, 0, err
 	}
 	n, wait := *cmp.Or(asked.Max, new(1)), time.Duration(asked.Wait)
-	switch {
-	case n < 1:
+	if n < 1 {
 		return req, 0, invalid("max", "must be 1 or more, not %d", n)
-	case wait < 0 || wait > maxWait:
-		return req, 0, invalid("wait", "must be from 0s to 10m, not %v", wait)
 	}
 	req = store.ClaimRequest{Queue: cmp.Or(asked.Queue, defaults.Queue), Worker: asked.Worker, Max: min(n, maxClaims), Timing: s.cfg.Timing}
-	return req, wait, req.Validate()
+	return req, wait, cmp.Or(checkWait(wait), req.Validate())
 }
 
 // poll looks for work at least once, and until it has some or wait is over.
@@ -117,7 +114,7 @@ func (s *server) tryClaim(ctx context.Context, req store.ClaimRequest, host stri
 func (s *server) deliver(c *call, claims []*store.Claim) error {
 	size := 0
 	answer := grants{seq.Map(claims, func(claim *store.Claim) grant {
-		size += len(claim.Signal.Payload)
+		size += sizeOf(claim.Signal)
 		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
 	})}
 	var body []byte

@@ -3,6 +3,7 @@ package gateway
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"strconv"
@@ -13,16 +14,17 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/internal/logs"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // Config says where a gateway listens and whom it serves. A zero field takes its default.
 type Config struct {
-	// Listen is a host and port: "127.0.0.1:9470" by default.
+	// Listen is a host and port: "127.0.0.1:9470" by default. Only [Gateway.Run] uses it.
 	Listen string
 	// Token, if set, must come with every request but the health probes, as
 	// "Authorization: Bearer …"; the console asks for it with a form. Without one,
-	// Listen must be a loopback address.
+	// Listen must be a loopback address, and [Gateway.Handler] serves only loopback.
 	Token string
 	// Timing applies to the claims that are made over HTTP.
 	Timing store.Timing
@@ -34,6 +36,8 @@ type Config struct {
 
 	// Logger gets warnings and errors. The zero value is silent.
 	Logger zerolog.Logger
+	// Slog, if set, takes the place of Logger.
+	Slog *slog.Logger
 	// Registerer, if set, gets the gateway's metrics. If it is also a
 	// [prometheus.Gatherer], the gateway serves it at /metrics.
 	Registerer prometheus.Registerer
@@ -44,6 +48,7 @@ func (c Config) withDefaults() Config {
 	c.PollEvery = cmp.Or(c.PollEvery, defaults.PollEvery)
 	c.ReclaimAlert = cmp.Or(c.ReclaimAlert, defaults.ReclaimAlert)
 	c.Timing = c.Timing.WithDefaults()
+	c.Logger = logs.Pick(c.Logger, c.Slog)
 	return c
 }
 

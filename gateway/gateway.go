@@ -67,6 +67,24 @@ func (g *Gateway) Run(ctx context.Context) error {
 	return g.Serve(ctx, listener)
 }
 
+// Handler returns all that [Gateway.Serve] serves, to mount in a server of your own.
+// Behind [http.StripPrefix] the API works under any prefix, but the console only at the root.
+//
+// When ctx ends, so do the long polls, now and later. End it before
+// [http.Server.Shutdown], which would otherwise wait for them.
+//
+// Without a [Config.Token] it serves only connections from this machine. Those include
+// whatever a proxy on this machine passes on, so behind one set a token.
+//
+// The handler sets its own deadlines for bodies and answers, through an
+// [http.ResponseController]. Those for headers and idle connections are the server's.
+// Each handler has the whole of a gateway's limits, so make only one.
+func (g *Gateway) Handler(ctx context.Context) http.Handler {
+	s := newServer(ctx, g)
+	s.mounted = true
+	return s.handler()
+}
+
 // Serve answers on listener, which it closes, until ctx ends. Then it ends the
 // long polls, gives other requests 15 s to finish, and returns nil.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {

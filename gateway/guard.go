@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 
 	"github.com/signal-spindle/spindle/gateway/internal/auth"
@@ -34,6 +36,8 @@ func (s *server) localUnlessToken(next http.Handler) http.Handler {
 	origins := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
+		case s.mounted && !fromThisMachine(r):
+			codeForeignHost.problem("without a token, the gateway answers only connections over loopback").write(w)
 		case !isLoopback((&url.URL{Host: r.Host}).Hostname()):
 			codeForeignHost.problem("without a token, the gateway answers only to localhost or a loopback address, not to the Host %.80q", r.Host).write(w)
 		case origins.Check(r) != nil:
@@ -42,4 +46,19 @@ func (s *server) localUnlessToken(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 		}
 	})
+}
+
+// fromThisMachine looks at both ends of the connection, because middleware may have
+// replaced RemoteAddr with what a header claims.
+func fromThisMachine(r *http.Request) bool {
+	switch local := r.Context().Value(http.LocalAddrContextKey).(type) {
+	case *net.UnixAddr:
+		return true
+	case *net.TCPAddr:
+		if !local.IP.IsLoopback() {
+			return false
+		}
+	}
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return peer.Addr().IsLoopback()
 }

@@ -44,7 +44,9 @@ func start(t *testing.T, cfg Config) *rig { return startOn(t, store.Config{}, cf
 
 func startOn(t *testing.T, storeCfg store.Config, cfg Config) *rig {
 	t.Helper()
-	storeCfg.URI = cmp.Or(storeCfg.URI, testdb.URI(t))
+	if storeCfg.Client == nil {
+		storeCfg.URI = cmp.Or(storeCfg.URI, testdb.URI(t))
+	}
 	if storeCfg.Database == "" {
 		storeCfg.Database = testdb.Name(t)
 	}
@@ -168,6 +170,21 @@ func (r *rig) take(queue string) grant {
 	claims := as[grants](r.post("/claims", `{"worker":"w","wait":"30s","queue":"`+queue+`"}`), 200).Claims
 	require.Len(r.t, claims, 1)
 	return claims[0]
+}
+
+// begin claims a signal of the default queue, and acknowledges it.
+func (r *rig) begin() grant {
+	r.t.Helper()
+	g := r.take("")
+	as[store.Signal](r.under(g, "ack"), 200)
+	return g
+}
+
+// patiently returns a context that ends when a test should give up.
+func (r *rig) patiently() context.Context {
+	ctx, cancel := context.WithTimeout(r.t.Context(), patience)
+	r.t.Cleanup(cancel)
+	return ctx
 }
 
 // under posts an action under a claim, with more fields if any are given.

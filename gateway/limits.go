@@ -26,26 +26,31 @@ const (
 // limits bound the gateway's work. Each kind of request has a class of its own, so
 // that no flood of submissions or long polls keeps a worker from renewing a claim.
 type limits struct {
-	submissions, polls, spins, actions, listings *class
+	submissions, polls, waits, spins, results, actions, listings *class
 	// The console has two, so that open tabs cannot keep an operator from acting.
 	pages, forms *class
 
 	// These keep batches and claims, which send many commands at once, from
 	// taking all of the store's connections. Their unit is about one signal.
 	batching, claiming *semaphore.Weighted
+	// reading does the same for the reads that follow waits.
+	reading *semaphore.Weighted
 }
 
 func newLimits() limits {
 	return limits{
 		submissions: newClass("submissions", 1024, maxSubmissionBody, 64*mebibyte),
 		polls:       newClass("long polls", 4096, maxOtherBody, 128*mebibyte),
+		waits:       newClass("waits for signals", 16384, 0, 64*mebibyte),
 		spins:       newClass("requests about claims", 256, maxOtherBody, 32*mebibyte),
+		results:     newClass("completions and checkpoints", 256, maxOtherBody, 64*mebibyte),
 		actions:     newClass("operator requests", 32, maxOtherBody, 4*mebibyte),
 		listings:    newClass("listings", 8, 0, 0),
 		pages:       newClass("console pages", 16, 0, 0),
 		forms:       newClass("console actions", 4, 0, 0),
 		batching:    semaphore.NewWeighted(2 * maxBatchWeight),
 		claiming:    semaphore.NewWeighted(16 * minClaimWeight),
+		reading:     semaphore.NewWeighted(8),
 	}
 }
 
@@ -81,7 +86,7 @@ func overloaded(what string) error {
 
 // awaitRequests returns when no request uses the store, and lets no other begin.
 func (l *limits) awaitRequests() {
-	for _, c := range []*class{l.submissions, l.polls, l.spins, l.actions, l.listings, l.pages, l.forms} {
+	for _, c := range []*class{l.submissions, l.polls, l.waits, l.spins, l.results, l.actions, l.listings, l.pages, l.forms} {
 		_ = c.slots.Acquire(context.Background(), c.size)
 	}
 }

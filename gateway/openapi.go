@@ -59,6 +59,8 @@ func (submission) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Sc
 			property.Format = "date-time"
 		case *wire.Int:
 			property.Format = "int64"
+		case *wire.Labels:
+			property.AdditionalProperties = &huma.Schema{Type: huma.TypeString}
 		}
 		schema.Properties[field.Name] = property
 	}
@@ -90,6 +92,9 @@ func (rt route) operation(schemas huma.Registry) *huma.Operation {
 			schema.Items = &huma.Schema{Type: huma.TypeString}
 		}
 		op.Parameters = append(op.Parameters, &huma.Param{Name: p.Name, In: "query", Description: p.Doc, Schema: schema})
+	}
+	for _, h := range rt.headers {
+		op.Parameters = append(op.Parameters, &huma.Param{Name: h.Name, In: "header", Description: h.Doc, Schema: &huma.Schema{Type: string(h.Kind)}})
 	}
 	if rt.takes != nil {
 		op.RequestBody = &huma.RequestBody{Required: !rt.bodyOptional, Content: content("application/json", rt.takes...)}

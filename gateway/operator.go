@@ -51,10 +51,19 @@ type actionRequest struct {
 	Phase  string     `json:"phase,omitempty" doc:"Nothing changes unless the signal is still in this phase. With both, the request is safe to resend."`
 }
 
+// A retryRequest is an actionRequest with more fields.
+type retryRequest struct {
+	Reason    wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions. Up to 512 bytes."`
+	Fence     *int       `json:"fence,omitempty" doc:"Nothing changes unless the signal's fence is still this."`
+	Phase     string     `json:"phase,omitempty" doc:"Nothing changes unless the signal is still in this phase. With both, the request is safe to resend."`
+	FromStart bool       `json:"fromStart,omitempty" doc:"Forgets the checkpoint and the finished steps, so that all of them run again."`
+	StepsDone []string   `json:"stepsDone,omitempty" doc:"Names steps in doubt that did happen, so that they do not run again."`
+}
+
 // onSignal serves an action on one signal. Naming an at-most-once signal is consent to run it again.
 func (s *server) onSignal(action store.Action) func(*call) error {
 	return func(c *call) error {
-		var in actionRequest
+		var in retryRequest // the store refuses its fields to the other actions, which would otherwise ignore them
 		if err := wire.UnmarshalMeant(c.body, "body", &in); err != nil {
 			return err
 		}
@@ -64,6 +73,7 @@ func (s *server) onSignal(action store.Action) func(*call) error {
 		}
 		report, err := s.store.Act(c.ctx, store.Decision{
 			Action: action, Seen: []store.Sighting{seen}, Rerun: true, Actor: c.principal.Name, Reason: string(in.Reason),
+			FromStart: in.FromStart, StepsDone: in.StepsDone,
 		})
 		switch {
 		case err != nil:

@@ -123,3 +123,35 @@ func TestAClaimerCanSayThatItNeverBegan(t *testing.T) {
 	r.under(g, "ack").refused(409, codeClaimLost)
 	require.Equal(t, store.Cancelled, r.signal(g.Signal.ID).Phase)
 }
+
+func TestARetryCanSettleAStepOrStartAfresh(t *testing.T) {
+	t.Parallel()
+	r := start(t, Config{})
+	signal := "/signals/" + r.add(`{}`)
+	g := r.begin()
+	claim, err := r.store.FindClaim(t.Context(), g.Signal.ID, g.Token)
+	require.NoError(t, err)
+	require.NoError(t, r.store.BeginStep(t.Context(), claim, "pay"))
+	r.under(g, "complete").refused(409, codeWrongPhase)
+	require.Equal(t, store.Timeout, as[ending](r.under(g, "fail"), 200).Phase)
+
+	for _, c := range []struct{ action, body, field string }{
+		{"cancel", `{"fromStart":true}`, "fromStart"},
+		{"mark-done", `{"stepsDone":["pay"]}`, "stepsDone"},
+		{"retry", `{"stepsDone":"pay"}`, "stepsDone"},
+		{"retry", `{"stepDone":"pay"}`, "stepDone"},
+		{"retry", `{"from_start":true}`, "from_start"},
+		{"retry", `fromStart=true`, "body"},
+	} {
+		require.Equal(t, c.field, r.post(signal+"/"+c.action, c.body).refused(400, codeInvalid).Field)
+	}
+	r.post(signal+"/retry", `{"stepsDone":["ship"]}`).refused(409, codeWrongPhase)
+	steps := as[store.Signal](r.post(signal+"/retry", `{"stepsDone":["pay"]}`), 200).Steps
+	require.Len(t, steps, 1)
+	require.True(t, steps[0].Settled)
+
+	g = r.begin()
+	require.Equal(t, steps, g.Signal.Steps)
+	as[ending](r.under(g, "fail", `"permanent":true`), 200)
+	require.Empty(t, as[store.Signal](r.post(signal+"/retry", `{"fromStart":true}`), 200).Steps)
+}

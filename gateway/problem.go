@@ -26,6 +26,7 @@ const (
 	codeWrongPhase      code = "wrong_phase"
 	codeActiveTwin      code = "active_twin"
 	codeChanged         code = "changed"
+	codeKeyReused       code = "key_reused"
 	codeTooLarge        code = "too_large"
 	codeEncoding        code = "unsupported_encoding"
 	codeInternal        code = "internal"
@@ -47,6 +48,7 @@ var statusOf = map[code]int{
 	codeWrongPhase:      http.StatusConflict,
 	codeActiveTwin:      http.StatusConflict,
 	codeChanged:         http.StatusConflict,
+	codeKeyReused:       http.StatusConflict,
 	codeTooLarge:        http.StatusRequestEntityTooLarge,
 	codeEncoding:        http.StatusUnsupportedMediaType,
 	codeInternal:        http.StatusInternalServerError,
@@ -63,6 +65,8 @@ var refusals = map[error]code{
 	store.ErrWrongPhase:      codeWrongPhase,
 	store.ErrActiveTwin:      codeActiveTwin,
 	store.ErrChanged:         codeChanged,
+	store.ErrKeyReused:       codeKeyReused,
+	store.ErrStepInDoubt:     codeWrongPhase,
 }
 
 // A problem is an error as RFC 9457 spells it.
@@ -82,6 +86,11 @@ func (c code) problem(format string, args ...any) *problem {
 func (p *problem) Error() string { return p.Detail }
 
 func problemOf(err error) *problem {
+	if partial, ok := errors.AsType[*partlyStored](err); ok {
+		p := problemOf(partial.error)
+		p.Results = partial.results
+		return p
+	}
 	if p, ok := errors.AsType[*problem](err); ok {
 		return p
 	}
@@ -99,9 +108,6 @@ func problemOf(err error) *problem {
 	p := codeStorage.problem("the database did not confirm the request, which may or may not have taken effect: try again")
 	if cause, ok := errors.AsType[probe.Cause](err); ok {
 		p.Detail = cause.Error()
-	}
-	if partial, ok := errors.AsType[*partlyStored](err); ok {
-		p.Results = partial.results
 	}
 	return p
 }

@@ -15,12 +15,23 @@ type route struct {
 	name, summary string
 	class         *class
 	handle        func(*call) error
+	// waitClass replaces class for a request with waitParam, if the route takes that.
+	waitClass *class
 
-	params  []wire.Param
-	takes   []reflect.Type // the forms of its body, if it has one
-	answers []answer
+	params, headers []wire.Param
+	takes           []reflect.Type // the forms of its body, if it has one
+	answers         []answer
 	// bodyOptional lets the body be empty.
 	bodyOptional bool
+	// bulk, if set, is read apart from the body, and does not count towards its limit.
+	bulk bulk
+}
+
+func (rt route) classFor(query wire.Values) *class {
+	if query[waitParam.Name] != "" {
+		return rt.waitClass
+	}
+	return rt.class
 }
 
 func (rt route) pattern() string { return rt.method + " " + apiRoot + rt.path }
@@ -39,23 +50,23 @@ func gives[T any](status int, doc string) []answer {
 }
 
 func (s *server) routes() []route {
-	stored := slices.Concat(gives[result](201, "A new signal."), gives[result](202, "A duplicate, counted in the signal that holds its fingerprint."))
+	stored := slices.Concat(gives[result](201, "A new signal."), gives[result](202, "A duplicate: counted in the signal that holds its fingerprint, or a resend with a known key."))
 	theSignal := gives[store.Signal](200, "The signal as it now stands.")
 	theEnding := gives[ending](200, "The claim has ended this way, now or earlier.")
 	theQueue := gives[queueState](200, "The queue as it now stands.")
 	routes := []route{
 		{
 			method: "POST", path: "/signals", name: "submit", summary: "Submit a signal, or an array of them",
-			class: s.submissions, handle: s.submit,
+			class: s.submissions, handle: s.submit, headers: []wire.Param{keyHeader, traceHeader},
 			takes:   slices.Concat(takes[submission](), takes[[]submission]()),
 			answers: slices.Concat(stored, gives[results](200, "An array's results, in order.")),
 		}, {
 			method: "POST", path: "/signals/" + alertAdapter, name: "submitAlerts", summary: "Receive an Alertmanager webhook",
-			class: s.submissions, handle: s.submitAlerts, params: alertParams,
+			class: s.submissions, handle: s.submitAlerts, params: alertParams, headers: []wire.Param{traceHeader},
 			takes: takes[adapter.Webhook](), answers: gives[results](200, "One result for each alert, in order."),
 		}, {
 			method: "POST", path: "/signals/" + eventAdapter, name: "submitEvent", summary: "Receive a Kubernetes Event",
-			class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(),
+			class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(), headers: []wire.Param{traceHeader},
 			takes: takes[adapter.Event](), answers: slices.Concat(stored, gives[result](200, "A Normal event, which is ignored.")),
 		},
 
@@ -68,24 +79,33 @@ func (s *server) routes() []route {
 			class: s.spins, handle: underClaim(s, s.acknowledge), takes: takes[ackRequest](), answers: theSignal,
 		}, {
 			method: "POST", path: "/signals/{id}/heartbeat", name: "heartbeat", summary: "Renew a claim",
-			class: s.spins, handle: underClaim(s, s.heartbeat), takes: takes[tokenRequest](), answers: gives[renewal](200, "The claim is renewed."),
+			class: s.spins, handle: underClaim(s, s.heartbeat),
+			takes: slices.Concat(takes[tokenRequest](), takes[heartbeatRequest]()), answers: gives[renewal](200, "The claim is renewed."),
+		}, {
+			method: "POST", path: "/signals/{id}/checkpoint", name: "checkpoint", summary: "Save where the next spin should resume",
+			class: s.results, handle: s.checkpoint, bulk: bulk{"checkpoint", store.MaxCheckpointBytes},
+			takes: takes[checkpointRequest](), answers: gives[saved](200, "The checkpoint is stored. This does not renew the claim."),
 		}, {
 			method: "POST", path: "/signals/{id}/complete", name: "complete", summary: "End a claim with success",
-			class: s.spins, handle: underClaim(s, s.complete), takes: takes[tokenRequest](), answers: theEnding,
+			class: s.results, handle: s.complete, bulk: bulk{"output", store.MaxOutputBytes},
+			takes: slices.Concat(takes[tokenRequest](), takes[completeRequest]()), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/fail", name: "fail", summary: "End a claim with a failure",
 			class: s.spins, handle: underClaim(s, s.fail), takes: takes[failRequest](), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/release", name: "release", summary: "Give a claim back, at no cost in attempts",
 			class: s.spins, handle: underClaim(s, s.release), takes: takes[releaseRequest](), answers: theEnding,
+		}, {
+			method: "POST", path: "/signals/{id}/snooze", name: "snooze", summary: "Put off work of which nothing happened, at no cost in attempts",
+			class: s.spins, handle: underClaim(s, s.snooze), takes: takes[snoozeRequest](), answers: theEnding,
 		},
 
 		{
 			method: "GET", path: "/signals", name: "listSignals", summary: "List signals, newest first",
 			class: s.listings, handle: s.list, params: listParams, answers: gives[store.Page](200, "A page. On the last, next is empty."),
 		}, {
-			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal",
-			class: s.actions, handle: s.get, answers: theSignal,
+			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal, or wait for its end",
+			class: s.actions, waitClass: s.waits, handle: s.getOrAwait, params: []wire.Param{waitParam}, answers: theSignal,
 		}, {
 			method: "GET", path: "/stats", name: "stats", summary: "Describe the queues and workers",
 			class: s.listings, handle: s.stats, answers: gives[store.Stats](200, "The whole database."),
@@ -98,9 +118,13 @@ func (s *server) routes() []route {
 		},
 	}
 	for _, action := range wire.Actions {
+		body := takes[actionRequest]()
+		if action.Name == store.ActionRetry {
+			body = takes[retryRequest]()
+		}
 		routes = append(routes, route{
 			method: "POST", path: "/signals/{id}/" + string(action.Name), name: string(action.Name), summary: action.Summary,
-			class: s.actions, handle: s.onSignal(action.Name), takes: takes[actionRequest](), bodyOptional: true, answers: theSignal,
+			class: s.actions, handle: s.onSignal(action.Name), takes: body, bodyOptional: true, answers: theSignal,
 		})
 	}
 	return routes

@@ -21,9 +21,13 @@ const apiRoot = "/api/v1"
 type server struct {
 	*Gateway
 	running context.Context // ends when shutdown begins
+	// mounted says that the listener is another's, and so may be open to any network.
+	mounted bool
 	limits
 	auth   *auth.Authenticator
 	roster roster
+	// Calls that wait for one signal share the wait for its ending, and the read of how it stands.
+	endings, standings *readings
 
 	storage, overload pace.Trouble
 	lossLogs          map[loss]zerolog.Logger
@@ -32,6 +36,7 @@ type server struct {
 func newServer(running context.Context, g *Gateway) *server {
 	return &server{
 		Gateway: g, running: running, limits: newLimits(), auth: auth.New(g.cfg.Token),
+		endings: newReadings(), standings: newReadings(),
 		storage:  pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
 		overload: pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
 		lossLogs: newLossLogs(g.cfg.Logger),

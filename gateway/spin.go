@@ -18,6 +18,23 @@ type ackRequest struct {
 	Timeout *store.Duration `json:"timeout,omitempty" doc:"Protects the claim for this long even without heartbeats, up to 24h. It never moves earlier."`
 }
 
+// A heartbeatRequest is the longer form of a heartbeat. Its shorter one is a tokenRequest.
+type heartbeatRequest struct {
+	Token    string          `json:"token" doc:"The token that came with the claim."`
+	Progress *progressReport `json:"progress"`
+}
+
+type progressReport struct {
+	Done  int64      `json:"done" doc:"How much is behind the spin, in any unit."`
+	Total int64      `json:"total,omitempty" doc:"How much there is in all, if that is known."`
+	Note  wire.Prose `json:"note,omitempty" doc:"Cut to 512 bytes."`
+}
+
+type snoozeRequest struct {
+	Token string          `json:"token" doc:"The token that came with the claim."`
+	Delay *store.Duration `json:"delay" doc:"How long to put the signal off, such as \"90s\"."`
+}
+
 type failRequest struct {
 	Token      string         `json:"token" doc:"The token that came with the claim."`
 	Error      wire.Prose     `json:"error,omitempty" doc:"Kept in the signal's history, cut to 4 KiB."`
@@ -32,17 +49,19 @@ type releaseRequest struct {
 	NotStarted bool       `json:"notStarted,omitempty" doc:"The work never began, though the claim was acknowledged. An at-most-once signal too goes back to Pending."`
 }
 
-func (r tokenRequest) token() string   { return r.Token }
-func (r ackRequest) token() string     { return r.Token }
-func (r failRequest) token() string    { return r.Token }
-func (r releaseRequest) token() string { return r.Token }
+func (r ackRequest) token() string       { return r.Token }
+func (r heartbeatRequest) token() string { return r.Token }
+func (r snoozeRequest) token() string    { return r.Token }
+func (r failRequest) token() string      { return r.Token }
+func (r releaseRequest) token() string   { return r.Token }
 
 type renewal struct {
 	CancelRequested bool `json:"cancelRequested" doc:"An operator asks the spin to stop."`
 }
 
 type ending struct {
-	Phase store.Phase `json:"phase" doc:"The phase that the signal entered."`
+	Phase         store.Phase `json:"phase" doc:"The phase that the signal entered."`
+	OutputDropped string      `json:"outputDropped,omitempty" doc:"Why the output of a completion could not be stored. The signal is Completed all the same."`
 }
 
 // underClaim makes a route that finds the claim which a request names, and passes it to do.
@@ -76,11 +95,16 @@ func (s *server) acknowledge(ctx context.Context, claim *store.Claim, in ackRequ
 	return s.store.Acknowledge(ctx, claim, timeout)
 }
 
-func (s *server) heartbeat(ctx context.Context, claim *store.Claim, _ tokenRequest) (renewal, error) {
+func (s *server) heartbeat(ctx context.Context, claim *store.Claim, in heartbeatRequest) (renewal, error) {
 	// A worker that spun without acknowledging would escape both its attempt
 	// count and at-most-once, so it is stopped at its first heartbeat.
 	if claim.Signal.Phase == store.Processing && !claim.Signal.Acknowledged {
 		return renewal{}, store.ErrNotAcknowledged
+	}
+	if p := in.Progress; p != nil {
+		if err := claim.SetProgress(store.Progress{Done: p.Done, Total: p.Total, Note: string(p.Note)}); err != nil {
+			return renewal{}, err
+		}
 	}
 	standings, err := s.store.Heartbeat(ctx, claim)
 	if err != nil {
@@ -89,18 +113,22 @@ func (s *server) heartbeat(ctx context.Context, claim *store.Claim, _ tokenReque
 	if standings[0] == store.ClaimLost || standings[0] == store.ClaimCompleted {
 		return renewal{}, store.ErrClaimLost
 	}
-	return renewal{CancelRequested: standings[0] == store.ClaimCancelRequested}, nil
+	return renewal{CancelRequested: standings[0] == store.ClaimCancelRequested}, s.store.SaveProgress(ctx, claim)
 }
 
-func (s *server) complete(ctx context.Context, claim *store.Claim, _ tokenRequest) (ending, error) {
-	return ending{store.Completed}, s.store.Complete(ctx, claim)
+func (s *server) snooze(ctx context.Context, claim *store.Claim, in snoozeRequest) (ending, error) {
+	if in.Delay == nil {
+		return ending{}, invalid("delay", `is required, such as "90s"`)
+	}
+	phase, err := s.store.Snooze(ctx, claim, time.Duration(*in.Delay))
+	return ending{Phase: phase}, err
 }
 
 func (s *server) fail(ctx context.Context, claim *store.Claim, in failRequest) (ending, error) {
 	phase, err := s.store.Fail(ctx, claim, store.Failure{
 		Error: string(in.Error), Permanent: in.Permanent, RetryAfter: time.Duration(in.RetryAfter), Unknown: in.Unknown,
 	})
-	return ending{phase}, err
+	return ending{Phase: phase}, err
 }
 
 func (s *server) release(ctx context.Context, claim *store.Claim, in releaseRequest) (ending, error) {
@@ -109,5 +137,5 @@ func (s *server) release(ctx context.Context, claim *store.Claim, in releaseRequ
 		release = s.store.ReleaseUnstarted
 	}
 	phase, err := release(ctx, claim, string(in.Reason))
-	return ending{phase}, err
+	return ending{Phase: phase}, err
 }

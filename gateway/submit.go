@@ -25,7 +25,7 @@ const (
 	duplicate status = "duplicate"
 	ignored   status = "ignored"   // a resolved alert or a Normal event
 	cancelled status = "cancelled" // a resolved alert, whose signal had not begun
-	rejected  status = "rejected"  // an unusable alert
+	rejected  status = "rejected"  // an unusable alert, or a key that was reused
 	unknown   status = "unknown"   // the database did not confirm it
 )
 
@@ -33,14 +33,14 @@ type result struct {
 	Status          status `json:"status" enum:"created,duplicate,ignored,cancelled,rejected,unknown"`
 	ID              string `json:"id,omitempty" doc:"The signal that was created, that absorbed the duplicate, or that was cancelled."`
 	OccurrenceCount int64  `json:"occurrenceCount,omitempty"`
-	Error           string `json:"error,omitempty" doc:"Why an alert was rejected."`
+	Error           string `json:"error,omitempty" doc:"Why it was rejected."`
 }
 
 type results struct {
 	Results []result `json:"results" nullable:"false"`
 }
 
-// partlyStored is storage trouble that struck in the middle of a batch.
+// partlyStored is storage trouble, or a racer for a key, that struck in the middle of a batch.
 type partlyStored struct {
 	error
 	results []result
@@ -56,24 +56,31 @@ type item struct {
 }
 
 func (s *server) submit(c *call) error {
-	if c.body[0] == '[' {
-		items, err := c.readArray(c.body, "signals", func(i int, record []byte) (item, error) {
-			req, err := wire.Decode(record, store.Request{})
-			if refused, ok := errors.AsType[*store.InvalidError](err); ok {
-				err = invalid(fmt.Sprintf("[%d].%s", i, refused.Field), "%s", refused.Reason)
-			}
-			return item{Request: req}, err
-		})
-		if err != nil {
-			return err
-		}
-		return s.submitMany(c, items)
-	}
-	req, err := wire.Decode(c.body, store.Request{})
+	items, err := c.readSubmissions()
 	if err != nil {
 		return err
 	}
-	return s.submitOne(c, item{Request: req})
+	if err := applyHeaders(c.r.Header, items); err != nil {
+		return err
+	}
+	if c.body[0] == '[' {
+		return s.submitMany(c, items)
+	}
+	return s.submitOne(c, items[0])
+}
+
+func (c *call) readSubmissions() ([]item, error) {
+	if c.body[0] != '[' {
+		req, err := wire.Decode(c.body, store.Request{})
+		return []item{{Request: req}}, err
+	}
+	return c.readArray(c.body, "signals", func(i int, record []byte) (item, error) {
+		req, err := wire.Decode(record, store.Request{})
+		if refused, ok := errors.AsType[*store.InvalidError](err); ok {
+			err = invalid(fmt.Sprintf("[%d].%s", i, refused.Field), "%s", refused.Reason)
+		}
+		return item{Request: req}, err
+	})
 }
 
 // readArray converts each element of a JSON array, within the limits of a request.
@@ -108,6 +115,9 @@ func (s *server) submitOne(c *call, it item) error {
 		return reply(c, http.StatusOK, s.count(it.Queue, it.settled))
 	}
 	stored, err := s.store.Submit(c.ctx, it.Request)
+	if _, refused := errors.AsType[*store.InvalidError](err); refused {
+		return err
+	}
 	res := s.count(it.Queue, s.resultOf(stored))
 	switch {
 	case err != nil:
@@ -131,6 +141,7 @@ func (s *server) submitMany(c *call, items []item) error {
 	}
 	stored, err := s.store.SubmitBatch(c.ctx, reqs)
 	s.batching.Release(weight)
+	err = nameReusedKey(err)
 	if len(stored) != len(reqs) {
 		return err
 	}
@@ -146,6 +157,19 @@ func (s *server) submitMany(c *call, items []item) error {
 		return &partlyStored{err, all}
 	}
 	return reply(c, http.StatusOK, results{all})
+}
+
+// nameReusedKey names the element of an array as every other refusal does. The store gives its number only in words.
+func nameReusedKey(err error) error {
+	if !errors.Is(err, store.ErrKeyReused) {
+		return err
+	}
+	var i int
+	_, _ = fmt.Sscanf(err.Error(), "request %d:", &i)
+	field := fmt.Sprintf("[%d].idempotencyKey", i)
+	p := codeKeyReused.problem("%s: %v", field, store.ErrKeyReused)
+	p.Field = field
+	return p
 }
 
 // resolve settles the items that report the end of an incident. After an earlier error it tries none.
@@ -183,6 +207,8 @@ func (s *server) resultOf(stored store.Result) result {
 	}
 	res := result{Status: created, ID: stored.ID, OccurrenceCount: stored.OccurrenceCount}
 	switch {
+	case stored.Refusal != nil:
+		res.Status, res.Error = rejected, stored.Refusal.Error()
 	case stored.ID == "":
 		res.Status = unknown
 	case stored.Duplicate:

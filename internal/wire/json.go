@@ -6,19 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"unicode"
-
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
-
-	"maps"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -28,34 +27,65 @@ import (
 // unknown or repeated field, and a string that is not Unicode. Every error is a
 // [*store.InvalidError], in which what names the object as a whole.
 func Unmarshal[T any](data []byte, what string, into *T) error {
-	object := reflect.ValueOf(into).Elem()
+	return readStruct(data, what, reflect.ValueOf(into).Elem())
+}
+
+func readStruct(data []byte, what string, object reflect.Value) error {
 	return readObject(data, what, namesOf(object.Type()), func(i int, value json.RawMessage) string {
-		field := object.Field(i)
 		if string(value) == "null" {
 			return ""
 		}
-		if field.Kind() == reflect.Pointer {
-			field.Set(reflect.New(field.Type().Elem()))
-			field = field.Elem()
-		}
-		return valueOf(field).decode(value)
+		return decodeField(object.Field(i), value)
 	})
 }
 
-// valueOf points at a struct's field. It panics for a type that has no Value.
-func valueOf(field reflect.Value) jsonValue {
-	switch pointer := field.Addr().Interface().(type) {
-	case *string:
-		return (*Text)(pointer)
-	case *int:
-		return (*Int)(pointer)
-	case *bool:
-		return (*Bool)(pointer)
-	case *store.Duration:
-		return (*Duration)(pointer)
-	default:
-		return pointer.(jsonValue)
+// decodeField is [jsonValue.decode] for a struct's field. It panics for a type that it cannot read.
+func decodeField(field reflect.Value, value json.RawMessage) (reason string) {
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
 	}
+	switch pointer := field.Addr().Interface().(type) {
+	case jsonValue:
+		return pointer.decode(value)
+	case *string:
+		return (*Text)(pointer).decode(value)
+	case *int:
+		return (*Int)(pointer).decode(value)
+	case *int64:
+		return decodeCount(pointer, value)
+	case *bool:
+		return (*Bool)(pointer).decode(value)
+	case *store.Duration:
+		return (*Duration)(pointer).decode(value)
+	case *json.RawMessage:
+		return (*JSON)(pointer).decode(value)
+	case *[]string:
+		if !IsUnicode(value) {
+			return "is not valid UTF-8, or has half of a surrogate pair"
+		}
+		return decodeInto(pointer, value, "an array of strings")
+	}
+	if err := readStruct(value, "it", field); err != nil {
+		return "is refused: " + err.Error()
+	}
+	return ""
+}
+
+// decodeCount reads a whole number that may be too large for an [Int], such as one of bytes.
+func decodeCount(into *int64, value json.RawMessage) (reason string) {
+	if json.Unmarshal(value, into) == nil {
+		return ""
+	}
+	n, err := strconv.ParseFloat(string(value), 64) // as for an Int, 5.0 is 5
+	switch {
+	case err != nil || n != math.Trunc(n):
+		return "must be a whole number, not " + describe(value)
+	case math.Abs(n) >= math.MaxInt64:
+		return "is out of range: " + describe(value)
+	}
+	*into = int64(n)
+	return ""
 }
 
 // readObject passes each member of a JSON object to decode, with the index of its name among names.
@@ -153,7 +183,7 @@ func resembles(name, candidate string) bool {
 func UnmarshalMeant[T any](data []byte, what string, into *T) error {
 	meant := func(text string) bool {
 		return slices.ContainsFunc(namesOf(reflect.TypeFor[T]()), func(name string) bool {
-			return strings.Contains(strings.ToLower(text), name) || len(text) < 2*len(name) && resembles(text, name)
+			return strings.Contains(strings.ToLower(text), strings.ToLower(name)) || len(text) < 2*len(name) && resembles(text, name)
 		})
 	}
 	var members map[string]json.RawMessage

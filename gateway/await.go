@@ -1,0 +1,106 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/wire"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// standingTimeout bounds the read that follows a wait, with its turn behind others. It is within shutdownGrace.
+const standingTimeout = 10 * time.Second
+
+var waitParam = wire.Param{
+	Name: "wait", Kind: wire.KindString,
+	Doc: `Puts the answer off until the signal is in a terminal phase or Blocked, for this long at most, such as "30s". Up to 10m.`,
+}
+
+func checkWait(wait time.Duration) error {
+	if wait < 0 || wait > maxWait {
+		return invalid("wait", "must be from 0s to 10m, not %v", wait)
+	}
+	return nil
+}
+
+// getOrAwait answers with a signal: at once, when it has ended, or as it stands when the wait has.
+func (s *server) getOrAwait(c *call) error {
+	if c.query[waitParam.Name] == "" {
+		return s.get(c)
+	}
+	var wait time.Duration
+	if err := c.query.Read(waitParam.Name, (*wire.Duration)(&wait)); err != nil {
+		return err
+	}
+	if err := checkWait(wait); err != nil {
+		return err
+	}
+	waiting, cancel := context.WithTimeout(c.ctx, wait)
+	defer cancel()
+	defer context.AfterFunc(s.running, cancel)()
+
+	err := s.answerFrom(waiting, c, s.endings, s.store.Await)
+	if err == nil || waiting.Err() == nil {
+		return err
+	}
+	reading, cancel := context.WithTimeout(c.ctx, standingTimeout)
+	defer cancel()
+	return s.answerFrom(reading, c, s.standings, s.getInTurn)
+}
+
+// getInTurn keeps waits that end together, as at shutdown, from taking all of the store's connections.
+func (s *server) getInTurn(ctx context.Context, id string) (store.Signal, error) {
+	if err := s.reading.Acquire(ctx, 1); err != nil {
+		return store.Signal{}, err
+	}
+	defer s.reading.Release(1)
+	return s.store.Get(ctx, id)
+}
+
+type readSignal func(ctx context.Context, id string) (store.Signal, error)
+
+// answerFrom replies with what read gives, unless ctx ends first.
+func (s *server) answerFrom(ctx context.Context, c *call, under *readings, read readSignal) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	id := c.r.PathValue("id")
+	r := under.join(id, func(ctx context.Context, r *reading) { r.body, r.paid, r.err = s.prepareAnswer(ctx, id, read) })
+	defer func() {
+		if under.leave(id, r) {
+			s.waits.memory.Release(r.paid)
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.done:
+	}
+	if r.err == nil {
+		_ = send(c.w, http.StatusOK, "application/json", r.body)
+	}
+	return r.err
+}
+
+// prepareAnswer takes memory for a signal, and encodes it. If it must wait for that memory,
+// it lets the signal go meanwhile. The caller releases what was paid, after an error too.
+func (s *server) prepareAnswer(ctx context.Context, id string, read readSignal) (body []byte, paid int64, err error) {
+	signal, err := read(ctx, id)
+	if err != nil {
+		return nil, 0, err
+	}
+	if due := int64(sizeOf(signal) - freeBytes); due > 0 {
+		if !s.waits.memory.TryAcquire(due) {
+			if err := s.waits.memory.Acquire(ctx, due); err != nil {
+				return nil, 0, err
+			}
+			signal, err = s.getInTurn(ctx, id)
+		}
+		paid = due
+	}
+	if err == nil {
+		body, err = encode(signal)
+	}
+	return body, paid, err
+}

@@ -1,0 +1,66 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/signal-spindle/spindle/gateway/internal/member"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// An output and a checkpoint are their routes' bulk, so they come in the call, and their fields here stay nil.
+
+// A completeRequest is the longer form of a completion. Its shorter one is a tokenRequest.
+type completeRequest struct {
+	Token  string          `json:"token" doc:"The token that came with the claim."`
+	Output json.RawMessage `json:"output" doc:"Any JSON, up to 256 KiB. One that cannot be stored is dropped, and the signal still completes."`
+}
+
+type checkpointRequest struct {
+	Token      string          `json:"token" doc:"The token that came with the claim."`
+	Checkpoint json.RawMessage `json:"checkpoint" doc:"Any JSON, up to 256 KiB. It replaces the last, and comes with every later claim."`
+}
+
+func (r completeRequest) token() string   { return r.Token }
+func (r checkpointRequest) token() string { return r.Token }
+
+type saved struct{}
+
+func (s *server) complete(c *call) error {
+	return underClaim(s, func(ctx context.Context, claim *store.Claim, _ completeRequest) (ending, error) {
+		dropped := setOutput(claim, c.bulk)
+		if claim.Signal.Phase == store.Completed { // a repeat changes nothing
+			dropped = claim.Signal.OutputDropped
+		}
+		return ending{Phase: store.Completed, OutputDropped: dropped}, s.store.Complete(ctx, claim)
+	})(c)
+}
+
+func setOutput(claim *store.Claim, bulk *member.Splitter) (dropped string) {
+	switch output, kept := bulk.Value(); {
+	case !kept:
+		dropped = "the output " + overLimit(bulk)
+		claim.DropOutput(dropped)
+	case len(output) > 0:
+		dropped = claim.SetOutput(output)
+	}
+	return dropped
+}
+
+func (s *server) checkpoint(c *call) error {
+	return underClaim(s, func(ctx context.Context, claim *store.Claim, _ checkpointRequest) (saved, error) {
+		checkpoint, kept := c.bulk.Value()
+		switch {
+		case !kept:
+			return saved{}, invalid("checkpoint", "%s", overLimit(c.bulk))
+		case len(checkpoint) == 0:
+			return saved{}, invalid("checkpoint", "is required")
+		}
+		return saved{}, s.store.SaveCheckpoint(ctx, claim, checkpoint)
+	})(c)
+}
+
+func overLimit(bulk *member.Splitter) string {
+	return fmt.Sprintf("is %d bytes long; the limit is %d KiB", bulk.Size(), bulk.Limit>>10)
+}
