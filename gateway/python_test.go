@@ -32,7 +32,9 @@ func startPython(t *testing.T, url, token string) *python {
 	require.NoError(t, p.cmd.Start(), "this test needs python3")
 	go func() {
 		defer close(p.lines)
-		for scanner := bufio.NewScanner(stdout); scanner.Scan(); {
+		scanner := bufio.NewScanner(stdout)
+		scanner.Buffer(nil, 2*mebibyte)
+		for scanner.Scan() {
 			p.lines <- scanner.Text()
 		}
 	}()
@@ -152,3 +154,22 @@ func (w tardy) WriteHeader(status int) {
 }
 
 func (w tardy) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func TestPythonWorkerKeepsNotesAndItsRunLimit(t *testing.T) {
+	t.Parallel()
+	r := start(t, Config{})
+	resumed, g := r.add(`{"payload":{"rows":52,"snoozes":1,"output":{"n":12345678901234567890123}}}`), r.begin()
+	as[saved](r.under(g, "checkpoint", `"checkpoint":50`), 200)
+	as[ending](r.under(g, "release"), 200)
+	large := r.add(`{"payload":{"output":` + quoted(300_000) + `}}`)
+	endless := r.add(`{"payload":{"seconds":600},"maxRun":"300ms","atMostOnce":true}`)
+	startPython(t, r.url, "")
+
+	signal := r.await(resumed, store.Completed)
+	require.Equal(t, `{"n": 12345678901234567890123}`, string(signal.Output))
+	require.Equal(t, "52", string(signal.Checkpoint))
+	require.Equal(t, store.Progress{Done: 52, Total: 52}, signal.Progress)
+	require.EqualValues(t, 1, signal.Snoozes)
+	require.Contains(t, r.await(large, store.Completed).OutputDropped, "256 KiB")
+	require.Contains(t, r.await(endless, store.Timeout).History[0].Error, "run limit")
+}

@@ -8,9 +8,11 @@ work in handle(). The rest keeps a signal from ever being in two hands.
 """
 
 import argparse
+import contextlib
 import http.client
 import json
 import logging
+import math
 import multiprocessing
 import os
 import queue
@@ -32,14 +34,24 @@ class Permanent(Exception):
     """Raise this from handle() to fail a signal for good. Any other exception retries it."""
 
 
-def handle(sig):
-    """Do one signal's work. It runs in a process of its own, which may be killed at any point."""
+class Snooze(Exception):
+    """Raise Snooze(seconds) from handle() if nothing happened, to try again then at no cost in attempts."""
+
+
+def handle(sig, notes):
+    """Do one signal's work, and return its output. It runs in a process of its own, which may be killed at any point."""
     payload = sig["payload"] if isinstance(sig["payload"], dict) else {}
     print("start", sig["id"], json.dumps(sig["payload"]), flush=True)
+    if sig.get("snoozes", 0) < payload.get("snoozes", 0):
+        raise Snooze(0.1)
+    for row in range(sig.get("checkpoint", 0), payload.get("rows", 0)):
+        notes.checkpoint(row + 1)
+        notes.progress(row + 1, payload["rows"])
     time.sleep(payload.get("seconds", 0))
     if "fail" in payload:
         raise Permanent(payload["fail"])
     print("done", sig["id"], flush=True)
+    return payload.get("output")
 
 
 class Unavailable(Exception):
@@ -48,6 +60,10 @@ class Unavailable(Exception):
 
 class Lost(Exception):
     """The claim is no longer ours."""
+
+
+class Refused(Exception):
+    """The request is wrong, and repeating it would not help."""
 
 
 class Gateway:
@@ -76,7 +92,7 @@ class Gateway:
             raise Unavailable(text)
         if status in (404, 409) and path != "/claims":
             raise Lost(text)
-        sys.exit(f"the gateway refused {path}: {text}")
+        raise Refused(f"the gateway refused {path}: {text}")
 
 
 def seconds(duration):
@@ -85,43 +101,15 @@ def seconds(duration):
     return sum(float(n) * units[unit] for n, unit in re.findall(r"([\d.]+)([^\d.]+)", duration))
 
 
-def run_handler(sig, pipe):
-    """The child process: it runs handle(), unless the worker dies first."""
+class Claim:
+    """The requests about one claim."""
 
-    def die_with_worker():
-        multiprocessing.parent_process().join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C lets the spin finish
-    threading.Thread(target=die_with_worker, daemon=True).start()
-    try:
-        handle(sig)
-        pipe.send(("complete", {}))
-    except Exception as error:
-        pipe.send(("fail", {"error": repr(error)[:4096], "permanent": isinstance(error, Permanent)}))
-
-
-class Spin:
-    """One claim, from its acknowledgement to its ending."""
-
-    def __init__(self, gateway, claim):
-        self.gateway, self.token, self.id = gateway, claim["token"], claim["signal"]["id"]
-        self.every, self.give_up_after = seconds(claim["heartbeatEvery"]), seconds(claim["giveUpAfter"])
-        self.deadline = 0.0
-        self.stop_reasons = queue.SimpleQueue()
-        self.ended = threading.Event()
+    def __init__(self, gateway, grant):
+        self.gateway, self.token, self.id = gateway, grant["token"], grant["signal"]["id"]
+        self.every, self.give_up_after = seconds(grant["heartbeatEvery"]), seconds(grant["giveUpAfter"])
 
     def post(self, action, **fields):
         return self.gateway.post(f"/signals/{self.id}/{action}", {"token": self.token, **fields}, max(self.every, 5))
-
-    def renew(self, action):
-        # The database renewed the claim at some time after this, however late the answer comes.
-        sent = time.monotonic()
-        answer = self.post(action)
-        self.deadline = sent + self.give_up_after
-        if answer["cancelRequested"]:
-            self.stop_reasons.put("an operator cancelled it")
-        return answer
 
     def persist(self, request):
         """Repeat a request until it is confirmed, or raises Lost."""
@@ -132,14 +120,81 @@ class Spin:
                 log.warning("%s: trying again: %s", self.id, error)
                 time.sleep(min(self.every / 4, 2))
 
+
+class Notes:
+    """What handle() can say while it runs."""
+
+    def __init__(self, claim, pipe):
+        self.claim, self.pipe = claim, pipe
+
+    def checkpoint(self, value):
+        """Return once value is stored. A later spin finds it in sig["checkpoint"]."""
+        self.claim.persist(lambda: self.claim.post("checkpoint", checkpoint=value))
+
+    def progress(self, done, total=0, note=""):
+        """Call this at any rate: only the latest is sent, with a heartbeat."""
+        self.pipe.send(("progress", {"done": max(int(done), 0), "total": max(int(total), 0), "note": str(note)[:512]}))
+
+
+def completion(output):
+    """Return the fields that complete a signal. No output may undo its success."""
+    try:
+        return {} if output is None else {"output": json.loads(json.dumps(output))}
+    except Exception as error:
+        log.warning("the output is not JSON: %s", error)
+        return {"output": math.nan}  # nor is this, so the gateway marks it as dropped
+
+
+def run_handler(sig, claim, pipe):
+    """The child process: it runs handle(), unless the worker dies first."""
+
+    def die_with_worker():
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C lets the spin finish
+    threading.Thread(target=die_with_worker, daemon=True).start()
+    try:
+        pipe.send(("complete", completion(handle(sig, Notes(claim, pipe)))))
+    except Snooze as snooze:
+        pipe.send(("snooze", {"delay": f"{min(max(float(snooze.args[0]), 0), 1e9):.3f}s"}))
+    except Exception as error:
+        pipe.send(("fail", {"error": repr(error)[:4096], "permanent": isinstance(error, Permanent)}))
+
+
+class Spin:
+    """One claim, from its acknowledgement to its ending."""
+
+    def __init__(self, claim):
+        self.claim = claim
+        self.deadline = 0.0
+        self.progress = self.reported = None
+        self.stop_reasons = queue.SimpleQueue()
+        self.ended = threading.Event()
+
+    def renew(self, action, **fields):
+        # The database renewed the claim at some time after this, however late the answer comes.
+        sent = time.monotonic()
+        answer = self.claim.post(action, **fields)
+        self.deadline = sent + self.claim.give_up_after
+        if answer["cancelRequested"]:
+            self.stop_reasons.put("an operator cancelled it")
+        return answer
+
     def heartbeat(self):
-        pause = self.every
-        while not self.ended.wait(pause):
+        progress = self.progress
+        self.renew("heartbeat", **({} if progress == self.reported else {"progress": progress}))
+        self.reported = progress
+
+    def keep_alive(self):
+        due = time.monotonic() + self.claim.every
+        while not self.ended.wait(min(self.claim.every / 4, 2)):
             try:
-                self.renew("heartbeat")
-                pause = self.every
+                if time.monotonic() >= due or self.progress != self.reported:
+                    self.heartbeat()
+                    due = time.monotonic() + self.claim.every
             except Unavailable:
-                pause = self.every / 4
+                pass  # it is still due
             except Lost:
                 self.stop_reasons.put("the claim is lost")
                 return
@@ -155,33 +210,45 @@ class Spin:
         This thread never touches the network, so no stalled request can make it late.
         """
         context = multiprocessing.get_context("spawn")
-        outcome, pipe = context.Pipe(duplex=False)
-        child = context.Process(target=run_handler, args=(sig, pipe))
+        messages, pipe = context.Pipe(duplex=False)
+        child = context.Process(target=run_handler, args=(sig, self.claim, pipe))
+        run_until = time.monotonic() + (seconds(sig.get("maxRun", "")) or math.inf)
         reason = self.reason_to_stop()
         if not reason:
             child.start()
             pipe.close()
             try:
                 while not (reason := self.reason_to_stop()):
-                    if outcome.poll(min(self.every / 10, 0.5)):
-                        return outcome.recv()
-            except EOFError:
+                    if messages.poll(min(self.claim.every / 10, 0.5)):
+                        action, fields = messages.recv()
+                        if action != "progress":
+                            return action, fields
+                        self.progress = fields
+                    if time.monotonic() >= run_until:
+                        return "fail", {"error": "the spin passed its run limit", "unknown": True}
+            except (EOFError, OSError):
                 return "fail", {"error": "the handler's process died", "unknown": True}
             finally:
                 child.kill()
                 child.join()
-        print("gave up", self.id, reason, flush=True)
+        print("gave up", self.claim.id, reason, flush=True)
         return "release", {"reason": reason, "notStarted": child.pid is None}
 
     def run(self):
+        claim = self.claim
         try:
-            sig = self.persist(lambda: self.renew("ack"))
-            threading.Thread(target=self.heartbeat, daemon=True).start()
+            sig = claim.persist(lambda: self.renew("ack"))
+            threading.Thread(target=self.keep_alive, daemon=True).start()
             action, fields = self.supervise(sig)
-            ending = self.persist(lambda: self.post(action, **fields))
-            log.info("%s is %s", self.id, ending["phase"])
+            if self.progress != self.reported:
+                with contextlib.suppress(Unavailable):
+                    self.heartbeat()
+            ending = claim.persist(lambda: claim.post(action, **fields))
+            log.info("%s is %s", claim.id, ending["phase"])
+            if "outputDropped" in ending:
+                log.warning("%s: %s", claim.id, ending["outputDropped"])
         except Lost:
-            log.warning("%s: the claim is lost", self.id)
+            log.warning("%s: the claim is lost", claim.id)
         finally:
             self.ended.set()
 
@@ -213,9 +280,12 @@ def main():
             log.warning("cannot claim: %s", error)
             time.sleep(1)
             continue
-        for claim in answer["claims"]:
-            Spin(gateway, claim).run()
+        for grant in answer["claims"]:
+            Spin(Claim(gateway, grant)).run()
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except Refused as refusal:
+        sys.exit(str(refusal))
