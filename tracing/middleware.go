@@ -84,7 +84,9 @@ func attributesOf(spin *worker.Spin) []attribute.KeyValue {
 }
 
 func recordResult(span trace.Span, err error) {
-	if err != nil {
+	if delay, ok := worker.SnoozeDelay(err); ok {
+		span.SetAttributes(attribute.Stringer("spindle.snooze", delay))
+	} else if err != nil {
 		// fmt survives an Error method that panics, as that of a nil pointer may.
 		recordFailure(span, errorType(err), fmt.Sprint(err))
 	}
