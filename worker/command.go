@@ -1,26 +1,30 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/spincall"
+	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker/internal/supervisor"
 )
 
 // A Command is a [Handler] that runs a program once for each signal.
 //
-// The program gets the payload on its standard input, and SIGNAL_ID,
-// SIGNAL_QUEUE, SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
-// SIGNAL_OCCURRENCES and SIGNAL_STORM in its environment. Exit status 0 completes
-// the signal, 65 fails it for good, and any other retries it, with the tail of
-// its standard error as the cause. If a signal kills it, or it exits with 129 to
-// 159 as a shell does whose child was killed, the error is [Uncertain].
+// The program gets the payload on its standard input, and SIGNAL_ID, SIGNAL_QUEUE,
+// SIGNAL_KIND, SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
+// SIGNAL_OCCURRENCES and SIGNAL_STORM in its environment, with TRACEPARENT if the spin
+// has a trace. Exit status 0 completes the signal, 65 fails it for good, and any other
+// retries it, with the tail of its standard error as the cause. If a signal kills it, or it
+// exits with 129 to 159 as a shell does whose child was killed, the error is [Uncertain].
+//
+// If the spindle binary is installed, the program can run "spindle spin" to set the output,
+// keep checkpoints, report progress, snooze and run steps. That reaches this process through
+// a Unix socket, which only this user can use, and only with a secret of the spin.
 //
 // Every ending but success ends all of the program's descendants, whatever groups or
 // sessions they have made. They get SIGTERM, and SIGKILL after 10 s or half a heartbeat,
@@ -36,12 +40,19 @@ import (
 type Command struct {
 	// Args is the program and its arguments. No shell reads them.
 	Args []string
-	// Env is the rest of the program's environment. Nothing is inherited, and
-	// SPINDLE_MONGO_URI and SPINDLE_TOKEN are left out even if they are given.
+	// Env is the rest of the program's environment. Nothing is inherited, and SPINDLE_MONGO_URI,
+	// SPINDLE_TOKEN, TRACEPARENT and TRACESTATE are left out even if they are given.
 	Env []string
 	// Stdout and Stderr get the program's output, from many spins at once. Nil discards it.
 	// If they fail, the output is lost and the program goes on.
 	Stdout, Stderr io.Writer
+	// Dir is the folder that the program runs in, and that a relative path to it starts
+	// from. The default is this process's working directory.
+	Dir string
+	// KeepLog stores the last 16 KiB of both outputs as the signal's Log, however the program ends.
+	KeepLog bool
+	// Lines gives the payload as one line with a final newline, as a shell's read needs.
+	Lines bool
 }
 
 const maxKillDelay = 10 * time.Second
@@ -50,14 +61,20 @@ const maxKillDelay = 10 * time.Second
 type commandState struct {
 	supervisors *supervisor.Set
 	loadable    loadablePrograms
+	calls       *spincall.Server
+	// noSocket says once, and not at every spin, that the server cannot listen.
+	noSocket sync.Once
 }
 
-func newCommandState() *commandState { return &commandState{supervisors: supervisor.NewSet()} }
+func newCommandState() *commandState {
+	return &commandState{supervisors: supervisor.NewSet(), calls: spincall.NewServer(supervisor.Capacity())}
+}
 
 // Handle runs the program, and returns when all that must end with it has.
 func (c Command) Handle(ctx context.Context, spin *Spin) error {
-	variables, err := variablesOf(spin)
-	if err != nil {
+	variables, variablesErr := variablesOf(spin)
+	stdin, stdinErr := c.stdin(spin.Payload)
+	if err := cmp.Or(variablesErr, stdinErr); err != nil {
 		return Permanent(err)
 	}
 	var shared *commandState
@@ -67,15 +84,36 @@ func (c Command) Handle(ctx context.Context, spin *Spin) error {
 		shared = newCommandState()
 		defer shared.supervisors.Close()
 	}
-	path, err := c.find(&shared.loadable)
-	if err != nil {
+	path, findErr := c.find(&shared.loadable)
+	dir, dirErr := c.folder()
+	if err := cmp.Or(findErr, dirErr); err != nil {
 		return c.notStarted(err)
 	}
 
-	stderr := &tail{through: newOutlet(ctx, c.Stderr)}
-	exit, err := shared.supervisors.Run(ctx,
-		supervisor.Job{Path: path, Args: c.Args, Env: c.environment(variables), Stdin: spin.Payload, Grace: spin.killDelay()},
-		supervisor.Watcher{Stdout: newOutlet(ctx, c.Stdout), Stderr: stderr, Stuck: spin.active.noteSurvivors})
+	calls := &commandCalls{spin: spin, spinning: ctx}
+	if session, err := shared.calls.Open(calls.answer); err != nil { // most commands never call
+		shared.noSocket.Do(func() {
+			spin.Logger().Warn().Err(err).Msg("commands cannot use `spindle spin` while no socket can be opened")
+		})
+	} else {
+		defer session.Close()
+		variables = append(variables, spincall.Variable+"="+session.Variable())
+	}
+	job := supervisor.Job{Path: path, Args: c.Args, Dir: dir, Env: c.environment(dir, variables), Stdin: stdin, Grace: spin.killDelay()}
+	return calls.withSnooze(c.run(ctx, spin, shared, job))
+}
+
+func (c Command) run(ctx context.Context, spin *Spin, shared *commandState, job supervisor.Job) error {
+	stderr, log := &tail{limit: stderrBytes}, &tail{}
+	if c.KeepLog {
+		log.limit = store.MaxLogBytes
+		defer func() { spin.setLog(string(log.kept)) }()
+	}
+	exit, err := shared.supervisors.Run(ctx, job, supervisor.Watcher{
+		Stdout: io.MultiWriter(log, newOutlet(ctx, c.Stdout)),
+		Stderr: io.MultiWriter(log, stderr, newOutlet(ctx, c.Stderr)),
+		Stuck:  spin.active.noteSurvivors,
+	})
 	switch {
 	case errors.Is(err, supervisor.ErrNotStarted):
 		return c.notStarted(err)
@@ -92,44 +130,4 @@ func (s *Spin) killDelay() time.Duration {
 		return maxKillDelay
 	}
 	return min(s.active.timing.Heartbeat/2, maxKillDelay)
-}
-
-// maxVariableBytes is far more than a submission can make, and less than any system refuses.
-const maxVariableBytes = 8 << 10
-
-// variablesOf returns an error for a signal that no program could be started on.
-func variablesOf(spin *Spin) ([]string, error) {
-	variables := []string{
-		"SIGNAL_ID=" + spin.ID,
-		"SIGNAL_QUEUE=" + spin.Queue,
-		"SIGNAL_FINGERPRINT=" + spin.Fingerprint,
-		"SIGNAL_TARGET=" + spin.Target,
-		"SIGNAL_ATTEMPT=" + strconv.Itoa(spin.Attempt),
-		"SIGNAL_FENCE=" + strconv.FormatInt(spin.Fence, 10),
-		"SIGNAL_OCCURRENCES=" + strconv.FormatInt(spin.Deduplication.OccurrenceCount, 10),
-		"SIGNAL_STORM=" + strconv.FormatBool(spin.Storm.IsStorm),
-	}
-	for _, variable := range variables {
-		if len(variable) > maxVariableBytes || strings.ContainsRune(variable, 0) {
-			return nil, fmt.Errorf("cannot start the command on this signal: %s is too long, or has a NUL character", nameOf(variable))
-		}
-	}
-	return variables, nil
-}
-
-func nameOf(variable string) string {
-	name, _, _ := strings.Cut(variable, "=")
-	return name
-}
-
-// environment has each variable once, with the last value that it is given.
-func (c Command) environment(variables []string) (env []string) {
-	skip := map[string]bool{"SPINDLE_MONGO_URI": true, "SPINDLE_TOKEN": true}
-	for _, variable := range slices.Backward(slices.Concat(c.Env, variables)) {
-		if name := nameOf(variable); !skip[name] {
-			env, skip[name] = append(env, variable), true
-		}
-	}
-	slices.Reverse(env)
-	return env
 }

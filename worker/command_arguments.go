@@ -1,15 +1,13 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strings"
-
-	"cmp"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,7 +42,7 @@ func (c Command) checkScript() error {
 	if script == "" {
 		return nil
 	}
-	err := unix.Access(script, unix.R_OK)
+	err := unix.Access(c.inDir(script), unix.R_OK)
 	if err == nil || filepath.Base(script) == script && c.searchPath(script) != "" { // bash looks there too
 		return nil
 	}
@@ -80,10 +78,11 @@ func (c Command) checkLaunched() error {
 	}
 	c.Args = args
 	if strings.Contains(args[0], "/") {
-		if _, err := exec.LookPath(args[0]); err != nil {
+		path, err := c.lookPath(args[0])
+		if err != nil {
 			return err
 		}
-		if _, err := c.programOf(args[0]); err != nil && !errors.Is(err, errNoInterpreter) { // a launcher gives that to sh
+		if _, err := c.programOf(path); err != nil && !errors.Is(err, errNoInterpreter) { // a launcher gives that to sh
 			return err
 		}
 	}

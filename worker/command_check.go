@@ -2,6 +2,7 @@ package worker
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -13,7 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"cmp"
+	"golang.org/x/sys/unix"
 )
 
 // Validate reports whether the program can be started, as far as can be told without
@@ -32,7 +33,10 @@ func (c Command) find(loadable *loadablePrograms) (path string, err error) {
 	if slices.ContainsFunc(slices.Concat(c.Args, c.Env), func(text string) bool { return strings.ContainsRune(text, 0) }) {
 		return "", errors.New("cannot run the command: an argument or a variable has a NUL character")
 	}
-	path, err = exec.LookPath(c.Args[0])
+	c.Dir, err = c.folder()
+	if err == nil {
+		path, err = c.lookPath(c.Args[0])
+	}
 	var program string
 	if err == nil {
 		program, err = c.programOf(path)
@@ -44,6 +48,32 @@ func (c Command) find(loadable *loadablePrograms) (path string, err error) {
 		return "", fmt.Errorf("cannot run the command: %w", err)
 	}
 	return path, nil
+}
+
+// folder returns Dir as an absolute path, or "" if it is not set.
+func (c Command) folder() (string, error) {
+	if c.Dir == "" {
+		return "", nil
+	}
+	if err := unix.Access(c.Dir+"/.", unix.X_OK); err != nil {
+		return "", fmt.Errorf("its folder, %s: %w", c.Dir, err)
+	}
+	return filepath.Abs(c.Dir)
+}
+
+// inDir returns the worker's path to the file that the program knows by path.
+func (c Command) inDir(path string) string {
+	if c.Dir == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return c.Dir + "/" + strings.TrimPrefix(path, "./") // Join would take ".." back through a symbolic link
+}
+
+func (c Command) lookPath(program string) (string, error) {
+	if strings.Contains(program, "/") {
+		program = c.inDir(program)
+	}
+	return exec.LookPath(program)
 }
 
 var errNoInterpreter = errors.New("is not a program, and does not begin with a line such as #!/bin/sh")
@@ -111,8 +141,9 @@ func (c Command) searchPath(name string) string {
 		}
 	}
 	for folder := range strings.SplitSeq(path, ":") {
-		if _, err := os.Stat(filepath.Join(folder, name)); err == nil {
-			return filepath.Join(folder, name)
+		file := c.inDir(filepath.Join(folder, name))
+		if _, err := os.Stat(file); err == nil {
+			return file
 		}
 	}
 	return ""

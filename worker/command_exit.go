@@ -24,14 +24,17 @@ var exitsUnopened = []int{1, 2, 126, 127}
 
 // killedBy returns the signal that killed the command or its child, or 0.
 func killedBy(status syscall.WaitStatus) syscall.Signal {
-	switch number := status.ExitStatus() - exitKilled; {
+	switch {
 	case status.Signaled():
 		return status.Signal()
-	case number > 0 && number <= lastSignal:
-		return syscall.Signal(number)
+	case meansKilled(status.ExitStatus()):
+		return syscall.Signal(status.ExitStatus() - exitKilled)
 	}
 	return 0
 }
+
+// meansKilled reports whether a shell exits with status when its child is killed.
+func meansKilled(status int) bool { return status > exitKilled && status <= exitKilled+lastSignal }
 
 // exitError goes by how the command itself ended. Trouble with its output or with what it
 // left behind must not undo a success, or the work would be done again.

@@ -81,19 +81,18 @@ func (f standardFile) Write(p []byte) (written int, err error) {
 	return written, cmp.Or(err, failure)
 }
 
-// tailBytes leaves room for the exit status in the 4 KiB that the store keeps.
-const tailBytes = 3 << 10
+// stderrBytes leaves room for the exit status in the 4 KiB that the store keeps of an error.
+const stderrBytes = 3 << 10
 
-// A tail passes output through, and keeps the end of it.
+// A tail keeps the end of what is written to it.
 type tail struct {
-	through io.Writer
-	kept    []byte
+	limit int
+	kept  []byte
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	_, _ = t.through.Write(p)
-	t.kept = append(t.kept, p[max(0, len(p)-tailBytes):]...)
-	t.kept = t.kept[max(0, len(t.kept)-tailBytes):]
+	t.kept = append(t.kept, p[max(0, len(p)-t.limit):]...)
+	t.kept = t.kept[max(0, len(t.kept)-t.limit):]
 	return len(p), nil
 }
 

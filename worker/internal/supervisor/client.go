@@ -136,7 +136,9 @@ func (c *client) abandon() {
 // run returns when the job's tree has ended, or the command has succeeded.
 func (c *client) run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 	job.Env = append(slices.Clip(job.Env), c.mark)
-	job.Dir, _ = syscall.Getwd()
+	if job.Dir == "" {
+		job.Dir, _ = syscall.Getwd()
+	}
 	// The stop must follow the job, and must not reach a later one.
 	sent, stopSent := make(chan struct{}), make(chan struct{})
 	spare := context.AfterFunc(ctx, func() {

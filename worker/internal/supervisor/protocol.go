@@ -33,7 +33,7 @@ type Job struct {
 	// Path is the program, and Args begins with its name.
 	Path      string
 	Args, Env []string
-	// Dir is the worker's working directory, or empty if that has no name.
+	// Dir is the absolute path of its working directory. The default is the worker's.
 	Dir string
 	// Stdin is all that it can read.
 	Stdin []byte

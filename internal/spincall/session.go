@@ -1,0 +1,102 @@
+package spincall
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// An Answerer answers a session's calls, many at once. Its context ends when the session is
+// closed. For a step, it may call run once, to have the caller run the step's command; an
+// error then means that the caller has died, and so that the ending is unknown.
+type Answerer func(ctx context.Context, req Request, run func() (Ending, error)) Reply
+
+// A Session is one command's access to its spin.
+type Session struct {
+	server          *Server
+	secret, address string
+	answer          Answerer
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	calls  sync.WaitGroup
+	// places counts the calls under way, and memory the bytes of their messages.
+	places, memory *semaphore.Weighted
+}
+
+const (
+	// maxCalls is more than a signal can have steps.
+	maxCalls = 1024
+	// maxHeldBytes is how much of its messages a session holds at once. The rest wait, unread.
+	maxHeldBytes = 4 * maxMessageBytes
+)
+
+func newSession(server *Server, secret, address string, answer Answerer) *Session {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &Session{
+		server: server, secret: secret, address: address, answer: answer, ctx: ctx, cancel: cancel,
+		places: semaphore.NewWeighted(maxCalls), memory: semaphore.NewWeighted(maxHeldBytes),
+	}
+}
+
+// Variable returns the value of [Variable] that leads to the session.
+func (s *Session) Variable() string { return s.secret + ":" + s.address }
+
+// Close hangs up on the calls under way, and returns when their answerers have. Call it once.
+func (s *Session) Close() {
+	s.server.forget(s)
+	s.cancel()
+	s.calls.Wait()
+}
+
+// take serves conn, and then frees its place in the server.
+func (s *Session) take(conn net.Conn) error {
+	if !s.places.TryAcquire(1) {
+		return fmt.Errorf("a spin can have no more than %d calls at once", maxCalls)
+	}
+	s.calls.Go(func() {
+		defer s.server.connections.Release(1)
+		defer s.places.Release(1)
+		defer conn.Close()
+		defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
+		c := call{Session: s, conn: conn}
+		_ = send(conn, c.serve()) // a caller that has gone needs no answer
+		s.memory.Release(c.held)
+	})
+	return nil
+}
+
+// A call is a connection that has given its session's secret.
+type call struct {
+	*Session
+	conn net.Conn
+	// held is its share of the session's memory.
+	held int64
+}
+
+func (c *call) serve() Reply {
+	req, err := prompt[Request](c, Reply{})
+	if err != nil {
+		return Reply{Error: fmt.Sprint("the worker cannot read the call: ", err)}
+	}
+	return c.answer(c.ctx, req, func() (Ending, error) { return prompt[Ending](c, Reply{Run: true}) })
+}
+
+// prompt sends a reply, and reads the caller's next message once there is memory for it.
+func prompt[M Request | Ending](c *call, with Reply) (none M, err error) {
+	if err := send(c.conn, with); err != nil {
+		return none, err
+	}
+	size, err := readSize(c.conn, maxMessageBytes)
+	if err != nil {
+		return none, err
+	}
+	if err := c.memory.Acquire(c.ctx, int64(size)); err != nil {
+		return none, err
+	}
+	c.held += int64(size)
+	return readBody[M](c.conn, size)
+}

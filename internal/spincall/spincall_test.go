@@ -1,0 +1,99 @@
+package spincall
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func open(t *testing.T, s *Server, answer Answerer) *Session {
+	t.Helper()
+	session, err := s.Open(answer)
+	require.NoError(t, err)
+	return session
+}
+
+func dial(t *testing.T, session *Session) *Client {
+	t.Helper()
+	client, err := Dial(session.Variable())
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	return client
+}
+
+func says(text string) Answerer {
+	return func(_ context.Context, req Request, _ func() (Ending, error)) Reply {
+		return Reply{Warning: text, Stdout: req.JSON}
+	}
+}
+
+func TestASecretLeadsOnlyToItsOwnSessionWhileThatIsOpen(t *testing.T) {
+	server := NewServer(10)
+	first, second := open(t, server, says("first")), open(t, server, says("second"))
+	data := bytes.Repeat([]byte{0xff}, MaxDataBytes)
+	for want, session := range map[string]*Session{"first": first, "second": second} {
+		reply, err := dial(t, session).Ask(Request{JSON: data})
+		require.NoError(t, err)
+		assert.Equal(t, want, reply.Warning)
+		assert.True(t, bytes.Equal(data, reply.Stdout))
+	}
+
+	for _, session := range []*Session{first, second} { // with the socket still there, and then without it
+		early := dial(t, session)
+		session.Close()
+		_, err := Dial(session.Variable())
+		assert.ErrorContains(t, err, "is over")
+		_, err = early.Ask(Request{})
+		assert.ErrorContains(t, err, "is over")
+	}
+}
+
+func TestAStepLearnsThatItsCallerOrItsSessionHasGone(t *testing.T) {
+	lost := make(chan error, 2)
+	session := open(t, NewServer(10), func(_ context.Context, _ Request, run func() (Ending, error)) Reply {
+		_, err := run()
+		lost <- err
+		return Reply{}
+	})
+	for _, end := range []func(*Client){(*Client).Close, func(*Client) { session.Close() }} {
+		client := dial(t, session)
+		reply, err := client.Ask(Request{Verb: Step})
+		require.NoError(t, err)
+		require.True(t, reply.Run)
+		end(client)
+		assert.Error(t, <-lost)
+	}
+}
+
+func TestWhatASessionHoldsIsBounded(t *testing.T) {
+	session := open(t, NewServer(2), says(""))
+	defer session.Close()
+	first, _ := dial(t, session), dial(t, session)
+	_, err := Dial(session.Variable())
+	assert.ErrorContains(t, err, "no more calls at once")
+
+	require.NoError(t, binary.Write(first.conn, binary.BigEndian, uint32(1<<31)))
+	_, err = first.reply()
+	assert.ErrorContains(t, err, "a message is 2147483648 bytes long")
+}
+
+func TestASilentConnectionDoesNotHoldUpTheEnd(t *testing.T) {
+	session := open(t, NewServer(10), says(""))
+	_, address, _ := strings.Cut(session.Variable(), ":")
+	silent, err := net.Dial("unix", address)
+	require.NoError(t, err)
+	defer silent.Close()
+	dial(t, session) // so the first has been accepted
+	session.Close()
+	_, err = silent.Read(make([]byte, 1))
+	assert.Error(t, err)
+}

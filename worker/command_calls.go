@@ -1,0 +1,83 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/signal-spindle/spindle/internal/spincall"
+)
+
+// commandCalls answers what a command asks of its spin through "spindle spin".
+type commandCalls struct {
+	spin *Spin
+	// spinning is the handler's context.
+	spinning context.Context
+	// snooze is the delay that was last asked for, if any was.
+	snooze atomic.Pointer[time.Duration]
+}
+
+// answer is a [spincall.Answerer]. Its context lasts as long as the command does, so one
+// that has been told to stop can still save a checkpoint.
+func (c *commandCalls) answer(ctx context.Context, req spincall.Request, run func() (spincall.Ending, error)) spincall.Reply {
+	switch req.Verb {
+	case spincall.SetOutput:
+		return c.setOutput(req.JSON)
+	case spincall.DropOutput:
+		return c.dropOutput(req.Text)
+	case spincall.SaveCheckpoint:
+		return replyOf(c.spin.SaveCheckpoint(ctx, json.RawMessage(req.JSON)))
+	case spincall.LoadCheckpoint:
+		return c.loadCheckpoint()
+	case spincall.ReportProgress:
+		return replyOf(c.spin.ReportProgress(req.Done, req.Total, req.Text))
+	case spincall.Snooze:
+		c.snooze.Store(&req.Delay)
+		return spincall.Reply{}
+	case spincall.Step, spincall.StepOnce:
+		return c.step(ctx, req.Text, req.Verb == spincall.StepOnce, run)
+	}
+	return replyOf(fmt.Errorf("the worker is of an earlier release, and does not know the call %.40q", req.Verb))
+}
+
+func replyOf(err error) spincall.Reply {
+	if err == nil {
+		return spincall.Reply{}
+	}
+	return spincall.Reply{Error: err.Error(), Permanent: IsPermanent(err)}
+}
+
+// setOutput is [Spin.SetOutput], but tells the command if the output is dropped.
+func (c *commandCalls) setOutput(output json.RawMessage) spincall.Reply {
+	if a := c.spin.active; a != nil {
+		if why := a.claim.SetOutput(output); why != "" {
+			return c.dropOutput(why)
+		}
+	}
+	return spincall.Reply{}
+}
+
+func (c *commandCalls) dropOutput(why string) spincall.Reply {
+	c.spin.dropOutput(why)
+	return spincall.Reply{Warning: "the signal will have no output: " + why}
+}
+
+func (c *commandCalls) loadCheckpoint() spincall.Reply {
+	var checkpoint json.RawMessage
+	if err := c.spin.LoadCheckpoint(&checkpoint); err != nil || checkpoint == nil {
+		return replyOf(err)
+	}
+	return spincall.Reply{Stdout: append(checkpoint, '\n')}
+}
+
+// withSnooze returns what the spin comes to, given what the command's exit alone would.
+// A snooze says that nothing happened, so it gives way to a kill, and to a failure for good.
+func (c *commandCalls) withSnooze(exit error) error {
+	delay := c.snooze.Load()
+	if delay == nil || IsUncertain(exit) || IsPermanent(exit) {
+		return exit
+	}
+	return Snooze(*delay)
+}
