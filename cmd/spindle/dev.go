@@ -14,6 +14,7 @@ import (
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/demo"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/telemetry"
 	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/mongod"
 )
@@ -21,8 +22,8 @@ import (
 type devOptions struct {
 	data       string
 	port       int
-	queues     []string
 	demo, stay bool
+	worker     workerFlags
 }
 
 func (a *app) devCommand() *cobra.Command {
@@ -32,13 +33,16 @@ func (a *app) devCommand() *cobra.Command {
 		Short: "Run everything in one process, on a private MongoDB",
 		Long: `Run a private MongoDB, a distributor, a gateway and a worker in one process.
 
-The worker runs CMD as "spindle worker" does; without CMD it prints each signal.
+The worker runs CMD and --routes as "spindle worker" does; with neither, it
+prints each signal.
+
 The data survives a restart. MongoDB is the mongod on PATH, or else one that is
 installed from conda-forge into your cache, or else a Docker container.
 
 --demo kills one of three workers in mid-spin, and shows what follows. It uses a
 throw-away database, and ignores the SPINDLE_* variables.`,
 		Example: `  spindle dev -- ./handler.sh
+  spindle dev --routes routes.yml --keep-log
   spindle dev --queue remediate --data ./spindle-data
   spindle dev --demo --stay`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -58,7 +62,7 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.data, "data", "", "keep the database in `DIR` (default ~/.local/share/spindle/dev)")
 	flags.IntVar(&o.port, "port", defaults.DevPort, "MongoDB's `PORT`; 0 picks a free one")
-	flags.StringSliceVarP(&o.queues, "queue", "q", []string{defaults.Queue}, "serve this `QUEUE`; repeatable")
+	o.worker.add(flags)
 	flags.BoolVar(&o.demo, "demo", false, "show a worker's death and the reclaim, then exit")
 	flags.BoolVar(&o.stay, "stay", false, "with --demo, keep the console up afterwards")
 	settingFlag(flags, "concurrency", "N", "spins at once")
@@ -69,15 +73,7 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 
 func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error) {
 	outliveClosedOutput()
-	handler, does := dev.Printer(os.Stdout), "prints each signal"
-	if len(args) > 0 {
-		handler, err = commandHandler(cmd, args)
-		if err != nil {
-			return err
-		}
-		does = "runs " + filepath.Base(args[0]) + " for each signal" // its arguments may hold a secret
-	}
-	workerCfg, err := a.settings.Worker("", o.queues)
+	p, does, err := a.devPool(cmd, args, o.worker)
 	if err != nil {
 		return err
 	}
@@ -90,6 +86,11 @@ func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error
 	if a.settings.Given("SPINDLE_MONGO_URI") {
 		a.log.Warn().Msg("dev ignores SPINDLE_MONGO_URI, which other commands will use unless given --mongo-uri")
 	}
+	stop, err := telemetry.Start(cmd.Context(), "spindle-dev", a.log)
+	if err != nil {
+		return err
+	}
+	defer stop()
 
 	cfg := dev.Config{Settings: a.settings, Logger: a.log, Mongo: mongod.Config{Dir: o.data, Port: o.port, Progress: os.Stderr}}
 	return dev.Run(cmd.Context(), cfg, func(ctx context.Context, stack *dev.Stack) error {
@@ -105,9 +106,31 @@ In a second terminal, try:
 
   %s
 
-`, stack.ConsoleURL, metricsPage(stack), stack.URI, o.data, does, strings.Join(o.queues, ", "), a.sendLine(stack, o))
-		return stack.Work(ctx, workerCfg, handler)
+`, stack.ConsoleURL, metricsPage(stack), stack.URI, o.data, does, strings.Join(p.cfg.Queues, ", "), a.sendLine(stack, o.port, p.cfg.Queues[0]))
+		return stack.Work(ctx, p.cfg, p.mux)
 	})
+}
+
+// devPool also says what the pool does, for the banner.
+func (a *app) devPool(cmd *cobra.Command, args []string, flags workerFlags) (p pool, does string, err error) {
+	hasCommands, err := flags.hasCommands(args)
+	if err != nil {
+		return p, "", err
+	}
+	if len(flags.queues) == 0 {
+		flags.queues = []string{defaults.Queue}
+	}
+	p, err = flags.pool(cmd, args, a.settings, "")
+	switch {
+	case err != nil:
+		return p, "", err
+	case !hasCommands:
+		p.mux.Fallback(dev.Printer(os.Stdout))
+		return p, "prints each signal", nil
+	case flags.routes != "":
+		return p, "follows " + flags.routes + " for each signal", nil
+	}
+	return p, "runs " + filepath.Base(args[0]) + " for each signal", nil // its arguments may hold a secret
 }
 
 func metricsPage(stack *dev.Stack) string {
@@ -118,16 +141,16 @@ func metricsPage(stack *dev.Stack) string {
 }
 
 // sendLine spells out whatever a second terminal would otherwise get wrong.
-func (a *app) sendLine(stack *dev.Stack, o devOptions) string {
+func (a *app) sendLine(stack *dev.Stack, port int, queue string) string {
 	words := []string{os.Args[0], "send"}
-	if o.port != defaults.DevPort || a.settings.Given("SPINDLE_MONGO_URI") {
+	if port != defaults.DevPort || a.settings.Given("SPINDLE_MONGO_URI") {
 		words = append(words, "--mongo-uri", stack.URI)
 	}
 	if a.settings.Database != "" {
 		words = append(words, "--database", a.settings.Database)
 	}
-	if o.queues[0] != defaults.Queue {
-		words = append(words, "--queue", o.queues[0])
+	if queue != defaults.Queue {
+		words = append(words, "--queue", queue)
 	}
 	return dev.Paste(append(words, "--payload", `{"action": "say-hello"}`)...)
 }
@@ -142,7 +165,7 @@ func defaultDataDir() (string, error) {
 }
 
 func (a *app) runDemo(cmd *cobra.Command, args []string, o devOptions) error {
-	for _, name := range []string{"data", "database", "queue", "concurrency"} {
+	for _, name := range []string{"data", "database", "queue", "concurrency", "routes", "keep-log", "lines"} {
 		if cmd.Flags().Changed(name) {
 			return usage("--demo has its own throw-away database and workers, so it takes no --%s", name)
 		}

@@ -29,7 +29,13 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "spindle:", text.EscapeLines(err.Error()))
+	exit, chosen := errors.AsType[exitError](err)
+	if !chosen || exit.cause != nil {
+		fmt.Fprintln(os.Stderr, "spindle:", text.EscapeLines(err.Error()))
+	}
+	if chosen {
+		os.Exit(exit.status)
+	}
 	if _, ok := errors.AsType[*settings.Error](err); ok {
 		os.Exit(exitUsage)
 	}
@@ -45,6 +51,14 @@ func main() {
 type usageError struct{ error }
 
 func usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An exitError chooses the exit status. With no cause, nothing is printed.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
 
 // echo is how soon a second signal is the first one again: timeout(1), for one,
 // signals its child and then the child's whole group.

@@ -1,13 +1,14 @@
 package main
 
 import (
-	"os"
+	"context"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/simulate"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/telemetry"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -15,19 +16,26 @@ import (
 func (a *app) workerCommand() *cobra.Command {
 	var (
 		id     string
-		queues []string
+		shared workerFlags
 		sleep  time.Duration
 	)
 	cmd := &cobra.Command{
-		Use:   "worker [flags] -- CMD...",
+		Use:   "worker [flags] [-- CMD...]",
 		Short: "Run a command once for each signal",
 		Long: `Run CMD once for each signal, directly and not by a shell.
 
-CMD gets the payload on stdin, and SIGNAL_ID, SIGNAL_QUEUE, SIGNAL_FINGERPRINT,
-SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE, SIGNAL_OCCURRENCES and SIGNAL_STORM
-in its environment. Exit status 0 completes the signal, 65 fails it for good,
-and any other retries it. If CMD cannot be started, the worker gives the signal
-back, and claims no more until it can be.
+CMD gets the payload on stdin, and SIGNAL_ID, SIGNAL_QUEUE, SIGNAL_KIND,
+SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
+SIGNAL_OCCURRENCES, SIGNAL_STORM and TRACEPARENT in its environment. It can call
+"spindle spin". Exit status 0 completes the signal, 65 fails it for good, and any
+other retries it. If CMD cannot be started, the worker gives the signal back, and
+claims no more until it can be.
+
+--routes gives each kind its own command, which runs in the file's folder. Other
+kinds go to CMD, or without it are snoozed.
+
+  DiskFull: ./clean-up.sh --older-than 7d
+  import: {command: [python3, import.py], slots: 2, maxRun: 4h}
 
 Unless CMD succeeds, all its descendants are ended with it. After a success, only
 those that have left its process group go on.
@@ -35,37 +43,34 @@ those that have left its process group go on.
 With --simulate the worker only sleeps. A payload can override that:
 {"simulate": {"sleep": "5s", "fail": true}}.`,
 		Example: `  spindle worker --queue remediate --concurrency 32 -- ./handler.sh
+  spindle worker --queue alerts --queue imports:2 --routes routes.yml --keep-log
   spindle worker --queue demo --simulate 2s`,
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			var handler worker.Handler = simulate.Handler(sleep)
-			switch simulated := cmd.Flags().Changed("simulate"); {
-			case !simulated && len(args) == 0:
-				return usage("worker needs a command to run for each signal, as in: spindle worker -- ./handler.sh")
-			case !simulated:
-				handler, err = commandHandler(cmd, args)
-				if err != nil {
-					return err
-				}
-			case len(args) > 0:
-				return usage("--simulate replaces the command: give only one of them")
-			case len(queues) == 0:
+		RunE: func(cmd *cobra.Command, args []string) error {
+			simulated := cmd.Flags().Changed("simulate")
+			switch hasCommands, err := shared.hasCommands(args); {
+			case err != nil:
+				return err
+			case !simulated && !hasCommands:
+				return usage("worker needs a command to run for each signal, or --routes, as in: spindle worker -- ./handler.sh")
+			case simulated && hasCommands:
+				return usage("--simulate replaces the command and --routes: give only one of them")
+			case simulated && len(shared.queues) == 0:
 				return usage("--simulate completes signals without doing their work, so it demands an explicit --queue")
 			case sleep < 0:
 				return usage("--simulate must not be negative")
 			}
-			cfg, err := a.settings.Worker(id, queues)
+			p, err := shared.pool(cmd, args, a.settings, id)
 			if err != nil {
 				return err
 			}
-			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsOff, func(st *store.Store) (service, error) {
-				pool, err := worker.New(st, cfg, handler)
-				return service{pool.Run, pool.Ready}, err
-			})
+			if simulated {
+				p.mux.Fallback(simulate.Handler(sleep))
+			}
+			return a.runWorker(cmd.Context(), p)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringSliceVarP(&queues, "queue", "q", nil, "serve this `QUEUE`; repeatable (default \"default\")")
+	shared.add(flags)
 	flags.StringVar(&id, "id", "", "the worker's `NAME` (default: host, process id and random letters)")
 	flags.DurationVar(&sleep, "simulate", 0, "sleep for `DURATION` in place of a command")
 	settingFlag(flags, "concurrency", "N", "spins at once")
@@ -75,14 +80,15 @@ With --simulate the worker only sleeps. A payload can override that:
 	return cmd
 }
 
-// commandHandler runs args, which must follow "--" lest their flags be taken for ours.
-func commandHandler(cmd *cobra.Command, args []string) (worker.Handler, error) {
-	if cmd.ArgsLenAtDash() != 0 {
-		return nil, usage("unexpected argument %q: the command goes after --, as in: %s -- ./handler.sh", args[0], cmd.CommandPath())
+func (a *app) runWorker(ctx context.Context, p pool) error {
+	stop, err := telemetry.Start(ctx, "spindle-worker", a.log)
+	if err != nil {
+		return err
 	}
-	command := worker.Command{Args: args, Env: os.Environ(), Stdout: os.Stdout, Stderr: os.Stderr}
-	if err := command.Validate(); err != nil {
-		return nil, usageError{err}
-	}
-	return command, nil
+	defer stop()
+	p.cfg.Logger, p.cfg.Registerer = a.log, a.registry
+	return a.daemon(ctx, settings.MetricsOff, func(st *store.Store) (service, error) {
+		pool, err := worker.New(st, p.cfg, p.mux)
+		return service{pool.Run, pool.Ready}, err
+	})
 }

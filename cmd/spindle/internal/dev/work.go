@@ -54,6 +54,8 @@ func Printer(w io.Writer) worker.Handler {
 	type line struct {
 		ID          string          `json:"id"`
 		Queue       string          `json:"queue"`
+		Kind        string          `json:"kind,omitempty"`
+		Labels      store.Labels    `json:"labels,omitempty"`
 		Fingerprint string          `json:"fingerprint,omitempty"`
 		Target      string          `json:"target,omitempty"`
 		Occurrences int64           `json:"occurrences"`
@@ -64,6 +66,6 @@ func Printer(w io.Writer) worker.Handler {
 		mu.Lock()
 		defer mu.Unlock()
 		// If w is closed, that is no fault of the signal's.
-		return worker.NotStarted(render.JSON(w, line{s.ID, s.Queue, s.Fingerprint, s.Target, s.Deduplication.OccurrenceCount, s.Payload}))
+		return worker.NotStarted(render.JSON(w, line{s.ID, s.Queue, s.Kind, s.Labels, s.Fingerprint, s.Target, s.Deduplication.OccurrenceCount, s.Payload}))
 	})
 }
