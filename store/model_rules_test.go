@@ -28,6 +28,17 @@ type modelSignal struct {
 	spun, late bool
 	reason     store.CancelReason
 	actions    int
+
+	// stepsBegun and steps name the once steps under way or in doubt, and the finished ones.
+	stepsBegun, steps  []string
+	checkpoint, output string
+	snoozes            int64
+}
+
+// A modelKey is what an idempotency key remembers.
+type modelKey struct {
+	payload string
+	result  store.Result
 }
 
 type modelClaim struct {
@@ -48,6 +59,7 @@ type model struct {
 	sightings []modelSighting
 	signals   []*modelSignal
 	claims    []*modelClaim
+	keys      map[string]modelKey
 	// strikes holds, by target and fingerprint, who has failed since the last success.
 	strikes map[[2]string]map[*modelSignal]bool
 }
@@ -165,7 +177,8 @@ func (m *model) claimable() (signals []*modelSignal) {
 
 // end applies any ending but "complete".
 func (m *model) end(s *modelSignal, how string) {
-	if how == "unstarted" && s.begun {
+	inDoubt := len(s.stepsBegun) > 0
+	if (how == "unstarted" || how == "snooze") && s.begun && !inDoubt {
 		s.begun, s.attempt = false, s.attempt-1
 	}
 	s.spun = s.spun || s.begun
@@ -173,7 +186,7 @@ func (m *model) end(s *modelSignal, how string) {
 	spent := s.begun && how != "release" && (how == "give up" || s.attempt == s.req.MaxAttempts)
 	s.phase = store.Pending
 	switch {
-	case s.begun && s.req.AtMostOnce && unknown:
+	case inDoubt, s.begun && s.req.AtMostOnce && unknown:
 		s.phase, s.inReview = store.Timeout, true
 	case s.begun && s.req.AtMostOnce:
 		s.phase = store.Failed
@@ -187,7 +200,11 @@ func (m *model) end(s *modelSignal, how string) {
 	if how == "release" && s.begun && !s.inReview {
 		s.attempt--
 	}
-	if (s.phase == store.Failed || s.phase == store.Timeout) && s.req.Fingerprint != "" && how != "release" {
+	if how == "snooze" && s.phase == store.Pending {
+		s.snoozes++
+	}
+	free := how == "release" || how == "unstarted" || how == "snooze"
+	if (s.phase == store.Failed || s.phase == store.Timeout) && s.req.Fingerprint != "" && !free {
 		if m.strikes[s.key()] == nil {
 			m.strikes[s.key()] = map[*modelSignal]bool{}
 		}

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,8 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"pgregory.net/rapid"
-
-	"cmp"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -44,7 +43,16 @@ func (x *trial) submit(t *rapid.T) {
 		s.once = s.incident > 0 && s.req.Fingerprint == "f" && rapid.IntRange(0, 3).Draw(t, "oncePerIncident") < 3
 		s.req.OccurredAt, s.req.OncePerIncident, s.req.RunAgain = incident(s.incident), s.once, s.again
 	}
+	s.req.IdempotencyKey = rapid.SampledFrom([]string{"", "", "", "k", "l", fmt.Sprint(x.submissions)}).Draw(t, "key")
+	if known, ok := x.keys[s.req.IdempotencyKey]; ok {
+		x.resend(t, s.req, known)
+		return
+	}
+	payload, key := string(s.req.Payload), s.req.IdempotencyKey
 	result, err := x.r.Submit(x.ctx, s.req)
+	if key != "" {
+		x.keys[key] = modelKey{payload, store.Result{ID: result.ID, Duplicate: true, OccurrenceCount: result.OccurrenceCount}}
+	}
 	require.NoError(t, err)
 	if counted := x.place(s); counted != s {
 		s = counted
@@ -76,6 +84,7 @@ func (x *trial) claim(t *rapid.T) {
 			s.attempt++
 		}
 		x.claims = append(x.claims, s.claim)
+		s.requireNotes(t, c.Signal)
 	}
 }
 
@@ -130,16 +139,19 @@ func (x *trial) heartbeat(t *rapid.T) {
 }
 
 func (x *trial) finish(t *rapid.T) {
-	c, how := recent(t, x.claims), rapid.SampledFrom([]string{"give up", "fail", "complete", "release", "unstarted"}).Draw(t, "how")
+	c, how := recent(t, x.claims), rapid.SampledFrom([]string{"give up", "fail", "complete", "release", "unstarted", "snooze"}).Draw(t, "how")
 	if rapid.IntRange(0, 3).Draw(t, "skips acknowledging") < 3 {
 		x.acknowledgeClaim(t, c)
 	}
 	s, kind := c.of, strings.NewReplacer("give up", "fail", "unstarted", "release").Replace(how)
+	c.SetOutput(fmt.Append(nil, c.Signal.Fence))
 	var phase store.Phase
 	var err error
 	switch how {
 	case "unstarted":
 		phase, err = x.r.ReleaseUnstarted(x.ctx, c.Claim, "")
+	case "snooze":
+		phase, err = x.r.Snooze(x.ctx, c.Claim, 0)
 	case "complete":
 		phase, err = store.Completed, x.r.Complete(x.ctx, c.Claim)
 	case "release":
@@ -152,11 +164,15 @@ func (x *trial) finish(t *rapid.T) {
 	case s.claim != c:
 		require.ErrorIs(t, err, store.ErrClaimLost)
 		return
-	case !s.begun && kind != "release":
+	case how == "complete" && len(s.stepsBegun) > 0:
+		require.ErrorIs(t, err, store.ErrStepInDoubt)
+		return
+	case !s.begun && kind != "release" && kind != "snooze":
 		require.ErrorIs(t, err, store.ErrNotAcknowledged)
 		return
 	case how == "complete":
 		s.phase, s.claim, c.ended, c.left = store.Completed, nil, kind, store.Completed
+		s.output = fmt.Sprint(s.fence)
 		delete(x.strikes, s.key())
 		x.settle(s)
 	default:
@@ -228,7 +244,7 @@ func (x *trial) markDone(t *rapid.T) {
 		require.ErrorIs(t, refusal, store.ErrWrongPhase)
 		return
 	}
-	s.phase, s.inReview, s.actions = store.Completed, false, s.actions+1
+	s.phase, s.inReview, s.actions, s.stepsBegun = store.Completed, false, s.actions+1, nil
 	delete(x.strikes, s.key())
 	x.settle(s)
 }
@@ -280,7 +296,7 @@ func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
 		require.ErrorIs(t, err, store.ErrActiveTwin)
 	default:
 		require.NoError(t, err)
-		s.phase, s.attempt, s.cancel, s.inReview = store.Pending, 0, false, false
+		s.phase, s.attempt, s.cancel, s.inReview, s.stepsBegun = store.Pending, 0, false, false, nil
 		s.holds, s.succeeds, s.late, s.reason, s.actions = s.req.Fingerprint != "", false, false, "", s.actions+1
 	}
 }
@@ -298,7 +314,7 @@ func (x *trial) actOnWhatWasSeen(t *rapid.T) {
 		require.ErrorIs(t, report.Refusal, store.ErrChanged)
 	case action == store.ActionCancel:
 		x.cancelled(t, s, report.Refusal)
-	case s.retriable() && s.req.AtMostOnce && !rerun:
+	case s.retriable() && (s.req.AtMostOnce || len(s.stepsBegun) > 0) && !rerun:
 		require.ErrorIs(t, report.Refusal, store.ErrNoConsent)
 	default:
 		x.retried(t, s, report.Refusal)
@@ -325,6 +341,7 @@ func (x *trial) compare(t *rapid.T) {
 			fmt.Sprintln(s.id, s.once, s.again, s.predecessor, s.reason, string(s.req.Payload), s.phase == store.Waiting, min(s.actions, 20)),
 			fmt.Sprintln(got.ID, got.OncePerIncident, got.RunAgain, got.Predecessor, got.CancelReason, string(got.Payload), got.WaitingFor != nil, len(got.Actions)),
 			"id, oncePerIncident, runAgain, predecessor, cancelReason, payload, waitingFor, actions")
+		require.Equal(t, fmt.Sprintln(s.stepsBegun, s.snoozes), fmt.Sprintln(got.StepsBegun, got.Snoozes), "stepsBegun, snoozes")
 		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
@@ -338,6 +355,7 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		trials++
 		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials), repeatRules: rapid.IntRange(0, 2).Draw(t, "repeat rules") < 2}
+		x.keys = map[string]modelKey{}
 		x.strikes = map[[2]string]map[*modelSignal]bool{}
 		t.Cleanup(func() { _, _ = r.signals().DeleteMany(r.t.Context(), bson.M{}) }) // a sweep sees every queue
 		t.Repeat(map[string]func(*rapid.T){
@@ -345,6 +363,8 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 			"finish": x.finish, "reclaim": x.reclaim, "cancel": x.cancel, "retry": x.retry,
 			"look": x.look, "act on what was seen": x.actOnWhatWasSeen,
 			"pass startBy": x.passStartBy, "resolve": x.resolve, "mark done": x.markDone, "reclaim by hand": x.reclaimByHand,
+			"note": x.note, "read": x.read, "retry steps": x.retrySteps,
+			"work":  x.work,
 			"begin": func(t *rapid.T) { x.submit(t); x.claim(t); x.acknowledge(t); x.submit(t) },
 			"spin":  func(t *rapid.T) { x.submit(t); x.claim(t); x.finish(t) },
 		})

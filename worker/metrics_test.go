@@ -17,5 +17,5 @@ func TestPoolsShareCountersThatStartAtZero(t *testing.T) {
 		assert.EqualValues(t, turn, testutil.ToFloat64(m.claims("q")))
 		m.claims("q").Inc()
 	}
-	assert.Equal(t, 6, testutil.CollectAndCount(registry, "spindle_spins_total"), "every outcome starts at zero")
+	assert.Equal(t, 7, testutil.CollectAndCount(registry, "spindle_spins_total"), "every outcome starts at zero")
 }
