@@ -4,6 +4,9 @@
 // the [Handler], heartbeats for as long as that takes, and stores the result. A
 // distributor must run somewhere too, to take back the claims of workers that die.
 //
+// A [Mux] gives each kind of signal a handler of its own. Inside one, [Step] and
+// [StepOnce] keep what is done from being done again.
+//
 // # What is guaranteed
 //
 // A slow handler keeps its claim. If the pool cannot confirm its heartbeats, it
@@ -15,5 +18,5 @@
 // A frozen process, or a handler that ignores its context, can still act after its
 // claim is gone: pass the signal's Fence downstream to refuse it. And a worker
 // that dies after doing the work but before storing the result causes a second
-// spin, unless the signal is AtMostOnce or the handler uses [Spin.Complete].
+// spin, unless the signal is AtMostOnce, or the handler uses [StepOnce] or [Spin.Complete].
 package worker

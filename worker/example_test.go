@@ -36,6 +36,28 @@ func Example() {
 	fmt.Println(err)
 }
 
+// A typed handler whose charge can never begin twice.
+func ExampleStepOnce() {
+	type order struct{ Cents int }
+	charge := store.Kind[order]{Name: "charge", Queue: "shop"}
+
+	mux := worker.NewMux()
+	worker.On(mux, charge, func(ctx context.Context, spin *worker.Spin, o order) error {
+		receipt, err := worker.StepOnce(ctx, spin, "pay", func(context.Context) (string, error) {
+			return fmt.Sprint("paid ", o.Cents), nil
+		})
+		if err != nil {
+			return err
+		}
+		fmt.Println(receipt)
+		return spin.SetOutput(receipt)
+	})
+
+	// A pool would do this: see the package's example.
+	_ = mux.Handle(context.Background(), &worker.Spin{Signal: store.Signal{Kind: "charge", Payload: []byte(`{"cents": 250}`)}})
+	// Output: paid 250
+}
+
 // A handler can be tested without a database.
 func ExampleSpin() {
 	handle := func(ctx context.Context, spin *worker.Spin) error {

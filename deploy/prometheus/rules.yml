@@ -108,7 +108,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "The worker at {{ $labels.instance }} cannot start its handler, and claims nothing"
+          summary: "The worker at {{ $labels.instance }} cannot start a handler, and claims nothing for it"
           runbook_url: docs/runbook.md#spindleworkersuspended
 
       # The second half catches what a gateway lost between its start and its first scrape.

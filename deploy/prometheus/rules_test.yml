@@ -191,7 +191,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: broken}
             exp_annotations:
-              summary: The worker at broken cannot start its handler, and claims nothing
+              summary: The worker at broken cannot start a handler, and claims nothing for it
               runbook_url: docs/runbook.md#spindleworkersuspended
 
   - name: one lost message alerts for ten minutes, even if it came before the first scrape
