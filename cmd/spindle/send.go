@@ -81,7 +81,7 @@ once. To make a second run of send safe too, give each record an idempotencyKey.
 					ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--timeout of %v passed", timeout))
 					defer cancel()
 				}
-				return errors.Join(err, session.Wait(ctx))
+				return errors.Join(err, session.Wait(ctx, a.log))
 			})
 			switch {
 			case session.Store == nil:

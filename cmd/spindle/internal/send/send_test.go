@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -82,10 +83,12 @@ func TestAFailingInputKeepsWhatCameBefore(t *testing.T) {
 }
 
 func TestWaitEndsForASignalThatHasExpired(t *testing.T) {
-	var out strings.Builder
-	session := Session{Store: open(t), Stdout: &out, ids: []string{"gone"}}
-	require.Error(t, session.Wait(t.Context()))
-	assert.Contains(t, out.String(), "Expired gone")
+	for _, ids := range [][]string{{"gone"}, {"gone", "too"}} {
+		var out strings.Builder
+		session := Session{Store: open(t), Stdout: &out, ids: ids}
+		require.Error(t, session.Wait(t.Context(), zerolog.Nop()))
+		assert.Contains(t, out.String(), "Expired gone")
+	}
 }
 
 func TestRangesNameLinesAndRecords(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
@@ -59,11 +60,10 @@ func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults
 }
 
 func (s *Session) submitter() submitter {
-	return submitter{store: s.Store, resendFor: s.ResendFor, resending: func(cause error) {
+	return submitter{store: s.Store, resendFor: s.ResendFor, resending: func() {
 		s.resendTold.Do(func() {
 			s.bar.clear()
-			fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for up to %s, which stores nothing twice. The cause: %.200s\n",
-				text.Duration(s.ResendFor), text.Escape(cause.Error()))
+			fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for up to %s, which stores nothing twice.\n", text.Duration(s.ResendFor))
 		})
 	}}
 }
@@ -102,7 +102,7 @@ func (s *Session) say(line string) {
 
 // Wait waits for the signals that were stored, and fails unless all complete. It
 // prints the output of a lone signal, and with JSON that of each.
-func (s *Session) Wait(ctx context.Context) error {
+func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 	slices.Sort(s.ids)
 	ids := slices.Compact(s.ids)
 	if len(ids) == 0 {
@@ -114,7 +114,7 @@ func (s *Session) Wait(ctx context.Context) error {
 	}
 	ended, completed := 0, 0
 	var last Outcome
-	err := Wait(ctx, s.Store, ids, func(outcome Outcome) {
+	report := func(outcome Outcome) {
 		ended, last = ended+1, outcome
 		if outcome.Phase == store.Completed {
 			completed++
@@ -129,7 +129,13 @@ func (s *Session) Wait(ctx context.Context) error {
 			s.stdoutErr = cmp.Or(s.stdoutErr, render.JSON(s.Stdout, outcome))
 		}
 		s.bar.show(int64(ended), "waiting")
-	})
+	}
+	var err error
+	if s.JSON || len(ids) == 1 {
+		err = await(ctx, s.Store, ids, report)
+	} else {
+		err = poll(ctx, s.Store, ids, log, report)
+	}
 	s.say(fmt.Sprintf("Completed %d of %s.", completed, text.Count(len(ids), "signal")))
 	if output := render.Output(last.Output, last.OutputDropped); output != "" && len(ids) == 1 {
 		s.say(output)

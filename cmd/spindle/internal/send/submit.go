@@ -19,8 +19,8 @@ type submitter struct {
 	store *store.Store
 	// resendFor is how long after a batch's first failure a resend may begin.
 	resendFor time.Duration
-	// resending, if set, is told of each failure that a resend will follow.
-	resending func(error)
+	// resending, if set, is called before each resend.
+	resending func()
 }
 
 // submit returns the fate of each item, even with an error.
@@ -61,7 +61,7 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	giveUp := time.Now().Add(s.resendFor)
 	for failures := 1; store.Retryable(err) && ctx.Err() == nil && time.Now().Before(giveUp); failures++ {
 		if s.resending != nil {
-			s.resending(err)
+			s.resending()
 		}
 		if pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, 2*time.Second)) {
 			results, err = batch.Submit(ctx)

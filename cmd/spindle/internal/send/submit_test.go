@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -165,7 +166,7 @@ func TestWaitGivesTheOutput(t *testing.T) {
 	wait := func(asJSON bool, ids ...string) string {
 		var out strings.Builder
 		session := Session{Store: st, Stdout: &out, JSON: asJSON, ids: ids}
-		require.NoError(t, session.Wait(t.Context()))
+		require.NoError(t, session.Wait(t.Context(), zerolog.Nop()))
 		return out.String()
 	}
 	kept, dropped := complete("{\"a\":\"\u202e\"}"), complete("not JSON")
