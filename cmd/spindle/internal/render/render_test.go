@@ -100,6 +100,24 @@ func TestMuchWorkIsCutUnlessAllIsAskedFor(t *testing.T) {
 	assert.Equal(t, 1002, strings.Count(render.FullSignal(s, now), `end"`))
 }
 
+func TestARetrysReportTellsStepsInDoubtFromAtMostOnce(t *testing.T) {
+	doubted, once := store.Signal{ID: "A", StepsBegun: []string{"pay", "mail\x1b"}}, store.Signal{ID: "B", AtMostOnce: true}
+	report := store.Report{
+		Summary: store.Summary{Changed: 1}, Phases: map[store.Phase]int{store.Timeout: 1}, Counted: []store.Sighting{{ID: "A"}},
+		Reruns: store.Reruns{Count: 1, First: []store.Signal{doubted}},
+	}
+	assert.Equal(t, `1 signal retried, 0 skipped.
+  found 1 Timeout; 0 at most once
+  recorded as done: step "pay"
+  in doubt, and to run again: step "mail\x1b" of A
+`, render.Report(store.Decision{StepsDone: []string{"pay"}}, report, "retried"))
+
+	report.Reruns.Count = 30
+	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "the selection has 30 signals with a step in doubt\n")
+	report.Reruns.First, report.AtMostOnce = []store.Signal{once}, 29
+	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "30 signals that are at most once or have a step in doubt\n")
+}
+
 func TestTablesFit(t *testing.T) {
 	id, wide := strings.Repeat("0", 26), strings.Repeat("日本語", 40)
 	signal := store.Signal{ID: id, Queue: wide, Phase: store.Processing, Fingerprint: wide, Target: wide, ClaimedBy: wide, Damage: wide}
