@@ -44,18 +44,25 @@ type tableListing struct {
 	w     io.Writer
 	width int
 	now   time.Time
-	// titled says that some signal has a kind, and so a title in place of its fingerprint.
-	titled bool
 }
 
-// noteWidth keeps a long error from swamping a table that has no width to fit.
+// The columns that adapt to their rows.
+const queueColumn, titleColumn, noteColumn = 1, 6, 9
+
+// noteWidth keeps a long error or label from swamping a table that has no width to fit.
 const noteWidth = 120
 
 func (l *tableListing) Add(s store.Signal) error {
+	title := wire.Title(s)
+	if s.Kind != "" {
+		title, l.columns[titleColumn] = cut(title, noteWidth), column{title: "SIGNAL", least: 18, spare: 1}
+	}
+	if wire.Doubt(s) != "" {
+		l.columns[noteColumn].least = 20 // room for the step's name
+	}
 	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
 		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.now),
-		wire.Title(s), s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
-	l.titled = l.titled || s.Kind != ""
+		title, s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
 	return nil
 }
 
@@ -63,13 +70,9 @@ func (l *tableListing) End() error {
 	if len(l.rows) == 0 {
 		return nil
 	}
-	const queue, fingerprint = 1, 6
-	if l.titled {
-		l.columns[fingerprint] = column{title: "SIGNAL", least: 18, spare: 1}
-	}
 	// A queue that is the same in every row is the first thing to spare.
-	if !slices.ContainsFunc(l.rows, func(row []string) bool { return row[queue] != l.rows[0][queue] }) {
-		l.columns[queue].spare = len(l.columns)
+	if !slices.ContainsFunc(l.rows, func(row []string) bool { return row[queueColumn] != l.rows[0][queueColumn] }) {
+		l.columns[queueColumn].spare = len(l.columns)
 	}
 	_, err := io.WriteString(l.w, l.text(l.width))
 	return err

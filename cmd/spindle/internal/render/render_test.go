@@ -76,9 +76,9 @@ func TestAListingSaysWhatASignalIsAndHowItStands(t *testing.T) {
 	spinning, snoozed, doubted := alert, alert, alert
 	spinning.Phase, spinning.Progress = store.Processing, store.Progress{Done: 1, Total: 4}
 	snoozed.Phase, snoozed.Snoozes, snoozed.RunAt = store.Pending, 1, now.Add(time.Hour)
-	doubted.Phase, doubted.RequiresManualReview, doubted.StepsBegun = store.Timeout, true, []string{"pay"}
+	doubted.Phase, doubted.RequiresManualReview, doubted.StepsBegun = store.Timeout, true, []string{"charge-card"}
 	for _, width := range []int{0, 80} {
-		assert.Regexp(t, `SIGNAL +NOTE\n.* plain .*\n.* DiskFull on db-1 +1 of 4 \(25%\)\n.* snoozed, due .*\n.* step "pay" is`,
+		assert.Regexp(t, `SIGNAL +NOTE\n.* plain .*\n.* DiskFull on db-1 +1 of 4 \(25%\)\n.* snoozed, due .*\n.* step "charge-card"`,
 			list(width, plain, spinning, snoozed, doubted))
 	}
 }
