@@ -25,7 +25,7 @@ type heartbeatRequest struct {
 }
 
 type progressReport struct {
-	Done  int64      `json:"done" doc:"How much is behind the spin, in any unit."`
+	Done  int64      `json:"done,omitempty" doc:"How much is behind the spin, in any unit. The default is 0."`
 	Total int64      `json:"total,omitempty" doc:"How much there is in all, if that is known."`
 	Note  wire.Prose `json:"note,omitempty" doc:"Cut to 512 bytes."`
 }
