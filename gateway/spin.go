@@ -32,7 +32,7 @@ type progressReport struct {
 
 type snoozeRequest struct {
 	Token string          `json:"token" doc:"The token that came with the claim."`
-	Delay *store.Duration `json:"delay" doc:"How long to put the signal off, such as \"90s\"."`
+	Delay *store.Duration `json:"delay" nullable:"false" doc:"How long to put the signal off, such as \"90s\"."`
 }
 
 type failRequest struct {
