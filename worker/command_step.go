@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"unicode/utf8"
 
@@ -29,7 +28,9 @@ func (c *commandCalls) step(connected context.Context, name string, once bool, r
 		return result, failure
 	})
 	switch {
-	case failure != nil && errors.Is(err, failure) && !(once && IsUncertain(err)):
+	case failure != nil && once && IsUncertain(err):
+		return replyOf(fmt.Errorf("%w: it is in doubt, so the signal will go to review", err))
+	case failure != nil:
 		return spincall.Reply{} // the exit status says it all
 	case err != nil:
 		return replyOf(err)

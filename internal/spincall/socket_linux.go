@@ -22,7 +22,9 @@ func checkPeer(conn *net.UnixConn) error {
 	}
 	var peer *syscall.Ucred
 	var peerErr error
-	err = raw.Control(func(fd uintptr) { peer, peerErr = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED) })
+	err = raw.Control(func(fd uintptr) {
+		peer, peerErr = syscall.GetsockoptUcred(int(fd), syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+	})
 	if err := cmp.Or(err, peerErr); err != nil {
 		return fmt.Errorf("learn who is calling: %w", err)
 	}

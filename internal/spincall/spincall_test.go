@@ -97,3 +97,13 @@ func TestASilentConnectionDoesNotHoldUpTheEnd(t *testing.T) {
 	_, err = silent.Read(make([]byte, 1))
 	assert.Error(t, err)
 }
+
+// BenchmarkUnusedSession measures the most that a command pays if it never calls: a socket of its own.
+func BenchmarkUnusedSession(b *testing.B) {
+	server := NewServer(1)
+	for b.Loop() {
+		session, err := server.Open(nil)
+		require.NoError(b, err)
+		session.Close()
+	}
+}
