@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/spincall"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker/internal/supervisor"
 )
@@ -61,14 +60,11 @@ const maxKillDelay = 10 * time.Second
 type commandState struct {
 	supervisors *supervisor.Set
 	loadable    loadablePrograms
-	calls       *spincall.Server
-	// noSocket says once, and not at every spin, that the server cannot listen.
+	// noSocket says once, and not at every spin, that commands cannot make calls.
 	noSocket sync.Once
 }
 
-func newCommandState() *commandState {
-	return &commandState{supervisors: supervisor.NewSet(), calls: spincall.NewServer(supervisor.Capacity())}
-}
+func newCommandState() *commandState { return &commandState{supervisors: supervisor.NewSet()} }
 
 // Handle runs the program, and returns when all that must end with it has.
 func (c Command) Handle(ctx context.Context, spin *Spin) error {
@@ -89,21 +85,13 @@ func (c Command) Handle(ctx context.Context, spin *Spin) error {
 	if err := cmp.Or(findErr, dirErr); err != nil {
 		return c.notStarted(err)
 	}
-
-	calls := &commandCalls{spin: spin, spinning: ctx}
-	if session, err := shared.calls.Open(calls.answer); err != nil { // most commands never call
-		shared.noSocket.Do(func() {
-			spin.Logger().Warn().Err(err).Msg("commands cannot use `spindle spin` while no socket can be opened")
-		})
-	} else {
-		defer session.Close()
-		variables = append(variables, spincall.Variable+"="+session.Variable())
-	}
-	job := supervisor.Job{Path: path, Args: c.Args, Dir: dir, Env: c.environment(dir, variables), Stdin: stdin, Grace: spin.killDelay()}
-	return calls.withSnooze(c.run(ctx, spin, shared, job))
+	return c.run(ctx, spin, shared, supervisor.Job{
+		Path: path, Args: c.Args, Dir: dir, Env: c.environment(dir, variables), Stdin: stdin, Grace: spin.killDelay(),
+	})
 }
 
 func (c Command) run(ctx context.Context, spin *Spin, shared *commandState, job supervisor.Job) error {
+	calls := &commandCalls{spin: spin, spinning: ctx}
 	stderr, log := &tail{limit: stderrBytes}, &tail{}
 	if c.KeepLog {
 		log.limit = store.MaxLogBytes
@@ -113,6 +101,12 @@ func (c Command) run(ctx context.Context, spin *Spin, shared *commandState, job 
 		Stdout: io.MultiWriter(log, newOutlet(ctx, c.Stdout)),
 		Stderr: io.MultiWriter(log, stderr, newOutlet(ctx, c.Stderr)),
 		Stuck:  spin.active.noteSurvivors,
+		Answer: calls.answer,
+		NoSocket: func(err error) {
+			shared.noSocket.Do(func() {
+				spin.Logger().Warn().Err(err).Msg("commands cannot use `spindle spin` while no socket can be opened")
+			})
+		},
 	})
 	switch {
 	case errors.Is(err, supervisor.ErrNotStarted):
@@ -121,7 +115,7 @@ func (c Command) run(ctx context.Context, spin *Spin, shared *commandState, job 
 		return Uncertain(err)
 	}
 	spin.active.noteExit(exit)
-	return c.exitError(exit, stderr.String(), &shared.loadable)
+	return calls.withSnooze(c.exitError(exit, stderr.String(), &shared.loadable))
 }
 
 // killDelay fits inside the heartbeat that a worker has left when it gives up.

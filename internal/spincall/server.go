@@ -12,14 +12,14 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// A Server takes the calls of many spins on one socket, which it has only while one of
-// them is open. It is safe for concurrent use.
+// A Server takes the calls of many spins on one socket, which it makes when it first
+// needs to. It is safe for concurrent use.
 type Server struct {
 	// connections bounds the descriptors that calls take.
 	connections *semaphore.Weighted
 
 	mu sync.Mutex
-	// socket is nil while sessions is empty.
+	// socket is set whenever a session is open.
 	socket *socket
 	// sessions has the open ones, by their secrets.
 	sessions map[string]*Session
@@ -49,13 +49,19 @@ func (s *Server) Open(answer Answerer) (*Session, error) {
 // forget makes the session's secret worthless.
 func (s *Server) forget(session *Session) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.sessions, session.secret)
-	socket, last := s.socket, len(s.sessions) == 0
-	if last {
+}
+
+// CloseIdle closes the socket, unless a session is open. The server can be used again.
+func (s *Server) CloseIdle() {
+	s.mu.Lock()
+	socket, idle := s.socket, len(s.sessions) == 0
+	if idle {
 		s.socket = nil
 	}
 	s.mu.Unlock()
-	if last {
+	if idle && socket != nil {
 		socket.close()
 	}
 }

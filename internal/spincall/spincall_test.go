@@ -19,6 +19,7 @@ func open(t *testing.T, s *Server, answer Answerer) *Session {
 	t.Helper()
 	session, err := s.Open(answer)
 	require.NoError(t, err)
+	t.Cleanup(s.CloseIdle)
 	return session
 }
 
@@ -50,6 +51,7 @@ func TestASecretLeadsOnlyToItsOwnSessionWhileThatIsOpen(t *testing.T) {
 	for _, session := range []*Session{first, second} { // with the socket still there, and then without it
 		early := dial(t, session)
 		session.Close()
+		server.CloseIdle()
 		_, err := Dial(session.Variable())
 		assert.ErrorContains(t, err, "is over")
 		_, err = early.Ask(Request{})
@@ -94,13 +96,15 @@ func TestASilentConnectionDoesNotHoldUpTheEnd(t *testing.T) {
 	defer silent.Close()
 	dial(t, session) // so the first has been accepted
 	session.Close()
+	session.server.CloseIdle()
 	_, err = silent.Read(make([]byte, 1))
 	assert.Error(t, err)
 }
 
-// BenchmarkUnusedSession measures the most that a command pays if it never calls: a socket of its own.
+// BenchmarkUnusedSession measures what a command pays if it never calls.
 func BenchmarkUnusedSession(b *testing.B) {
 	server := NewServer(1)
+	defer server.CloseIdle()
 	for b.Loop() {
 		session, err := server.Open(nil)
 		require.NoError(b, err)

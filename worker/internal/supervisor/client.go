@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/signal-spindle/spindle/internal/spincall"
 )
 
 // ErrNotStarted marks an error that came before the command began. After any other,
@@ -28,6 +30,10 @@ type Watcher struct {
 	Stdout, Stderr io.Writer
 	// Stuck is called if SIGKILL does not end the tree, with what is left of it.
 	Stuck func(survivors []string)
+	// Answer gets its calls of "spindle spin". If there can be no socket for those,
+	// NoSocket gets the cause, and the command runs all the same.
+	Answer   spincall.Answerer
+	NoSocket func(error)
 }
 
 // A client is the worker's side of one supervisor.

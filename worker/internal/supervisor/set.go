@@ -11,12 +11,16 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/signal-spindle/spindle/internal/spincall"
 )
 
 // A Set keeps a supervisor for each command that runs at once, and reuses them, since
 // one costs more to start than most commands. It is safe for concurrent use.
 type Set struct {
 	room *semaphore.Weighted
+	// calls keeps its socket for about as long as the set keeps a supervisor.
+	calls *spincall.Server
 
 	mu sync.Mutex
 	// idle has the one that was used last at its end.
@@ -34,13 +38,15 @@ type idleClient struct {
 const idleLasts = time.Minute
 
 // NewSet starts nothing.
-func NewSet() *Set { return &Set{room: semaphore.NewWeighted(int64(Capacity()))} }
+func NewSet() *Set {
+	return &Set{room: semaphore.NewWeighted(int64(Capacity())), calls: spincall.NewServer(Capacity())}
+}
 
 // Capacity is how many commands this process can run at once, and still have the
 // descriptors for its own connections.
 func Capacity() int {
 	const (
-		// perCommand covers a supervisor's socket and handle, and a connection to store the result on.
+		// perCommand covers a supervisor's socket and handle, and a call or a connection to store the result on.
 		perCommand = 3
 		reserve    = 256
 	)
@@ -57,6 +63,12 @@ func (s *Set) Run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 		return Exit{}, fmt.Errorf("%w: %w", ErrNotStarted, context.Cause(ctx))
 	}
 	defer s.room.Release(1)
+	if session, err := s.calls.Open(w.Answer); err != nil {
+		w.NoSocket(err)
+	} else {
+		defer session.Close()
+		job.Env = append(slices.Clip(job.Env), spincall.Variable+"="+session.Variable())
+	}
 	for {
 		c, reused := s.takeIdle()
 		if !reused {
@@ -103,6 +115,7 @@ func (s *Set) keep(c *client) {
 		defer s.expiring.Done()
 		if s.remove(c) {
 			c.close()
+			s.calls.CloseIdle()
 		}
 	})})
 }
@@ -116,10 +129,11 @@ func (s *Set) remove(c *client) bool {
 	return len(s.idle) < before
 }
 
-// Close ends the idle supervisors. Call it when no job is running. The set can be used again.
+// Close ends the idle supervisors, and closes the socket. Call it when no job is running. The set can be used again.
 func (s *Set) Close() {
 	for c, ok := s.takeIdle(); ok; c, ok = s.takeIdle() {
 		c.close()
 	}
 	s.expiring.Wait()
+	s.calls.CloseIdle()
 }
