@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -141,7 +142,9 @@ func (s *server) submitMany(c *call, items []item) error {
 	}
 	stored, err := s.store.SubmitBatch(c.ctx, reqs)
 	s.batching.Release(weight)
-	err = nameReusedKey(err)
+	if errors.Is(err, store.ErrKeyReused) {
+		return reusedKey(slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }))
+	}
 	if len(stored) != len(reqs) {
 		return err
 	}
@@ -159,13 +162,8 @@ func (s *server) submitMany(c *call, items []item) error {
 	return reply(c, http.StatusOK, results{all})
 }
 
-// nameReusedKey names the element of an array as every other refusal does. The store gives its number only in words.
-func nameReusedKey(err error) error {
-	if !errors.Is(err, store.ErrKeyReused) {
-		return err
-	}
-	var i int
-	_, _ = fmt.Sscanf(err.Error(), "request %d:", &i)
+// reusedKey names the element of an array as every other refusal does.
+func reusedKey(i int) error {
 	field := fmt.Sprintf("[%d].idempotencyKey", i)
 	p := codeKeyReused.problem("%s: %v", field, store.ErrKeyReused)
 	p.Field = field

@@ -11,6 +11,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -24,15 +26,15 @@ var awaitedPhases = []Phase{Completed, Failed, Timeout, Cancelled, Blocked}
 
 func (p Phase) endsAwait() bool { return slices.Contains(awaitedPhases, p) }
 
-// Await returns a signal once it is in a terminal phase or Blocked, whether or not it
-// succeeded: see [OutputOf]. It waits out trouble with the database until ctx ends, and then
+// Await returns a signal once a majority has it in a terminal phase or Blocked, whether or not
+// it succeeded: see [OutputOf]. It waits out trouble with the database until ctx ends, and then
 // returns an error that wraps ctx's. All the waiters of a store share one change stream.
 func (s *Store) Await(ctx context.Context, id string) (signal Signal, err error) {
 	over := false
 	s.endings.Await(ctx, id, func() bool {
 		for failures := 1; ; failures++ {
 			signal, over, err = s.lookForEnding(ctx, id)
-			if !Retryable(err) || !pace.Sleep(ctx, pace.Backoff(failures, 50*time.Millisecond, time.Second)) {
+			if !Retryable(err) || !pace.Sleep(ctx, pace.Backoff(failures, 2*time.Millisecond, time.Second)) {
 				return over || err != nil
 			}
 		}
@@ -48,31 +50,113 @@ func (s *Store) Await(ctx context.Context, id string) (signal Signal, err error)
 
 func (s *Store) lookForEnding(ctx context.Context, id string) (_ Signal, over bool, err error) {
 	found, err := s.lookups.Do(ctx, id)
-	if err := cmp.Or(err, found.err); err != nil || !Phase(db.StringAt(found.raw, "phase")).endsAwait() {
+	if err := cmp.Or(err, found.err); err != nil || !found.ended {
 		return Signal{}, false, err
 	}
-	d, err := s.withJournal(ctx, decode(slices.Clone(found.raw))) // other waiters may have the same bytes
-	if err != nil {
-		return Signal{}, false, err
+	if found.whole != nil {
+		return decode(slices.Clone(found.whole)).Signal, true, nil // other waiters may have the same bytes
 	}
-	return d.Signal, d.Phase.endsAwait() || d.Damage != "", nil
+	select {
+	case <-ctx.Done():
+		return Signal{}, false, ctx.Err()
+	case read := <-s.bulky.shared.DoChan(id, func() (any, error) { return s.readBulky(id) }):
+		return read.Val.(bulkySignal).copy(), read.Err == nil, read.Err
+	}
 }
 
 type lookedUp struct {
-	raw bson.Raw
-	err error
+	ended bool
+	// whole is the document of a signal that has ended, unless it is large or has a journal.
+	whole bson.Raw
+	err   error
 }
 
-// lookUpBatch serves concurrent waiters with one read. It gets a whole document only for a signal that has ended.
+// errUnconfirmed makes a waiter look again soon. Its stream may have opened too late to see the ending.
+var errUnconfirmed = errors.New("no majority has confirmed the signal's ending yet")
+
+// lookUpBatch serves concurrent waiters together.
 func (s *Store) lookUpBatch(ids []string) []lookedUp {
-	raws, err := db.Aggregate[bson.Raw](s.db.Lifetime(), s.db, s.db.Signals, options.Aggregate().SetHint(schema.ByID).SetBatchSize(math.MaxInt32),
-		bson.M{"$match": bson.M{"_id": expr.In(ids)}},
-		bson.M{"$replaceWith": expr.If(inPhase(awaitedPhases...), "$$ROOT", bson.M{"_id": "$_id"})})
-	byID := seq.GroupBy(raws, func(raw bson.Raw) string { return db.StringAt(raw, "_id") })
+	byID, err := s.lookUp(s.db.Lifetime(), ids)
 	return seq.Map(ids, func(id string) lookedUp {
-		if err != nil || byID[id] == nil {
+		found, stored := byID[id]
+		if err != nil || !stored {
 			return lookedUp{err: cmp.Or(err, ErrNotFound)}
 		}
-		return lookedUp{raw: byID[id][0]}
+		return found
 	})
+}
+
+// lookUp reports only endings that cannot be rolled back. If all of ids have ended, it takes one read.
+func (s *Store) lookUp(ctx context.Context, ids []string) (map[string]lookedUp, error) {
+	const smallBytes = 16 << 10
+	small := expr.And(expr.Not("$journal"), bson.M{"$lte": bson.A{bson.M{"$bsonSize": "$$ROOT"}, smallBytes}})
+	ended, err := db.Aggregate[bson.Raw](ctx, s.db, s.db.Confirmed(schema.Signals), options.Aggregate().SetHint(schema.ByID).SetBatchSize(math.MaxInt32),
+		bson.M{"$match": bson.M{"_id": expr.In(ids), "phase": expr.In(awaitedPhases)}},
+		bson.M{"$replaceWith": expr.If(small, "$$ROOT", bson.M{"_id": "$_id"})})
+	byID := make(map[string]lookedUp, len(ids))
+	for _, raw := range ended {
+		found := lookedUp{ended: true}
+		if db.StringAt(raw, "phase") != "" {
+			found.whole = raw
+		}
+		byID[db.StringAt(raw, "_id")] = found
+	}
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return byID[id].ended })
+	if err != nil || len(ids) == 0 {
+		return byID, err
+	}
+	rest, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids)}, db.Project("phase"))
+	for _, raw := range rest {
+		var found lookedUp
+		if Phase(db.StringAt(raw, "phase")).endsAwait() {
+			found.err = errUnconfirmed
+		}
+		byID[db.StringAt(raw, "_id")] = found
+	}
+	return byID, err
+}
+
+// bulkyReads bound the memory that many large endings at one moment can take. Those who wait for one signal share a read.
+type bulkyReads struct {
+	shared singleflight.Group
+	room   *semaphore.Weighted
+}
+
+const parallelBulkyReads = 8
+
+type bulkySignal struct {
+	raw bson.Raw
+	// read is raw, decoded, with its journal.
+	read *document
+}
+
+func (s *Store) readBulky(id string) (bulkySignal, error) {
+	ctx := s.db.Lifetime()
+	if err := s.bulky.room.Acquire(ctx, 1); err != nil {
+		return bulkySignal{}, err
+	}
+	defer s.bulky.room.Release(1)
+	raws, err := db.Find[bson.Raw](ctx, s.db, s.db.Confirmed(schema.Signals), bson.M{"_id": id, "phase": expr.In(awaitedPhases)})
+	if len(raws) == 0 { // it was retried or deleted meanwhile
+		return bulkySignal{}, cmp.Or(err, errKeepsChanging)
+	}
+	d := decode(raws[0])
+	if latest, err := s.withJournal(ctx, d); latest != d || err != nil {
+		return bulkySignal{}, cmp.Or(err, errKeepsChanging)
+	}
+	return bulkySignal{raws[0], d}, nil
+}
+
+// copy returns a signal that shares nothing with another waiter's.
+func (b bulkySignal) copy() (signal Signal) {
+	if b.read == nil {
+		return Signal{}
+	}
+	signal = decode(slices.Clone(b.raw)).Signal
+	signal.Checkpoint, signal.Damage = slices.Clone(b.read.Checkpoint), b.read.Damage
+	for _, step := range b.read.Steps {
+		step.Result = slices.Clone(step.Result)
+		signal.Steps = append(signal.Steps, step)
+	}
+	return signal
 }

@@ -76,8 +76,33 @@ func TestAThousandWaitersShareOneStreamAndFewReads(t *testing.T) {
 		}
 	})
 	aggregates := named("aggregate", sent)
-	assert.Less(t, len(aggregates), len(ids)/2)
+	assert.Less(t, len(aggregates)+len(named("find", sent)), len(ids)/2)
 	assert.Len(t, slices.DeleteFunc(aggregates, func(c bson.Raw) bool { return !strings.Contains(c.String(), "$changeStream") }), 1)
+}
+
+func TestWaitersForOneSignalShareItsJournal(t *testing.T) {
+	t.Parallel()
+	r, tap := open(t).tapped()
+	c := r.spinning(store.Request{})
+	r.checkpoint(c, "1")
+	id := r.complete(c)
+	sent := tap.during(func() {
+		for _, ended := range pluck(slices.Repeat([]string{id}, 1000), r.awaiting) {
+			checkpoint := (<-ended).Checkpoint
+			assert.Equal(t, "1", string(checkpoint))
+			clear(checkpoint) // each has its own
+		}
+	})
+	assert.Less(t, len(sent), 500)
+}
+
+func TestAwaitReadsAnEndingFromAMajority(t *testing.T) {
+	t.Parallel()
+	r, tap := open(t).tapped()
+	id := r.complete(r.spinning(store.Request{}))
+	reads := named("aggregate", tap.during(func() { <-r.awaiting(id) }))
+	require.Len(t, reads, 1)
+	assert.Equal(t, "majority", reads[0].Lookup("readConcern", "level").StringValue())
 }
 
 func TestAwaitRidesOutAnOutageButNotTheStoresClosing(t *testing.T) {

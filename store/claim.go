@@ -110,10 +110,17 @@ func (s *Store) Claim(ctx context.Context, req ClaimRequest) ([]*Claim, error) {
 	return s.ClaimWithin(ctx, req, nil)
 }
 
-// ClaimWithin is [Store.Claim] for a worker that has only so much room for some kinds. It takes no
-// more of a kind than room allows, and any number of one that room does not name. The database
-// reads past each waiting signal of a kind that has no room, so give a long backlog its own queue.
-func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room map[string]int) ([]*Claim, error) {
+// A Room limits the kinds that a worker claims. Its methods must not block.
+type Room interface {
+	// Full lists the kinds of which no more may be claimed.
+	Full() []string
+	// Take reserves room for one signal, or reports that there is none. The claim may still lose its race.
+	Take(kind string) bool
+}
+
+// ClaimWithin is [Store.Claim], but takes only signals that it has reserved room for, unless room is
+// nil. The database reads past each waiting signal of a kind that is full, so give a long backlog its own queue.
+func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([]*Claim, error) {
 	if err := req.Validate(); err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ var (
 	ErrChanged = errors.New("it has changed since it was seen")
 	// ErrTooMany means that an action selects more signals than [Decision.Limit].
 	ErrTooMany = errors.New("too many signals are selected")
-	// ErrNoConsent means that an action would run an at-most-once signal or a step in doubt again, and
+	// ErrNoConsent means that an action would run an at-most-once signal or a once step again, and
 	// the operator has not agreed to that.
 	ErrNoConsent = errors.New("it is at-most-once, and you did not ask to run it again")
 	// ErrLockHeld means that the database answered, and another has the lock.

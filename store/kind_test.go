@@ -3,6 +3,7 @@ package store_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -59,19 +60,34 @@ func TestTheNewFieldsAreRefusedByName(t *testing.T) {
 	require.NoError(t, store.Request{Kind: strings.Repeat("k", 128), Labels: store.Labels{"k": quoted(8<<10 - 1)}, Traceparent: traceparent}.Validate())
 }
 
+// A room has what is left for each kind that is limited.
+type room map[string]int
+
+func (r room) Full() []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(r)), func(kind string) bool { return r[kind] > 0 })
+}
+
+func (r room) Take(kind string) bool {
+	left, limited := r[kind]
+	if limited {
+		r[kind]--
+	}
+	return !limited || left > 0
+}
+
 func TestAClaimTakesNoMoreOfAKindThanItHasRoomFor(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	r.submitN(60, func(i int) store.Request { return store.Request{Kind: []string{"import", "", "charge"}[i/20]} })
-	claim := func(room map[string]int) (kinds []string) {
-		claims, err := r.ClaimWithin(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Max: 4}, room)
+	claim := func(left room) (kinds []string) {
+		claims, err := r.ClaimWithin(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Max: 4}, left)
 		require.NoError(t, err)
 		return pluck(claims, func(c *store.Claim) string { return c.Signal.Kind })
 	}
-	assert.Equal(t, []string{"import", "import"}, claim(map[string]int{"import": 2}))
-	assert.Equal(t, slices.Repeat([]string{"charge"}, 4), claim(map[string]int{"import": 0, "": 0}))
+	assert.Equal(t, []string{"import", "import"}, claim(room{"import": 2}))
+	assert.Equal(t, slices.Repeat([]string{"charge"}, 4), claim(room{"import": 0, "": 0}))
 	require.NoError(t, second(r.Pause(t.Context(), queue)))
-	assert.Empty(t, claim(map[string]int{"import": 0}))
+	assert.Empty(t, claim(room{"import": 0}))
 }
 
 func TestAKindWithNoRoomDoesNotHoldUpItsTarget(t *testing.T) {
@@ -82,7 +98,7 @@ func TestAKindWithNoRoomDoesNotHoldUpItsTarget(t *testing.T) {
 	})
 	r.release(r.claimAll(store.ClaimRequest{Max: 3})[0]) // which has parked the others
 	r.until("the sound one is claimed", func() bool {
-		claims, err := r.ClaimWithin(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w"}, map[string]int{"broken": 0})
+		claims, err := r.ClaimWithin(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w"}, room{"broken": 0})
 		require.NoError(t, err)
 		return slices.Equal(idsOf(claims), ids[2:])
 	})

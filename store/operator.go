@@ -34,7 +34,7 @@ type Decision struct {
 	// result. It skips a signal in which one of them is not in doubt.
 	StepsDone []string
 
-	// Rerun lets the action run any at-most-once signal, or step in doubt, again. Without it or Consent,
+	// Rerun lets the action run any at-most-once signal, or once step, again. Without it or Consent,
 	// those are skipped with [ErrNoConsent].
 	Rerun bool
 	// Consent is the [Reruns.Consent] of a dry run, and allows one more spin of exactly

@@ -15,10 +15,12 @@ import (
 )
 
 // Reruns describes the signals that an action would run again, and that may already have
-// had their effect: they are at most once, or have a once step in doubt.
+// had their effect: they are at most once, or a once step of theirs would begin again.
 type Reruns struct {
 	// Count is how many there are.
 	Count int
+	// AtMostOnce counts those of them that are at most once. The rest are there for a once step.
+	AtMostOnce int
 	// Others counts the rest that the action applies to, which need no consent.
 	Others int
 	// First has the newest ten, without their payloads.
@@ -42,6 +44,9 @@ func (l *rerunList) add(signal *Signal, needsConsent bool) {
 		return
 	}
 	l.Count++
+	if signal.AtMostOnce {
+		l.AtMostOnce++
+	}
 	if len(l.First) < rerunsListed {
 		listed := *signal
 		listed.Payload = nil
@@ -87,7 +92,8 @@ func (x *execution) survey(ctx context.Context) error {
 
 // needsConsent reports whether another spin of d could repeat what must not happen twice.
 func (x *execution) needsConsent(d *document) bool {
-	return d.AtMostOnce || slices.ContainsFunc(d.StepsBegun, func(name string) bool { return !slices.Contains(x.StepsDone, name) })
+	inDoubt := slices.ContainsFunc(d.StepsBegun, func(name string) bool { return !slices.Contains(x.StepsDone, name) })
+	return d.AtMostOnce || inDoubt || x.FromStart && d.Journal.HasOnce
 }
 
 // mayRerun returns a refusal unless d may spin again. It may need
@@ -99,7 +105,7 @@ func (x *execution) mayRerun(d *document) error {
 	case !allowed && d.AtMostOnce:
 		return refusalOf(ErrNoConsent)
 	case !allowed:
-		return &refusal{ErrNoConsent, "it has a once step in doubt, and you did not ask to run that again"}
+		return &refusal{ErrNoConsent, "a once step of it would begin again, and you did not ask for that"}
 	case !d.needsFingerprint():
 		return nil
 	}

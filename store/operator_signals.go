@@ -131,7 +131,7 @@ func (x *execution) apply(ctx context.Context, m move) (err error) {
 		if err != nil {
 			return err
 		}
-		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, now}, &x.Decision
+		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, x.FromStart, x.StepsDone, now}, &x.Decision
 		written, err := x.op.write(x.store, ctx, m)
 		if written || err != nil {
 			return x.countUnless(err, m.document)

@@ -215,6 +215,10 @@ type ActionRecord struct {
 	Actor string `bson:"actor" json:"actor"`
 	// Reason is [Decision.Reason].
 	Reason string `bson:"reason,omitempty" json:"reason,omitempty"`
+	// FromStart is [Decision.FromStart].
+	FromStart bool `bson:"fromStart,omitempty" json:"fromStart,omitempty"`
+	// StepsDone is [Decision.StepsDone].
+	StepsDone []string `bson:"stepsDone,omitempty" json:"stepsDone,omitempty"`
 	// At is when they did it.
 	At time.Time `bson:"at" json:"at"`
 }

@@ -31,6 +31,8 @@ type journal struct {
 	// Checkpoint and LastStep are ids of entries.
 	Checkpoint string `bson:"checkpoint,omitempty"`
 	LastStep   string `bson:"lastStep,omitempty"`
+	// HasOnce says that one of the finished steps is a once step.
+	HasOnce bool `bson:"hasOnce,omitempty"`
 }
 
 // IsZero keeps the journal out of a document that has none.
@@ -57,7 +59,7 @@ type entry struct {
 func (s *Store) addEntry(ctx context.Context, signalID string, j journal, e entry) (journal, error) {
 	e.ID, e.Signal, e.CheckAt = signalID+"/"+rand.Text(), signalID, s.db.At(time.Now()).Add(recheckAfter)
 	if e.Step != nil {
-		e.Previous, j.LastStep = j.LastStep, e.ID
+		e.Previous, j.LastStep, j.HasOnce = j.LastStep, e.ID, j.HasOnce || e.Step.Once
 	} else {
 		j.Checkpoint = e.ID
 	}

@@ -187,9 +187,17 @@ func TestRunningAStepInDoubtAgainNeedsConsent(t *testing.T) {
 	require.ErrorContains(t, retry("pya").Refusal, `no step "pya" in doubt`)
 	require.NoError(t, retry("pay").Refusal)
 
-	signal := r.next().Signal
+	c = r.next()
+	signal := c.Signal
 	require.Equal(t, []string{"reserve", "pay"}, stepNames(signal))
 	assert.True(t, signal.Steps[1].Settled)
+	assert.Equal(t, []string{"pay"}, signal.Actions[0].StepsDone)
+
+	r.fail(r.ack(c), forGood)
+	report, err := r.Act(t.Context(), store.Decision{Action: store.ActionRetry, All: true, FromStart: true})
+	require.NoError(t, err)
+	require.ErrorIs(t, report.Refusal, store.ErrNoConsent, "from the start, the finished once step would begin again")
+	assert.Equal(t, []int{1, 0}, []int{report.Reruns.Count, report.Reruns.AtMostOnce})
 	requireInvalid(t, second(r.Act(t.Context(), store.Decision{Action: store.ActionCancel, All: true, FromStart: true})), "fromStart")
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/metrics"
@@ -27,6 +28,7 @@ type Store struct {
 	dispatch *dispatch.Dispatcher
 	tally    *tally.Tally
 	endings  *feed.Endings
+	bulky    bulkyReads
 
 	// Requests with keys go apart, so that the others never wait for their transactions.
 	submissions, keyedSubmissions batch.Group[Request, submitted]
@@ -73,6 +75,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	s.dispatch = dispatch.New(s.db, dispatch.Rules{Paused: s.paused, Decode: s.decodeCandidates}, cfg.Logger)
 	s.tally = tally.New(s.db)
 	s.endings = feed.NewEndings(s.db, cfg.Logger, awaitedPhases)
+	s.bulky.room = semaphore.NewWeighted(parallelBulkyReads)
 	s.submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
 	s.keyedSubmissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
 	s.lookups = batch.Group[string, lookedUp]{Run: s.lookUpBatch, Size: maxBatch, Parallel: 2}

@@ -46,13 +46,17 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 	if req.IdempotencyKey != "" {
 		group = &s.keyedSubmissions
 	}
-	out, err := group.Do(ctx, req)
-	return out.result, wrap("submit", cmp.Or(err, out.err))
+	var out submitted
+	err = s.outlastRivals(ctx, func() (err error) { // outside the group, whose other calls need not wait for that
+		out, err = group.Do(ctx, req)
+		return cmp.Or(err, out.err)
+	})
+	return out.result, wrap("submit", err)
 }
 
 // SubmitBatch is [Store.Submit] for many requests, and much faster than a loop.
-// If one is invalid, or is found to reuse a key, none is stored. The results are in the
-// requests' order, and are returned with a database error too: a request whose result has
+// If one is invalid, or reuses a key that was taken before the call, none is stored. The results
+// are in the requests' order, and are returned with a database error too: a request whose result has
 // an ID was stored, and any other may or may not have been. To try those again, use a [Batch].
 func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, error) {
 	all, results, err := s.acceptAll(ctx, reqs)
@@ -60,14 +64,14 @@ func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, erro
 		return nil, err
 	}
 	ctx, _ = db.Join(ctx)
-	fresh, twins, err := s.siftByKey(ctx, all)
-	if err := firstRefusal(results); err != nil {
-		return nil, err
-	}
-	if err == nil {
-		err = s.storeAll(ctx, fresh, twins)
-	}
-	return results, cmp.Or(wrap("submit", err), firstRefusal(results)) // a racer may have taken a key meanwhile
+	err = s.outlastRivals(ctx, func() error {
+		fresh, twins, err := s.siftByKey(ctx, unanswered(all))
+		if err := cmp.Or(err, firstRefusal(results)); err != nil {
+			return err
+		}
+		return s.storeAll(ctx, fresh, twins)
+	})
+	return results, cmp.Or(firstRefusal(results), wrap("submit", err))
 }
 
 func firstRefusal(results []Result) error {

@@ -17,8 +17,8 @@ import (
 // each. That needs no keys and costs no further write, but lasts only as long as the Batch does.
 // It is for trying again within minutes, outside any transaction, from one goroutine.
 //
-// A signal remembers the last 20 writes of batches that it counted. A duplicate is counted
-// twice if that many others have reached its signal between two tries.
+// A signal remembers the last 100 writes of batches that it counted. If that many others reach
+// it between two tries, a duplicate is submitted anew, and gets a run if the signal has ended.
 type Batch struct {
 	store   *Store
 	all     []occurrence
@@ -30,6 +30,8 @@ type Batch struct {
 type ticket struct {
 	id string
 	at time.Time
+	// lastOfBurst is the mark of a write that stores this request with all those after it.
+	lastOfBurst string
 }
 
 // NewBatch stores nothing yet. It returns an error if a request would be refused as invalid.
@@ -51,15 +53,11 @@ func (b *Batch) Submit(ctx context.Context) ([]Result, error) {
 	}
 	err := prepare(ctx)
 	if err == nil {
-		err = b.store.submitAll(ctx, b.unanswered())
+		err = b.store.outlastRivals(ctx, func() error { return b.store.submitAll(ctx, unanswered(b.all)) })
 	}
 	results := make([]Result, len(b.reqs))
 	copy(results, b.results)
 	return results, wrap("submit", err)
-}
-
-func (b *Batch) unanswered() []occurrence {
-	return slices.DeleteFunc(slices.Clone(b.all), occurrence.answered)
 }
 
 func (b *Batch) issueTickets(ctx context.Context) error {
@@ -69,7 +67,7 @@ func (b *Batch) issueTickets(ctx context.Context) error {
 	}
 	b.all, b.results, err = b.store.acceptAll(ctx, b.reqs)
 	for i := range b.all {
-		b.all[i].ticket = ticket{b.store.db.NewID(), now}
+		b.all[i].ticket = ticket{id: b.store.db.NewID(), at: now}
 	}
 	return err
 }
@@ -77,7 +75,13 @@ func (b *Batch) issueTickets(ctx context.Context) error {
 // findStored answers the requests with fingerprints that an earlier try has stored. The
 // others need no search: the index of ids refuses a second signal with one ticket.
 func (b *Batch) findStored(ctx context.Context) error {
-	bursts := slices.DeleteFunc(groupIntoBursts(b.unanswered()), func(b burst) bool { return b.mark() == nil })
+	keys := map[string]bool{}
+	written := slices.DeleteFunc(slices.Clone(unanswered(b.all)), func(o occurrence) bool {
+		isTwin := o.hasKey() && keys[o.keyID()]
+		keys[o.keyID()] = true
+		return isTwin
+	})
+	bursts := slices.DeleteFunc(groupIntoBursts(written), func(b burst) bool { return b.mark() == nil })
 	return db.ForEachParallel(bursts, func(_ int, burst burst) error { return b.store.findStored(ctx, burst) })
 }
 
@@ -114,10 +118,18 @@ func (s *Store) findStored(ctx context.Context, b burst) error {
 
 func storedTickets() bson.M { return expr.If(expr.IsA("$tickets", "array"), "$tickets", bson.A{}) }
 
-// hasTicket is the pipeline test that a signal bears a write's mark.
-func hasTicket(id string) bson.M { return bson.M{"$in": bson.A{expr.Literal(id), storedTickets()}} }
+// hasStored is the pipeline test that a signal bears the mark of a write which had all of b.
+func hasStored(b burst) bson.M {
+	last := b[len(b)-1].ticket
+	bears := func(id string) bson.M { return bson.M{"$in": bson.A{expr.Literal(id), storedTickets()}} }
+	return expr.Or(bears(last.id), bears(last.lastOfBurst))
+}
 
-// withTicket is the pipeline expression for a signal's latest marks, and this one.
+// withTicket is the pipeline expression for a signal's marks and this one. It drops the second
+// oldest if there are too many: the first may be its creator's, whose id would go on being refused.
 func withTicket(id string) bson.M {
-	return bson.M{"$slice": bson.A{bson.M{"$concatArrays": bson.A{storedTickets(), expr.Literal([]string{id})}}, -historyLength}}
+	const most = 100
+	all := bson.M{"$concatArrays": bson.A{storedTickets(), expr.Literal([]string{id})}}
+	return expr.If(bson.M{"$lte": bson.A{bson.M{"$size": all}, most}}, all,
+		bson.M{"$concatArrays": bson.A{bson.M{"$slice": bson.A{all, 1}}, bson.M{"$slice": bson.A{all, 1 - most}}}})
 }

@@ -16,6 +16,13 @@ type occurrence struct {
 // answered reports whether o is known to be stored, or refused.
 func (o occurrence) answered() bool { return o.result.ID != "" || o.result.Refusal != nil }
 
+func unanswered(all []occurrence) []occurrence {
+	if !slices.ContainsFunc(all, occurrence.answered) {
+		return all
+	}
+	return slices.DeleteFunc(slices.Clone(all), occurrence.answered)
+}
+
 // A burst is the occurrences of a batch that belong in one signal, in order.
 type burst []occurrence
 
@@ -30,6 +37,11 @@ func groupIntoBursts(all []occurrence) []burst {
 		} else {
 			index[id] = len(bursts)
 			bursts = append(bursts, all[i:i+1:i+1])
+		}
+	}
+	for _, b := range bursts {
+		for i := range b {
+			b[i].ticket.lastOfBurst = b[len(b)-1].ticket.id
 		}
 	}
 	return bursts

@@ -121,7 +121,7 @@ func (s *Store) offerToHolder(ctx context.Context, b burst) (*document, verdict,
 func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document, exceptions ...exception) (*document, verdict, error) {
 	branches := []bson.M{{"case": expr.IsA("$phase", "missing"), "then": expr.Literal(proposed)}}
 	if proposed.Tickets != nil {
-		exceptions = slices.Insert(exceptions, 0, exception{hasTicket(proposed.Tickets[0]), storedBefore, nil})
+		exceptions = slices.Insert(exceptions, 0, exception{hasStored(b), storedBefore, nil})
 	}
 	write := s.db.NewID() // tells this write's verdict from an earlier one's
 	for _, e := range exceptions {

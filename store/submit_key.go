@@ -2,13 +2,13 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -104,7 +104,8 @@ func (s *Store) answerResends(ctx context.Context, all []occurrence) error {
 	return err
 }
 
-// storeKeyed is storeBursts for bursts of which some have keys.
+// storeKeyed is storeBursts for bursts of which some have keys. It tries each once. Its error
+// is [db.Aborted] only if those that it has left unanswered are sure not to be stored.
 func (s *Store) storeKeyed(ctx context.Context, bursts []burst) error {
 	if db.Joined(ctx) {
 		return s.storeWithKeys(ctx, bursts)
@@ -124,32 +125,45 @@ func (s *Store) storeKeyed(ctx context.Context, bursts []burst) error {
 			alone = append(alone, b)
 		}
 	}
-	err := s.commitWithKeys(ctx, shared)
-	if db.Aborted(err) {
-		alone, err = append(alone, shared...), nil
-	}
-	if err != nil {
+	var lostRace atomic.Pointer[error]
+	commit := func(bursts ...burst) error {
+		err := s.commitWithKeys(ctx, bursts)
+		if db.Aborted(err) {
+			lostRace.Store(&err)
+			return nil
+		}
 		return err
 	}
-	err = s.storeBursts(ctx, keyless)
-	return cmp.Or(db.ForEachParallel(alone, func(_ int, b burst) error { return s.raceForKeys(ctx, b) }), err)
+	err := commit(shared...)
+	if lostRace.Load() != nil && len(shared) > 1 { // the race for one key must not hold the others back
+		lostRace.Store(nil)
+		alone = append(alone, shared...)
+	}
+	if err == nil {
+		err = s.storeBursts(ctx, keyless)
+	}
+	if err == nil {
+		err = db.ForEachParallel(alone, func(_ int, b burst) error { return commit(b) })
+	}
+	if lost := lostRace.Load(); err == nil && lost != nil {
+		return *lost
+	}
+	return err
 }
 
-// raceForKeys stores b, less those of its requests whose key a racer stores first.
-func (s *Store) raceForKeys(ctx context.Context, b burst) error {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	for failures := 1; len(b) > 0; failures++ {
-		err := s.commitWithKeys(ctx, []burst{b})
-		if !db.Aborted(err) || !pace.Sleep(ctx, pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)) {
-			return err
-		}
-		if err := s.answerResends(ctx, b); err != nil {
-			return err
-		}
-		b = slices.DeleteFunc(slices.Clone(b), occurrence.answered)
+// outlastRivals repeats try for as long as it only loses races for keys. Once the
+// winner has committed, the next try finds its key.
+func (s *Store) outlastRivals(ctx context.Context, try func() error) error {
+	err := try()
+	if !db.Aborted(err) || db.Joined(ctx) {
+		return err
 	}
-	return nil
+	waiting, done := s.db.WithDeadline(ctx) // which also ends a rival's transaction if that was abandoned
+	defer done()
+	for failures := 1; db.Aborted(err) && pace.Sleep(waiting, pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)); failures++ {
+		err = try()
+	}
+	return err
 }
 
 // commitWithKeys tries one transaction. It leaves results only if that is known to have committed.

@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -131,7 +132,7 @@ func TestABatchThatIsResentStoresEachRequestOnce(t *testing.T) {
 	t.Parallel()
 	reqs := []store.Request{
 		{}, {Fingerprint: "new"}, {Fingerprint: "held"}, {Fingerprint: "new"}, {Fingerprint: "held"}, {},
-		{IdempotencyKey: "a"}, {IdempotencyKey: "b", Fingerprint: "keyed"}, {Fingerprint: "keyed"},
+		{IdempotencyKey: "a"}, {IdempotencyKey: "b", Fingerprint: "keyed"}, {Fingerprint: "keyed"}, {IdempotencyKey: "b", Fingerprint: "new"},
 	}
 	for _, command := range []string{"insert", "findAndModify", "commitTransaction"} {
 		for skip := range 2 {
@@ -144,10 +145,13 @@ func TestABatchThatIsResentStoresEachRequestOnce(t *testing.T) {
 				require.NoError(t, err)
 				var seen atomic.Int64
 				isLost := func(c []byte) bool { return proxy.Command(command)(c) && seen.Add(1) > int64(skip) }
-				lost := link.DropReply(isLost)
-				link.DropReply(isLost) // the driver repeats a commit by itself
-				_, _ = batch.Submit(t.Context())
-				requireLost(t, lost)
+				ctx, giveUp := context.WithCancel(t.Context())
+				defer giveUp()
+				link.Set(proxy.Trap{Request: isLost, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
+					giveUp() // or the driver would repeat a commit by itself
+					return false
+				}})
+				require.Error(t, second(batch.Submit(ctx)))
 
 				// What was stored may have run by now, and freed its fingerprint.
 				if r.get(held.Signal.ID).Deduplication.OccurrenceCount > 1 {
@@ -162,9 +166,10 @@ func TestABatchThatIsResentStoresEachRequestOnce(t *testing.T) {
 					return !store.Retryable(err)
 				})
 				require.NoError(t, err)
-				assert.Equal(t, []bool{false, false, true, true, true, false, false, false, true}, pluck(results, func(r store.Result) bool { return r.Duplicate }))
+				assert.Equal(t, []bool{false, false, true, true, true, false, false, false, true, true}, pluck(results, func(r store.Result) bool { return r.Duplicate }))
+				assert.Equal(t, results[7].ID, results[9].ID)
 				assert.Equal(t, 6, r.count(bson.M{}))
-				for i, want := range []int64{1, 2, 3, 2, 3, 1, 1, 2, 2} {
+				for i, want := range []int64{1, 2, 3, 2, 3, 1, 1, 2, 2, 2} {
 					assert.Equal(t, want, r.get(results[i].ID).Deduplication.OccurrenceCount, i)
 				}
 			})
@@ -181,4 +186,55 @@ func TestADuplicateOfABatchThatLandsLateIsNotCounted(t *testing.T) {
 	sent := named("findAndModify", tap.during(func() { require.NoError(t, second(batch.Submit(t.Context()))) }))
 	require.NoError(t, r.db.RunCommand(t.Context(), explainable(t, sent[0])[0]).Err())
 	assert.EqualValues(t, 2, r.get(id).Deduplication.OccurrenceCount)
+}
+
+func TestABatchFindsTheSignalThatItCreatedAfterAnyNumberOfOthers(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	flaky, link := r.unretried(byURI)
+	reqs := []store.Request{{Fingerprint: "f"}}
+	batch, err := flaky.NewBatch(reqs)
+	require.NoError(t, err)
+	link.DropReply(writesSignals)
+	require.Error(t, second(batch.Submit(t.Context())))
+	for range 110 {
+		other, err := r.NewBatch(reqs)
+		require.NoError(t, err)
+		require.NoError(t, second(other.Submit(t.Context())))
+	}
+	id := r.complete(r.ack(r.next()))
+	assert.Len(t, r.stored(id)["tickets"], 100)
+
+	results, err := batch.Submit(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, id, results[0].ID)
+}
+
+func TestAKeyInAnOpenTransactionHoldsUpOnlyItsOwnResends(t *testing.T) {
+	t.Parallel()
+	r := open(t, onClient(testdb.Client(t)))
+	ctx, session := begin(t)
+	require.NoError(t, second(r.Submit(ctx, store.Request{IdempotencyKey: "0"})))
+	var others atomic.Int64
+	results := together(100, func(i int) store.Result {
+		result, err := r.Submit(t.Context(), store.Request{IdempotencyKey: fmt.Sprint(i)})
+		assert.NoError(t, err)
+		if others.Add(1) == 99 {
+			assert.NoError(t, session.CommitTransaction(ctx))
+		}
+		return result
+	})
+	assert.True(t, results[0].Duplicate)
+	assert.Equal(t, 100, r.count(bson.M{}))
+}
+
+func TestARacerForAKeyDoesNotCostItsNeighbour(t *testing.T) {
+	t.Parallel()
+	racer := open(t)
+	r, tap := racer.tapped()
+	keyed := store.Request{IdempotencyKey: "k", Fingerprint: "f"}
+	tap.beforeWrite(func() { racer.submit(keyed) })
+	results, err := r.SubmitBatch(t.Context(), []store.Request{keyed, {Fingerprint: "f"}})
+	require.NoError(t, err)
+	assert.Equal(t, []int64{1, 2}, pluck(results, func(r store.Result) int64 { return r.OccurrenceCount }))
 }

@@ -34,6 +34,9 @@ type activeClaim struct {
 	result result
 
 	steps steps
+	// writing guards lastWrite, the result of the last write to the journal.
+	writing   sync.Mutex
+	lastWrite error
 	// saving guards checkpoint, which is nil until this spin has saved one.
 	saving     sync.Mutex
 	checkpoint json.RawMessage

@@ -27,7 +27,7 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 	}
 	var backlog atomic.Bool
 	claim := func(slots int) (int, error) {
-		claims, err := p.kinds.claim(func(room map[string]int) ([]*store.Claim, error) {
+		claims, err := p.kinds.claim(func(room store.Room) ([]*store.Claim, error) {
 			return p.store.ClaimWithin(ctx, p.cfg.claimRequest(queue, slots), room)
 		})
 		if ctx.Err() == nil {

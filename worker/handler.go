@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -17,7 +18,8 @@ import (
 //
 // It must return soon after ctx ends. [context.Cause] then gives [ErrClaimLost],
 // [ErrCancelRequested], [ErrRunLimit] or [ErrShutdown]. The deadline of ctx is the
-// run limit, and its Err is [context.Canceled] whatever the cause.
+// run limit, and its Err is [context.Canceled] whatever the cause. Some clients, MongoDB's among
+// them, set their own timeout aside for a deadline: give such a call a shorter one.
 type Handler interface {
 	Handle(ctx context.Context, spin *Spin) error
 }
@@ -96,8 +98,11 @@ func (s *Spin) Complete(ctx context.Context) error {
 	}
 	s.active.completing.Store(true)
 	err := s.active.pool.keeper.Complete(ctx, s.active.claim)
-	if err == nil {
+	switch {
+	case err == nil:
 		s.active.leaveTarget()
+	case errors.Is(err, store.ErrStepInDoubt):
+		return Permanent(fmt.Errorf("%w; a transaction that completes the signal happens once anyway, so take it out of the once step", err))
 	}
 	return s.active.noteLoss(err)
 }

@@ -13,13 +13,11 @@ type kindGate struct {
 	limits map[string]KindLimits
 	// suspensions has one for each route. The map never changes.
 	suspensions map[string]*suspension
-	// claiming is held for each claim while any kind is limited, so that two cannot take the same room.
-	claiming sync.Mutex
 
 	mu sync.Mutex
-	// spinning counts the spins of each kind that has Slots.
+	// spinning counts the spins of each kind that has Slots, and the claims on their way.
 	spinning map[string]int
-	// unchanged ends, and is replaced, when a limited kind gets more room.
+	// unchanged ends, and is replaced, when a kind that was full has room.
 	unchanged context.Context
 	change    context.CancelFunc
 }
@@ -34,57 +32,91 @@ func newKindGate(limits map[string]KindLimits, handler *Mux) *kindGate {
 	return g
 }
 
-// claim passes do the room of each kind that is limited, and counts what it claims.
-func (g *kindGate) claim(do func(room map[string]int) ([]*store.Claim, error)) ([]*store.Claim, error) {
-	if len(g.room()) == 0 {
+// claim passes do the room that there is, or nil if no kind is limited. What do reserves and does not claim is given back.
+func (g *kindGate) claim(do func(store.Room) ([]*store.Claim, error)) ([]*store.Claim, error) {
+	if !g.limitsAny() {
 		return do(nil)
 	}
-	g.claiming.Lock()
-	defer g.claiming.Unlock()
-	claims, err := do(g.room())
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	r := reservation{g, map[string]int{}}
+	claims, err := do(r)
 	for _, c := range claims {
-		if kind := c.Signal.Kind; g.limits[kind].Slots > 0 {
-			g.spinning[kind]++
-		}
-		if s := g.suspensions[c.Signal.Kind]; s != nil {
-			s.onTrial.Store(false)
+		r.taken[c.Signal.Kind]--
+	}
+	for kind, unused := range r.taken {
+		for range unused {
+			g.leave(kind)
 		}
 	}
 	return claims, err
 }
 
-func (g *kindGate) room() map[string]int {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	room := map[string]int{}
-	for kind, limits := range g.limits {
+func (g *kindGate) limitsAny() bool {
+	for _, limits := range g.limits {
 		if limits.Slots > 0 {
-			room[kind] = limits.Slots - g.spinning[kind]
+			return true
 		}
 	}
-	for kind, s := range g.suspensions {
-		switch left, limited := room[kind]; {
-		case !s.active():
-		case s.onTrial.Load() && (!limited || left > 0):
-			room[kind] = 1
-		default:
-			room[kind] = 0
+	for _, s := range g.suspensions {
+		if s.active() {
+			return true
 		}
 	}
-	return room
+	return false
 }
 
-// leave notes the end of a spin.
+// A reservation is the [store.Room] of one claim.
+type reservation struct {
+	*kindGate
+	taken map[string]int
+}
+
+func (r reservation) Full() (kinds []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for kind := range r.spinning {
+		if r.isFull(kind) {
+			kinds = append(kinds, kind)
+		}
+	}
+	for kind, s := range r.suspensions {
+		if s.active() && !s.onTrial.Load() {
+			kinds = append(kinds, kind)
+		}
+	}
+	return kinds
+}
+
+func (r reservation) Take(kind string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s := r.suspensions[kind]; r.isFull(kind) || s != nil && s.active() && !s.onTrial.Swap(false) {
+		return false
+	}
+	if r.limits[kind].Slots > 0 {
+		r.spinning[kind]++
+	}
+	r.taken[kind]++
+	return true
+}
+
+// isFull reports whether a kind has Slots, and none of them free. The caller holds mu.
+func (g *kindGate) isFull(kind string) bool {
+	slots := g.limits[kind].Slots
+	return slots > 0 && g.spinning[kind] >= slots
+}
+
+// leave frees the room of a spin that has ended.
 func (g *kindGate) leave(kind string) {
 	if g.limits[kind].Slots == 0 {
 		return
 	}
 	g.mu.Lock()
+	wasFull := g.isFull(kind)
 	g.spinning[kind]--
 	g.mu.Unlock()
-	g.wake()
+	if wasFull {
+		g.wake()
+	}
 }
 
 // moreRoom returns a context that ends when a claim might take what it cannot now.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -162,4 +163,21 @@ func TestCapsAreRefusedByName(t *testing.T) {
 	assert.ErrorContains(t, worker.Config{QueueSlots: map[string]int{"improts": 1}}.Validate(), `QueueSlots names "improts"`)
 	assert.ErrorContains(t, worker.Config{QueueSlots: map[string]int{"default": 0}}.Validate(), "QueueSlots must be 1 or more")
 	assert.ErrorContains(t, worker.Config{Kinds: map[string]worker.KindLimits{"k": {Slots: -1}}}.Validate(), "Kinds")
+}
+
+func TestAStalledQueueHoldsUpNoOtherThroughAKindsLimit(t *testing.T) {
+	w := newWorld(t)
+	st, link := w.behindLink()
+	stalled, resume := make(chan struct{}), make(chan struct{})
+	defer close(resume)
+	link.Set(proxy.Trap{Request: proxy.Command("findAndModify"), Spring: func([]byte) bool {
+		close(stalled)
+		<-resume
+		return true
+	}})
+	first := w.submit(store.Request{Queue: "a", Kind: "import"})
+	w.run(st, worker.Config{Queues: []string{"a", "b"}, QueueSlots: map[string]int{"a": 1}, Kinds: map[string]worker.KindLimits{"import": {Slots: 2}}}, succeed)
+	receive(w, stalled)
+	w.await(w.submit(store.Request{Queue: "b", Kind: "import"}), store.Completed)
+	assert.Zero(t, w.get(first).Fence, "its claim is still on its way")
 }

@@ -97,11 +97,24 @@ func (p *Pool) handle(a *activeClaim, r *result) {
 			a.cancel(ErrRunLimit)
 		}
 		r.interrupted = context.Cause(a.ctx)
+		a.noteDoubt(r)
 		p.noteFailureToStart(a, r)
 		p.metrics.spinTime.Observe(time.Since(began).Seconds())
 	}()
 	r.err = errGoexit // remains only if Handle neither returns nor panics
 	r.err = p.handler.Handle(ctx, &Spin{Signal: a.claim.Signal, active: a})
+}
+
+// noteDoubt makes an error [Uncertain] if it says less than the pool knows. An errgroup, for
+// example, returns one step's snooze, and hides that it has cut another step short.
+func (a *activeClaim) noteDoubt(r *result) {
+	_, snoozed := SnoozeDelay(r.err)
+	switch {
+	case r.err == nil:
+	case snoozed && errors.Is(r.interrupted, ErrRunLimit), // or it could pass its limit for ever, at no cost
+		a.claim.Signal.AtMostOnce && (a.steps.leaveDoubt() || snoozed && wasCutShort(r.err)):
+		r.err = Uncertain(r.err)
+	}
 }
 
 // withRunLimit shows the deadline at which the pool cancels a context.

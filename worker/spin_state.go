@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -58,7 +60,11 @@ func encode(v any) (json.RawMessage, error) {
 // SaveCheckpoint stores v, as up to 256 KiB of JSON, for a later spin to go on from. It
 // returns nil once that is confirmed, and waits out trouble with the database until ctx
 // ends. It tries once even if ctx has ended, so a handler can save its place as it stops.
+// It refuses a context that carries a transaction.
 func (s *Spin) SaveCheckpoint(ctx context.Context, v any) error {
+	if inTransaction(ctx) {
+		return fmt.Errorf("save the checkpoint: %w", errInTransaction)
+	}
 	text, err := encode(v)
 	if err != nil {
 		return Permanent(fmt.Errorf("the checkpoint cannot be written as JSON: %w", err))
@@ -96,17 +102,32 @@ func (s *Spin) LoadCheckpoint(into any) error {
 	return nil
 }
 
+// errInTransaction keeps an abort from undoing work that a step or a checkpoint has recorded as done.
+var errInTransaction = Permanent(errors.New("it is stored outside the transaction that its context carries, and would outlast an abort: " +
+	"run the whole transaction inside a step, or before a checkpoint"))
+
+func inTransaction(ctx context.Context) bool {
+	session := mongo.SessionFromContext(ctx)
+	return session != nil && session.TransactionRunning()
+}
+
+// unanswered reports whether a write to the journal may go otherwise if it is tried again.
+func unanswered(err error) bool {
+	_, invalid := errors.AsType[*store.InvalidError](err)
+	return err != nil && !invalid && !errors.Is(err, ErrClaimLost)
+}
+
 // persist makes a write until the database answers, or ctx or the spin ends. No
 // try is cancelled in flight. What the store refuses as invalid is [Permanent].
 func (a *activeClaim) persist(ctx context.Context, write func(context.Context) error) error {
 	for failures := 1; ; failures++ {
-		err := a.noteLoss(write(context.WithoutCancel(ctx)))
-		if _, invalid := errors.AsType[*store.InvalidError](err); invalid {
-			return Permanent(err)
-		}
-		if !store.Retryable(err) {
+		err := a.noteLoss(a.try(context.WithoutCancel(ctx), write))
+		if !unanswered(err) {
 			a.pool.writes.Report(nil)
-			return err
+			if errors.Is(err, ErrClaimLost) {
+				return err
+			}
+			return Permanent(err)
 		}
 		a.pool.writes.Report(err)
 		select {
@@ -117,6 +138,17 @@ func (a *activeClaim) persist(ctx context.Context, write func(context.Context) e
 			return err
 		}
 	}
+}
+
+// try makes one write at a time. Once the spin must stop in an outage, it fails at
+// once: parallel steps would otherwise each wait out a timeout, one after another.
+func (a *activeClaim) try(ctx context.Context, write func(context.Context) error) error {
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	if !unanswered(a.lastWrite) || a.ctx.Err() == nil {
+		a.lastWrite = write(ctx)
+	}
+	return a.lastWrite
 }
 
 // ReportProgress says how far the spin has got, with a total of 0 if that is not known. Call it

@@ -15,7 +15,10 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
@@ -171,4 +174,112 @@ func TestStepsRunOnALiteralSpin(t *testing.T) {
 	}
 	spin.Slog().Error("nobody hears this")
 	assert.NoError(t, errors.Join(spin.SetOutput(1), spin.SaveCheckpoint(t.Context(), 1), spin.LoadCheckpoint(new(int)), spin.ReportProgress(1, 2, "")))
+}
+
+func TestStepsAndTheHandlersOwnTransaction(t *testing.T) {
+	type work = func(context.Context) (any, error)
+	for name, tc := range map[string]struct {
+		handle  func(ctx context.Context, spin *worker.Spin, inTransaction func(work) work, pay work) (any, error)
+		refusal string
+	}{
+		"a step inside": {refusal: "outlast an abort", handle: func(ctx context.Context, spin *worker.Spin, inTransaction func(work) work, pay work) (any, error) {
+			return inTransaction(func(ctx context.Context) (any, error) { return worker.Step(ctx, spin, "pay", pay) })(ctx)
+		}},
+		"a checkpoint inside": {refusal: "outlast an abort", handle: func(ctx context.Context, spin *worker.Spin, inTransaction func(work) work, _ work) (any, error) {
+			return inTransaction(func(ctx context.Context) (any, error) { return nil, spin.SaveCheckpoint(ctx, 1) })(ctx)
+		}},
+		"inside a step": {handle: func(ctx context.Context, spin *worker.Spin, inTransaction func(work) work, pay work) (any, error) {
+			return worker.Step(ctx, spin, "pay", inTransaction(pay))
+		}},
+		"inside a once step": {refusal: "take it out", handle: func(ctx context.Context, spin *worker.Spin, inTransaction func(work) work, pay work) (any, error) {
+			return worker.StepOnce(ctx, spin, "pay", inTransaction(pay))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, client, returned := newWorld(t), testdb.Client(t), make(chan error, 5)
+			payments := client.Database(w.database).Collection("payments")
+			require.NoError(t, payments.Database().CreateCollection(t.Context(), payments.Name()))
+			w.run(w.open(store.Config{Client: client}), worker.Config{}, func(ctx context.Context, spin *worker.Spin) error {
+				inTransaction := func(do work) work {
+					return func(ctx context.Context) (any, error) {
+						session, err := client.StartSession()
+						if err != nil {
+							return nil, err
+						}
+						defer session.EndSession(ctx)
+						return session.WithTransaction(ctx, do)
+					}
+				}
+				_, err := tc.handle(ctx, spin, inTransaction, func(ctx context.Context) (any, error) {
+					_, err := payments.InsertOne(ctx, bson.M{})
+					return nil, cmp.Or(err, spin.Complete(ctx))
+				})
+				returned <- err
+				return err
+			})
+			id := w.submit(store.Request{})
+			err := receive(w, returned)
+			paid, countErr := payments.CountDocuments(t.Context(), bson.M{})
+			require.NoError(t, countErr)
+			if tc.refusal == "" {
+				require.NoError(t, err)
+				assert.EqualValues(t, 1, paid)
+				return
+			}
+			require.ErrorContains(t, err, tc.refusal)
+			assert.Zero(t, paid)
+			assert.Empty(t, w.await(id, store.Failed).Steps)
+		})
+	}
+}
+
+// An ordinary error would tell the handler that nothing was paid.
+func TestAStepThatSucceededOutwaitsItsCallersContext(t *testing.T) {
+	w := newWorld(t)
+	st, link := w.behindLink()
+	w.run(st, worker.Config{}, func(ctx context.Context, spin *worker.Spin) error {
+		brief, cancel := context.WithCancel(ctx)
+		defer cancel()
+		_, err := worker.StepOnce(brief, spin, "pay", func(context.Context) (int, error) {
+			cancel()
+			for range 2 { // the driver tries twice
+				link.Set(proxy.Trap{Request: proxy.Command("insert"), Spring: func([]byte) bool { return false }})
+			}
+			return 1, nil
+		})
+		assert.NoError(t, err)
+		return err
+	})
+	assert.Len(t, w.await(w.submit(store.Request{AtMostOnce: true}), store.Completed).Steps, 1)
+}
+
+func TestParallelStepsDoNotEachWaitOutAnOutage(t *testing.T) {
+	const steps = 40 // whose timeouts, one after another, would outlast the test's patience
+	w, returned := newWorld(t), make(chan struct{}, 2)
+	st, link := w.behindLink()
+	var runs atomic.Int64
+	w.run(st, worker.Config{Timing: brisk}, func(ctx context.Context, spin *worker.Spin) error {
+		defer func() { returned <- struct{}{} }()
+		var group errgroup.Group
+		allBegun := make(chan struct{})
+		for i := range steps {
+			group.Go(func() error {
+				_, err := worker.Step(ctx, spin, fmt.Sprint(i), func(context.Context) (int, error) {
+					if runs.Add(1) == steps {
+						link.Cut()
+						close(allBegun)
+					}
+					<-allBegun
+					return i, nil
+				})
+				return err
+			})
+		}
+		return group.Wait()
+	})
+	id := w.submit(store.Request{})
+	receive(w, returned)
+	link.Restore()
+	assert.Len(t, w.await(id, store.Completed).Steps, steps)
+	assert.EqualValues(t, steps, runs.Load())
 }

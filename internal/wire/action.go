@@ -98,20 +98,27 @@ func Breakdown(report store.Report) string {
 	return fmt.Sprintf("found %s; %d at most once", strings.Join(counts, ", "), report.AtMostOnce)
 }
 
-// Reruns counts the signals whose retry needs consent, and says why, such as "2 signals with
-// a step in doubt". A report lists only some of them, so it may have to give both reasons.
+// Reruns counts the signals whose retry needs consent, and says why, such as "2 signals with a once step to run again".
 func Reruns(report store.Report) string {
-	count, first := report.Reruns.Count, report.Reruns.First
-	has := func(atMostOnce bool) bool {
-		return slices.ContainsFunc(first, func(s store.Signal) bool { return s.AtMostOnce == atMostOnce })
+	var parts []string
+	if n := report.Reruns.AtMostOnce; n > 0 {
+		parts = append(parts, text.Count(n, "at-most-once signal"))
 	}
+	if n := report.Reruns.Count - report.Reruns.AtMostOnce; n > 0 {
+		parts = append(parts, text.Count(n, "signal")+" with a once step to run again")
+	}
+	return strings.Join(parts, " and ")
+}
+
+// Did says what an operator did, such as "retry from the start".
+func Did(record store.ActionRecord) string {
 	switch {
-	case !has(false) && count <= max(len(first), report.AtMostOnce):
-		return text.Count(count, "at-most-once signal")
-	case !has(true) && report.AtMostOnce == 0:
-		return text.Count(count, "signal") + " with a step in doubt"
+	case record.FromStart:
+		return string(record.Action) + " from the start"
+	case len(record.StepsDone) > 0:
+		return fmt.Sprintf("%s with %s done", record.Action, NameSteps(record.StepsDone))
 	}
-	return text.Count(count, "signal") + " that are at most once or have a step in doubt"
+	return string(record.Action)
 }
 
 // StepsRerun returns the steps in doubt that a retry of s runs again, if it records these as done.

@@ -13,7 +13,8 @@ import (
 )
 
 // A Crash is a moment at which the worker dies, and its claim is taken back. The handler's context
-// ends, and so does the goroutine that is there, as by [runtime.Goexit]. Nothing later is stored.
+// ends, and so does the goroutine that is there, as by [runtime.Goexit]. Nothing later is stored, and no
+// later step runs. But its other goroutines live on until they notice, as a dead worker's would not.
 type Crash struct{ moment string }
 
 func (c Crash) String() string { return c.moment }

@@ -107,14 +107,15 @@ func TestOnlyAnOrdinaryErrorSaysThatAOnceStepDidNotHappen(t *testing.T) {
 		phase   store.Phase
 		attempt int
 	}{
-		"ordinary":          {func() error { return declined }, store.Pending, 1},
-		"permanent":         {func() error { return worker.Permanent(declined) }, store.Failed, 1},
-		"snooze":            {func() error { return worker.Snooze(time.Minute) }, store.Pending, 0},
-		"uncertain":         {func() error { return worker.Uncertain(declined) }, store.Timeout, 1},
-		"uncertain snooze":  {func() error { return worker.Uncertain(worker.Snooze(0)) }, store.Timeout, 1},
-		"its own deadline":  {func() error { return fmt.Errorf("post: %w", context.DeadlineExceeded) }, store.Timeout, 1},
-		"a read's deadline": {func() error { return &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded} }, store.Timeout, 1},
-		"panic":             {func() error { panic("oh") }, store.Timeout, 1},
+		"ordinary":           {func() error { return declined }, store.Pending, 1},
+		"permanent":          {func() error { return worker.Permanent(declined) }, store.Failed, 1},
+		"snooze":             {func() error { return worker.Snooze(time.Minute) }, store.Pending, 0},
+		"uncertain":          {func() error { return worker.Uncertain(declined) }, store.Timeout, 1},
+		"uncertain snooze":   {func() error { return worker.Uncertain(worker.Snooze(0)) }, store.Timeout, 1},
+		"its own deadline":   {func() error { return fmt.Errorf("post: %w", context.DeadlineExceeded) }, store.Timeout, 1},
+		"a read's deadline":  {func() error { return &net.OpError{Op: "read", Err: os.ErrDeadlineExceeded} }, store.Timeout, 1},
+		"timeout and snooze": {func() error { return errors.Join(&net.DNSError{IsTimeout: true}, worker.Snooze(0)) }, store.Timeout, 1},
+		"panic":              {func() error { panic("oh") }, store.Timeout, 1},
 	} {
 		s := newShop()
 		s.pay = func(context.Context) error { return tc.pay() }
@@ -255,4 +256,49 @@ func TestATestThatProvesNothingFails(t *testing.T) {
 		test.Wait()
 		assert.Contains(t, strict.message, want)
 	}
+}
+
+func TestASnoozeDoesNotHideWorkThatWasCutShort(t *testing.T) {
+	for name, handle := range map[string]worker.HandlerFunc{
+		"by a sibling": func(ctx context.Context, spin *worker.Spin) error {
+			group, ctx := errgroup.WithContext(ctx)
+			sending := make(chan struct{})
+			group.Go(func() error {
+				_, err := worker.Step(ctx, spin, "send", func(ctx context.Context) (int, error) {
+					close(sending)
+					<-ctx.Done()
+					return 0, errors.New("the connection was closed")
+				})
+				return err
+			})
+			group.Go(func() error {
+				<-sending
+				return worker.Snooze(time.Second)
+			})
+			return group.Wait()
+		},
+		"by a timeout": func(context.Context, *worker.Spin) error {
+			return errors.Join(context.DeadlineExceeded, worker.Snooze(time.Second))
+		},
+		"by the run limit": func(ctx context.Context, _ *worker.Spin) error {
+			<-ctx.Done()
+			return worker.Snooze(time.Second)
+		},
+	} {
+		assert.True(t, workertest.Run(t, handle, store.Request{AtMostOnce: true, MaxRun: time.Second}).RequiresManualReview, name)
+	}
+}
+
+func TestEverySpinSeesTheSameResult(t *testing.T) {
+	type receipt struct {
+		ID     int
+		hidden int
+	}
+	var seen []receipt
+	workertest.Run(t, worker.HandlerFunc(func(ctx context.Context, spin *worker.Spin) error {
+		r, err := worker.Step(ctx, spin, "pay", func(context.Context) (receipt, error) { return receipt{1, 2}, nil })
+		seen = append(seen, r)
+		return err
+	}), store.Request{}, workertest.CrashBeforeCompletion()).Again()
+	assert.Equal(t, []receipt{{ID: 1}, {ID: 1}}, seen)
 }

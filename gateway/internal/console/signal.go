@@ -74,7 +74,7 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 func timeline(s store.Signal, present time.Time) []event {
 	var past []event
 	for _, a := range s.Actions {
-		past = append(past, event{At: a.At, What: fmt.Sprintf("%s, by %s", a.Action, cmp.Or(a.Actor, "a program")), Detail: a.Reason})
+		past = append(past, event{At: a.At, What: fmt.Sprintf("%s, by %s", wire.Did(a), cmp.Or(a.Actor, "a program")), Detail: a.Reason})
 	}
 	for _, a := range s.History {
 		what := fmt.Sprintf("Attempt %d %s", a.Number, a.Outcome)

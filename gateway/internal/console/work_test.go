@@ -100,7 +100,7 @@ func TestThreeWaysOutOfAStepInDoubt(t *testing.T) {
 	t.Parallel()
 	const step = " pay, 100%+\n"
 	for _, c := range []struct{ button, asks, steps string }{
-		{"Run step again", "This includes 1 signal with a step in doubt", `["reserve"]`},
+		{"Run step again", "This includes 1 signal with a once step to run again", `["reserve"]`},
 		{"Step happened", `This records step " pay, 100%+\n" as done`, `["reserve" " pay, 100%+\n"]`},
 		{"Start over", "Every step will run again", `[]`},
 	} {
@@ -115,7 +115,7 @@ func TestThreeWaysOutOfAStepInDoubt(t *testing.T) {
 			require.NotContains(t, asked.text(), "at-most-once")
 			var consent []string
 			if c.button != "Step happened" {
-				r.send(asked).says(303, "0 signals changed", "step in doubt")
+				r.send(asked).says(303, "0 signals changed", "would begin again")
 				consent = []string{"rerun", "ticked"}
 			}
 			require.Equal(t, `Timeout ["reserve"]`, r.stepsOf(id))

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -17,18 +16,19 @@ import (
 type Demand struct {
 	// Max bounds the signals in all.
 	Max int
-	// Room bounds those of each kind that it names.
-	Room map[string]int
+	// Room, unless it is nil, bounds those of each kind.
+	Room interface {
+		Full() []string
+		Take(kind string) bool
+	}
 }
 
 // conditions matches the signals of the kinds that have room, and is nil if all have.
 func (w Demand) conditions() bson.M {
 	var full bson.A
-	for kind, room := range w.Room {
-		if room <= 0 {
-			full = append(full, kind)
-		}
-		if room <= 0 && kind == "" {
+	for _, kind := range w.Room.Full() {
+		full = append(full, kind)
+		if kind == "" {
 			full = append(full, nil)
 		}
 	}
@@ -38,17 +38,17 @@ func (w Demand) conditions() bson.M {
 	return bson.M{"kind": bson.M{"$nin": full}}
 }
 
-// trim returns the first of candidates that there is room for.
-func (w Demand) trim(candidates []Candidate) []Candidate {
-	if len(w.Room) > 0 {
-		taken := map[string]int{}
-		candidates = slices.DeleteFunc(slices.Clone(candidates), func(c Candidate) bool {
-			taken[c.Kind]++
-			room, limited := w.Room[c.Kind]
-			return limited && taken[c.Kind] > room
-		})
+// take returns the first of candidates that there is room for, and reserves that.
+func (w Demand) take(candidates []Candidate) (taken []Candidate) {
+	if w.Room == nil {
+		return candidates[:min(len(candidates), w.Max)]
 	}
-	return candidates[:min(len(candidates), w.Max)]
+	for _, c := range candidates {
+		if len(taken) < w.Max && w.Room.Take(c.Kind) {
+			taken = append(taken, c)
+		}
+	}
+	return taken
 }
 
 // readWanted is readFromTop for a claimer that limits some kinds.

@@ -96,7 +96,7 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 	if err != nil {
 		return nil, err
 	}
-	if wanted := want.trim(s.Candidates); len(wanted) < len(s.Candidates) {
+	if wanted := want.take(s.Candidates); len(wanted) < len(s.Candidates) {
 		s.Candidates = wanted
 		q.notify() // the rest are for the next waiter
 	}
@@ -133,7 +133,7 @@ func (d *Dispatcher) readUnreserved(ctx context.Context, began snapshot, filter 
 
 // read returns the signals to choose from, or none if the queue is paused.
 func (d *Dispatcher) read(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
-	if len(want.Room) > 0 { // a cursor would leave the kinds behind that had to wait
+	if want.Room != nil { // a cursor would leave the kinds behind that had to wait
 		return d.readWanted(ctx, q, began, want)
 	}
 	raws, err := d.readFromCursor(ctx, q, began, want.Max)

@@ -113,9 +113,9 @@ func TestARetrysReportTellsStepsInDoubtFromAtMostOnce(t *testing.T) {
 `, render.Report(store.Decision{StepsDone: []string{"pay"}}, report, "retried"))
 
 	report.Reruns.Count = 30
-	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "the selection has 30 signals with a step in doubt\n")
-	report.Reruns.First, report.AtMostOnce = []store.Signal{once}, 29
-	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "30 signals that are at most once or have a step in doubt\n")
+	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "the selection has 30 signals with a once step to run again\n")
+	report.Reruns.First, report.Reruns.AtMostOnce, report.AtMostOnce = []store.Signal{once}, 29, 29
+	assert.Contains(t, render.Report(store.Decision{}, report, "retried"), "29 at-most-once signals and 1 signal with a once step to run again\n")
 }
 
 func TestTablesFit(t *testing.T) {

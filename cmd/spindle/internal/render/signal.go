@@ -89,7 +89,7 @@ func signal(s store.Signal, now time.Time, full bool) string {
 		b.WriteString("\nActions\n")
 	}
 	for _, a := range s.Actions {
-		b.WriteString(indent(text.Escape(fmt.Sprintf("%s by %s %s", a.Action, cmp.Or(a.Actor, "a program"), when(a.At))), "  "))
+		b.WriteString(indent(text.Escape(fmt.Sprintf("%s by %s %s", wire.Did(a), cmp.Or(a.Actor, "a program"), when(a.At))), "  "))
 		if a.Reason != "" {
 			b.WriteString(indent(text.EscapeLines(a.Reason), "    "))
 		}
