@@ -54,6 +54,9 @@ func (c *commandCalls) whyDropped(name string) string {
 	return a.steps.finished[name].ResultDropped
 }
 
+// exitTimedOut is how timeout(1) says that it has killed its command.
+const exitTimedOut = 124
+
 // resultOf returns what a step's function would for a command that ended so.
 func resultOf(ending spincall.Ending, lost error) (json.RawMessage, error) {
 	switch {
@@ -63,7 +66,7 @@ func resultOf(ending spincall.Ending, lost error) (json.RawMessage, error) {
 		return encodeStdout(ending.Stdout), nil
 	}
 	err := fmt.Errorf("exit status %d", ending.Status)
-	if ending.Interrupted || meansKilled(ending.Status) {
+	if ending.Interrupted || meansKilled(ending.Status) || ending.Status == exitTimedOut {
 		return nil, Uncertain(err)
 	}
 	return nil, err
