@@ -26,6 +26,9 @@ var timings = rig.Settings{
 // There is a queue for each claim path.
 const singleQueue, batchQueue = "single", "batch"
 
+// The name of a worker has its sort in it.
+const commandWorker, goWorker = "-command", "-go"
+
 // A member is a post in the fleet, and the process that now fills it.
 type member struct {
 	*rig.Process
@@ -74,11 +77,11 @@ func (r *run) hireWorkers(queue string, batch, commandSlots, goSlots int) {
 	sized := func(settings rig.Settings, slots int) rig.Settings {
 		return settings.With(fmt.Sprint("CLAIM_BATCH=", batch), fmt.Sprint("CONCURRENCY=", slots))
 	}
-	command := r.hire(queue+"-command", func(name string, settings rig.Settings) *rig.Process {
+	command := r.hire(queue+commandWorker, func(name string, settings rig.Settings) *rig.Process {
 		return rig.Serve(r, name, sized(settings, commandSlots), "worker", "--queue", queue, "--id", name,
 			"--", rig.Program(r, "handler"), string(r.ledger), name)
 	})
-	pool := r.hire(queue+"-go", func(name string, settings rig.Settings) *rig.Process {
+	pool := r.hire(queue+goWorker, func(name string, settings rig.Settings) *rig.Process {
 		p := rig.Start(r, name, sized(settings, goSlots), rig.Program(r, "poolworker"), string(r.ledger), name, queue)
 		p.Await("to start", func() bool { return p.Logged("worker started") })
 		return p

@@ -39,9 +39,9 @@ func linked(t *testing.T, c *rig.Cluster, uri string) site {
 }
 
 var (
-	onProcesses = []fault{workerKilled, workerFrozen, rollingRestart, leaderKilled}
-	onLinks     = slices.Concat(lostReplies, []fault{lostDuplicate, lostFailure, blackHole, delay, leaderFrozen})
-	onCommits   = []fault{lostCommit, killedInFailure}
+	onProcesses = []fault{workerKilled, killedInStep, workerFrozen, rollingRestart, leaderKilled}
+	onLinks     = slices.Concat(lostReplies, lostInSpin, []fault{lostDuplicate, lostFailure, blackHole, delay, leaderFrozen})
+	onCommits   = []fault{lostCommit, lostKey, killedInFailure}
 	onElections = []fault{stepDown, primaryKilled, rollback}
 )
 
@@ -68,7 +68,9 @@ var topologies = []struct {
 
 	{"standalone", 14, func(t *testing.T) site {
 		c := rig.Standalone(t)
-		return linked(t, c, c.URI)
+		s := linked(t, c, c.URI)
+		s.standalone = true
+		return s
 	}, slices.Concat(onProcesses, onLinks, []fault{fullOutage})},
 
 	{"sharded", 18, func(t *testing.T) site {

@@ -2,21 +2,25 @@ package faults_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/tests/internal/check"
 	"github.com/signal-spindle/spindle/tests/internal/ledger"
+	"github.com/signal-spindle/spindle/tests/internal/rig"
 )
 
 // A feed is a stream of submissions to one queue, in bursts of random size.
@@ -41,104 +45,109 @@ const (
 	maxRest    = 2 * time.Second
 )
 
-type submission struct {
-	Queue       string        `json:"queue"`
-	Payload     ledger.Script `json:"payload"`
-	Fingerprint string        `json:"fingerprint,omitempty"`
-	Target      string        `json:"target,omitempty"`
-	Priority    int           `json:"priority,omitempty"`
-	MaxAttempts int           `json:"maxAttempts,omitempty"`
-	AtMostOnce  bool          `json:"atMostOnce,omitempty"`
-
-	OccurredAt      time.Time `json:"occurredAt,omitzero"`
-	OncePerIncident bool      `json:"oncePerIncident,omitempty"`
-	RunAgain        bool      `json:"runAgain,omitempty"`
-	StartWithin     string    `json:"startWithin,omitempty"`
+// A sender is the client behind one feed.
+type sender struct {
+	gateway  string
+	receipts []check.Receipt
+	// Submissions with keys are kept to be sent again. Those that are owed have had no answer.
+	owed, answered []submission
 }
 
-func invent(queue string, dice *rand.Rand) submission {
-	chance := func(percent float64) bool { return dice.Float64()*100 < percent }
-	s := submission{Queue: queue, Priority: dice.IntN(3), MaxAttempts: 1 + dice.IntN(5)}
-	switch {
-	case chance(1): // only heartbeats keep this claim
-		s.Payload.FirstLasts = window + heartbeat
-	case chance(15):
-		s.Payload.Lasts = time.Duration(dice.IntN(400)) * time.Millisecond
-	}
-	if chance(4) {
-		s.Payload.Fails = 1 + dice.IntN(2)
-	}
-	switch {
-	case chance(0.5): // ends Blocked
-		s.Fingerprint, s.Payload = fmt.Sprint("doomed-", dice.IntN(3)), ledger.Script{Doomed: true}
-		return s
-	case chance(10): // comes again and again, often while it is active
-		s.Fingerprint, s.MaxAttempts = fmt.Sprint("recurring-", dice.IntN(25)), 5
-		return s
-	case chance(50):
-		s.Fingerprint = fmt.Sprint("unique-", dice.Uint64())
-	}
-	if s.AtMostOnce = chance(8); chance(12) {
-		s.Target = fmt.Sprint("target-", dice.IntN(30))
-	}
-	return s
+// A load is the senders of a run.
+type load struct {
+	senders []*sender
+	// stop ends the feeds.
+	stop func()
 }
 
-// withVersion2 gives some submissions a field that schema version 1 lacks.
-func withVersion2(s submission, dice *rand.Rand) submission {
-	const incidentLasts = 2 * time.Second
-	repeating := submission{Queue: s.Queue, Payload: s.Payload, MaxAttempts: 5}
-	repeating.Payload.Doomed = false
-	switch percent := dice.IntN(100); {
-	case percent < 3: // the current incident, or a straggler from the one before
-		repeating.Fingerprint, repeating.OncePerIncident = fmt.Sprint("incident-", dice.IntN(3)), true
-		repeating.OccurredAt = time.Now().Truncate(incidentLasts).Add(-time.Duration(dice.IntN(2)) * incidentLasts)
-		return repeating
-	case percent < 6:
-		repeating.Fingerprint, repeating.RunAgain = fmt.Sprint("again-", dice.IntN(3)), true
-		return repeating
-	case percent < 9:
-		s.StartWithin = fmt.Sprint(1+dice.IntN(200), "ms")
-	}
-	return s
-}
-
-// startLoad submits through the gateway until stop, which returns what was accepted.
-func (r *run) startLoad(dice *rand.Rand) (stop func() []check.Receipt) {
+// startLoad submits through the gateway.
+func (r *run) startLoad(dice *rand.Rand) load {
 	ctx, cancel := context.WithCancel(context.Background())
 	var feeding sync.WaitGroup
-	receipts, url := make([][]check.Receipt, len(feeds)), r.gateway.URL
-	for i, f := range feeds {
-		dice := fork(dice)
+	l := load{stop: func() {
+		cancel()
+		feeding.Wait()
+	}}
+	for _, f := range feeds {
+		s, dice, resends := &sender{gateway: r.gateway.URL}, fork(dice), fork(dice)
+		l.senders = append(l.senders, s)
 		feeding.Go(func() {
 			for took := time.Duration(0); pace.Sleep(ctx, max(f.every-took, min(3*took, maxRest))); {
 				began := time.Now()
 				if r.backlogged(ctx, f.queue) {
 					continue
 				}
-				burst := make([]submission, 1+dice.IntN(f.maxBurst))
-				for i := range burst {
-					burst[i] = invent(f.queue, dice)
-					if !r.mixed {
-						burst[i] = withVersion2(burst[i], dice)
-					}
-				}
-				accepted, err := post(url, burst)
-				assert.NoError(r, err)
-				receipts[i], took = append(receipts[i], accepted...), time.Since(began)
+				s.forgetAnAnswer(resends)
+				assert.NoError(r, s.send(r.inventBurst(f, dice)))
+				took = time.Since(began)
 			}
 		})
 	}
-	stop = func() (all []check.Receipt) {
-		cancel()
-		feeding.Wait()
-		for _, some := range receipts {
-			all = append(all, some...)
+	r.Cleanup(l.stop)
+	return l
+}
+
+func (r *run) inventBurst(f feed, dice *rand.Rand) []submission {
+	burst := make([]submission, 1+dice.IntN(f.maxBurst))
+	for i := range burst {
+		burst[i] = invent(f.queue, dice)
+		if !r.mixed {
+			burst[i] = withVersion2(burst[i], dice)
 		}
-		return all
+		if !r.mixed && !r.standalone {
+			burst[i] = withKey(burst[i], dice)
+		}
 	}
-	r.Cleanup(func() { stop() })
-	return stop
+	return burst
+}
+
+// forgetAnAnswer now and then has a recent key sent again, whose signal may be in any phase.
+func (s *sender) forgetAnAnswer(dice *rand.Rand) {
+	const recent = 10
+	if i := len(s.answered) - 1 - dice.IntN(4*recent); i >= max(0, len(s.answered)-recent) {
+		s.owed, s.answered = append(s.owed, s.answered[i]), slices.Delete(s.answered, i, i+1)
+	}
+}
+
+// resendKeys sends every key again, until each has an answer.
+func (r *run) resendKeys(l load) {
+	for _, s := range l.senders {
+		all := slices.Concat(s.owed, s.answered)
+		s.owed, s.answered = nil, nil
+		for burst := range slices.Chunk(all, 1000) {
+			s.owed = slices.Clone(burst)
+			rig.Until(r, "every key to be answered", func() bool {
+				require.NoError(r, s.send(nil))
+				return len(s.owed) == 0
+			})
+		}
+	}
+}
+
+func (l load) receipts() (all []check.Receipt) {
+	for _, s := range l.senders {
+		all = append(all, s.receipts...)
+	}
+	return all
+}
+
+// send submits what is owed, and fresh. It keeps a receipt for each that was accepted.
+func (s *sender) send(fresh []submission) error {
+	burst, sent := slices.Concat(s.owed, fresh), ledger.Now()
+	ids, err := post(s.gateway, burst)
+	s.owed = nil
+	for i, sub := range burst {
+		sub.firstSent = cmp.Or(sub.firstSent, sent)
+		kept := &s.owed
+		if i < len(ids) && ids[i] != "" {
+			s.receipts = append(s.receipts, check.Receipt{Signal: ids[i], Key: sub.IdempotencyKey, Sent: sub.firstSent, Answered: ledger.Now()})
+			kept = &s.answered
+		}
+		if sub.IdempotencyKey != "" {
+			*kept = append(*kept, sub)
+		}
+	}
+	return err
 }
 
 // backlogged is false during an outage: submissions must meet that too.
@@ -149,13 +158,13 @@ func (r *run) backlogged(ctx context.Context, queue string) bool {
 	return n > maxBacklog
 }
 
-// post returns a receipt for each submission that was accepted. A 503 may come with some.
-func post(gateway string, burst []submission) (receipts []check.Receipt, err error) {
+// post returns the id of each submission, or "" for one that was not accepted. A 503 may come with some, or with no list.
+func post(gateway string, burst []submission) (ids []string, err error) {
 	body, err := json.Marshal(burst)
 	if err != nil {
 		return nil, err
 	}
-	client, sent := http.Client{Timeout: time.Minute}, ledger.Now()
+	client := http.Client{Timeout: time.Minute}
 	response, err := client.Post(gateway+"/api/v1/signals", "application/json", bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -169,12 +178,11 @@ func post(gateway string, burst []submission) (receipts []check.Receipt, err err
 		return nil, err
 	}
 	for _, result := range answer.Results {
-		if result.ID != "" {
-			receipts = append(receipts, check.Receipt{Signal: result.ID, Sent: sent, Answered: ledger.Now()})
-		}
+		ids = append(ids, result.ID)
 	}
-	if whole := response.StatusCode == http.StatusOK && len(receipts) == len(burst); !whole && response.StatusCode != http.StatusServiceUnavailable {
-		return receipts, fmt.Errorf("the gateway answered %s, with %d ids for %d submissions: %s", response.Status, len(receipts), len(burst), answer.Detail)
+	whole := response.StatusCode == http.StatusOK && len(ids) == len(burst) && !slices.Contains(ids, "")
+	if !whole && response.StatusCode != http.StatusServiceUnavailable {
+		return ids, fmt.Errorf("the gateway answered %s, with %d results for %d submissions: %s", response.Status, len(ids), len(burst), answer.Detail)
 	}
-	return receipts, nil
+	return ids, nil
 }

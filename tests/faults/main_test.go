@@ -35,22 +35,29 @@ func TestMain(m *testing.M) {
 // A tally sums up the runs, which take turns.
 type tally struct {
 	runs, signals, spins, reclaims, fenced, violations int
-	faults                                             map[string]int
+	faults, work                                       map[string]int
 }
 
-var total = tally{faults: map[string]int{}}
+var total = tally{faults: map[string]int{}, work: map[string]int{}}
 
 func (t tally) String() string {
 	if t.runs == 0 {
 		return ""
 	}
-	table, faults := "\n| Fault | Times |\n|---|---|\n", 0
-	for _, name := range slices.Sorted(maps.Keys(t.faults)) {
-		table += fmt.Sprintf("| %s | %d |\n", name, t.faults[name])
-		faults += t.faults[name]
+	faults := 0
+	for _, n := range t.faults {
+		faults += n
 	}
-	return table + fmt.Sprintf("\nSeed %d: %d signals and %d spins through %d faults in %d runs; %d reclaims, %d overlaps with a frozen worker, %d violations.\n",
+	return table("Fault", t.faults) + table("Work", t.work) + fmt.Sprintf("\nSeed %d: %d signals and %d spins through %d faults in %d runs; %d reclaims, %d overlaps with a frozen worker, %d violations.\n",
 		*seed, t.signals, t.spins, faults, t.runs, t.reclaims, t.fenced, t.violations)
+}
+
+func table(heading string, counts map[string]int) string {
+	text := fmt.Sprintf("\n| %s | Times |\n|---|---|\n", heading)
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		text += fmt.Sprintf("| %s | %d |\n", name, counts[name])
+	}
+	return text
 }
 
 func TestShortRun(t *testing.T) {
@@ -58,5 +65,5 @@ func TestShortRun(t *testing.T) {
 		link := testdb.Proxy(t)
 		return link.Proxy, link.URI()
 	}}
-	exercise(t, shared, 0, slices.Concat([]fault{workerKilled, workerFrozen, leaderKilled}, lostReplies))
+	exercise(t, shared, 0, slices.Concat([]fault{workerKilled, killedInStep, workerFrozen, leaderKilled}, lostReplies))
 }

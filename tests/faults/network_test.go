@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/tests/internal/rig"
@@ -22,7 +23,15 @@ var (
 	lostDuplicate = lostReply("duplicate", theGateway, command("findAndModify", "occurrenceCount"), wrote(1))
 	lostFailure   = lostReply("fail", eitherPath, alone(command("update", "receipts", "failed")), wrote(1))
 	lostCommit    = lostReply("commit", batchWorkers, command("commitTransaction"), wrote(0))
+	lostKey       = lostReply("submit with a key", theGateway, final(command("insert", schema.IdempotencyKeys)), committedOr(wrote(1)))
 )
+
+var lostInSpin = []fault{
+	lostReply("begin a step", eitherPath, command("update", "journal.stamp", "\x04stepsBegun"), wrote(1)), // as an array, not to unset
+	lostReply("finish a step", eitherPath, command("update", "journal.stamp", "lastStep", "spun"), wrote(1)),
+	lostReply("checkpoint", eitherPath, command("update", "journal.stamp", "checkpoint", "spun"), wrote(1)),
+	lostReply("snooze", eitherPath, command("update", "receipts", "snoozed"), wrote(1)),
+}
 
 // maxConnections is what one process may open in one outage: the driver's pool
 // of 100, and its monitors.

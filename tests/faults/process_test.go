@@ -41,6 +41,27 @@ var workerKilled = fault{"worker killed", 6, func(r *run, dice *rand.Rand) bool 
 	return r.awaitBusy(w) && r.kill(w)
 }}
 
+// killedInStep kills a worker in a signal that has a step and a checkpoint behind it, for the next spin to find.
+var killedInStep = fault{"worker killed in a once step", 4, func(r *run, dice *rand.Rand) bool {
+	script := ledger.Script{Plan: []ledger.Act{{Do: ledger.Step}, {Do: ledger.Checkpoint}, {Do: ledger.StepOnce, Lasts: heartbeat}, {Do: ledger.Output}}}
+	victim, err := r.store.Submit(r.Context(), store.Request{Queue: pick(dice, r.workers).queue, Priority: 100, Payload: script.JSON()})
+	require.NoError(r, err)
+	var seen store.Signal
+	inStep := func() bool {
+		seen, err = r.store.Get(r.Context(), victim.ID)
+		return err == nil && len(seen.StepsBegun) > 0
+	}
+	if !rig.Within(opportunity, inStep) {
+		return false
+	}
+	for _, w := range r.workers {
+		if w.Name == seen.ClaimedBy {
+			return r.kill(w) && inStep()
+		}
+	}
+	return false
+}}
+
 // freeze stops a worker. The commands that it has started run on.
 func (r *run) freeze(w *member) (thaw func()) {
 	from := ledger.Now()

@@ -28,6 +28,8 @@ type site struct {
 	link func() (*proxy.Proxy, string)
 	// cluster is nil if the servers are not the test's to break.
 	cluster *rig.Cluster
+	// standalone says that the server has no transactions, so the load uses no idempotency key.
+	standalone bool
 }
 
 // A fault is one way to break a run.
@@ -63,7 +65,7 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	r := newRun(t, s)
 	r.startFleet() // first, so that the fleet's own user applies the schema
 	r.openStore()
-	stopLoad := r.startLoad(fork(dice))
+	load, stopOperator := r.startLoad(fork(dice)), r.startOperator(fork(dice))
 	ends := time.Now().Add(duration)
 	var draws []fault
 	for _, i := range dice.Perm(len(faults)) {
@@ -74,8 +76,11 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	for time.Now().Before(ends) {
 		r.inflict(draws[dice.IntN(len(draws))], fork(dice))
 	}
-	r.evidence.Receipts = stopLoad()
+	load.stop()
 	r.drain()
+	r.resendKeys(load)
+	r.drain() // of the keys that only now were stored
+	r.evidence.Receipts, r.evidence.Retries = load.receipts(), stopOperator()
 	r.judge()
 }
 
@@ -143,68 +148,12 @@ var unfinished = bson.M{"phase": bson.M{"$in": []store.Phase{store.Waiting, stor
 
 // drain waits for as long as signals keep finishing. The checker names the rest.
 func (r *run) drain() {
-	for left := r.count(unfinished); left > 0; {
+	inDoubt := bson.M{"stepsBegun.0": bson.M{"$exists": true}} // the operator will retry these
+	open := bson.M{"$or": []bson.M{unfinished, inDoubt}}
+	for left := r.count(open); left > 0; {
 		before := left
-		if !rig.Within(rig.Patience, func() bool { left = r.count(unfinished); return left < before }) {
+		if !rig.Within(rig.Patience, func() bool { left = r.count(open); return left < before }) {
 			return
 		}
 	}
-}
-
-func (r *run) judge() {
-	e := &r.evidence
-	// A sweep that ends now may have begun earlier. The one after it has not.
-	for range 2 {
-		now := time.Now()
-		rig.Until(r, "a sweep", func() bool {
-			stats, err := r.store.Stats(r.Context())
-			return err == nil && stats.LastSweepAt != nil && stats.LastSweepAt.After(now)
-		})
-	}
-	for _, d := range r.distributors {
-		r.scrapedReclaims += int(d.Metric("spindle_reclaimed_total"))
-	}
-	for _, m := range r.members() {
-		require.Zero(r, m.Stop(), "the exit status of %s", m.Name)
-	}
-	rates, err := r.store.Rates(r.Context())
-	require.NoError(r, err)
-	stored := 0
-	for _, rate := range rates.ByQueue {
-		stored += int(rate.Reclaimed)
-	}
-	e.ReclaimCounts = map[string]int{"spindle_reclaimed_total": r.scrapedReclaims, "the numerator of spindle_reclaim_ratio": stored}
-
-	for _, p := range r.everStarted {
-		for _, line := range p.Log() {
-			if line.Message == "spin completed" {
-				e.Completions = append(e.Completions, check.Claim{Signal: line.Signal, Fence: line.Fence})
-			}
-		}
-	}
-	for after, more := "", true; more; more = after != "" {
-		page, err := r.store.List(r.Context(), store.Filter{}, after, 1000)
-		require.NoError(r, err)
-		e.Signals, after = append(e.Signals, page.Signals...), page.Next
-	}
-	e.Spins, err = r.ledger.Spins()
-	require.NoError(r, err)
-	require.NotEmpty(r, e.Receipts)
-	require.NotEmpty(r, e.Completions)
-
-	verdict, phases := check.Check(*e), map[store.Phase]int{}
-	for _, signal := range e.Signals {
-		phases[signal.Phase]++
-	}
-	r.Logf("%d submissions, %d signals %v, %d spins, %d reclaims (counted: %v), %d overlaps with a frozen worker",
-		len(e.Receipts), len(e.Signals), phases, len(e.Spins), verdict.Reclaims, e.ReclaimCounts, verdict.Fenced)
-	for _, violation := range verdict.Violations[:min(len(verdict.Violations), 20)] {
-		r.Error(violation)
-	}
-	total.runs++
-	total.signals += len(e.Signals)
-	total.spins += len(e.Spins)
-	total.reclaims += verdict.Reclaims
-	total.fenced += verdict.Fenced
-	total.violations += len(verdict.Violations)
 }

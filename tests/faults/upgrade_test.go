@@ -61,7 +61,7 @@ func TestUpgrade(t *testing.T) {
 		stored := r.signals.Database().Collection(schema.Meta).FindOne(t.Context(), bson.M{"_id": schema.MetaSchema, "version": version})
 		require.NoError(t, stored.Err(), fmt.Sprint("schema version ", version))
 	}
-	stopLoad := r.startLoad(fork(dice))
+	load := r.startLoad(fork(dice))
 	keepWorking(r.veterans)
 	requireVersion(1)
 
@@ -90,7 +90,8 @@ func TestUpgrade(t *testing.T) {
 	r.insist(rollingRestart, dice)
 	keepWorking(r.veterans)
 
-	r.evidence.Receipts = stopLoad()
+	load.stop()
+	r.evidence.Receipts = load.receipts()
 	r.drain()
 	r.judge()
 }

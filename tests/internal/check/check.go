@@ -11,13 +11,17 @@ import (
 	"github.com/signal-spindle/spindle/tests/internal/ledger"
 )
 
-// Evidence is all that is known of a run once its queues have drained. The run
-// must use no cooldown and no operator's retry or cancel, and no block may lapse.
+// Evidence is all that is known of a run once its queues have drained. The run must use
+// no cooldown, no block may lapse, and an operator may only retry reviews. A submission with
+// a key must be sent until it is answered, and share no fingerprint with one that has none.
 type Evidence struct {
 	// Signals is what the database holds at the end.
 	Signals []store.Signal
-	// Spins is what the handlers recorded.
-	Spins []ledger.Spin
+	// Spins and Events are what the handlers recorded.
+	Spins  []ledger.Spin
+	Events []ledger.Event
+	// Retries is what operators asked for.
+	Retries []Retry
 	// Receipts is what submitters were told, and Completions what workers were.
 	Receipts    []Receipt
 	Completions []Claim
@@ -32,7 +36,8 @@ type Evidence struct {
 
 // A Receipt is an accepted submission.
 type Receipt struct {
-	Signal         string
+	Signal, Key string
+	// Sent is when the first submission with this Key was, if it has one.
 	Sent, Answered ledger.Instant
 }
 
@@ -40,6 +45,12 @@ type Receipt struct {
 type Claim struct {
 	Signal string
 	Fence  int64
+}
+
+// A Retry is an operator's, of the review in which a claim ended.
+type Retry struct {
+	Claim
+	StepsDone []string
 }
 
 // A Freeze lasts from a worker's SIGSTOP until it has had time to stop its spins
@@ -70,6 +81,12 @@ const (
 	IncidentTwice   Rule = "an incident ran twice"
 	Twins           Rule = "two signals of one fingerprint were active at once"
 	Miscounted      Rule = "the reclaim metrics disagree with the histories"
+	StepRepeated    Rule = "a finished step was forgotten, or ran again"
+	StepInvented    Rule = "a step is stored as finished, and no run or operator says so"
+	BegunTwice      Rule = "a once step began twice"
+	StaleCheckpoint Rule = "a checkpoint was read that was not the latest"
+	WrongOutput     Rule = "a signal's output is not that of the spin which completed it"
+	KeyTwice        Rule = "an idempotency key took effect twice"
 )
 
 // A Violation is one breach of a rule.
@@ -95,6 +112,8 @@ type checker struct {
 	signals  map[string]*store.Signal
 	spins    map[string][]ledger.Spin
 	receipts map[string][]Receipt
+	events   map[string][]ledger.Event
+	retries  map[string][]Retry
 }
 
 // Check applies every rule.
@@ -105,6 +124,8 @@ func Check(e Evidence) Verdict {
 		signals:  map[string]*store.Signal{},
 		spins:    groupBy(e.Spins, func(spin ledger.Spin) string { return spin.Signal }),
 		receipts: groupBy(e.Receipts, func(r Receipt) string { return r.Signal }),
+		events:   groupBy(e.Events, func(event ledger.Event) string { return event.At.Signal }),
+		retries:  groupBy(e.Retries, func(r Retry) string { return r.Signal }),
 	}
 	for i := range e.Signals {
 		c.signals[e.Signals[i].ID] = &e.Signals[i]
@@ -112,7 +133,13 @@ func Check(e Evidence) Verdict {
 	c.nothingLost()
 	for _, signal := range c.signals {
 		c.claimsAddUp(signal)
+		c.spinsAddUp(signal)
+		c.finishedStepsStand(signal)
+		c.onceStepsBeginOnce(signal)
+		c.checkpointsAdvance(signal)
+		c.outputIsTheCompleters(signal)
 	}
+	c.keysNameOneSubmission()
 	c.completionsStand()
 	c.noOverlaps()
 	c.noTwins()

@@ -1,11 +1,13 @@
 package check_test
 
 import (
+	"encoding/json"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/tests/internal/check"
@@ -42,11 +44,74 @@ func sound() check.Evidence {
 	}
 }
 
+// assertBreaks asserts that e breaks one rule and no other, or none if that is "".
+func assertBreaks(t *testing.T, e check.Evidence, rule check.Rule) check.Verdict {
+	t.Helper()
+	verdict := check.Check(e)
+	var broken, want []check.Rule
+	for _, violation := range verdict.Violations {
+		broken = append(broken, violation.Rule)
+	}
+	if rule != "" {
+		want = append(want, rule)
+	}
+	assert.Equal(t, want, slices.Compact(broken), "%v", verdict.Violations)
+	return verdict
+}
+
 func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 	type evidence = *check.Evidence
 	killed := func(e evidence) { e.Spins[0].End, e.Spins[0].Outcome = 0, "" }
 	freeze := func(e evidence, worker string, to ledger.Instant) {
 		e.Freezes = append(e.Freezes, check.Freeze{Worker: worker, From: 15, To: to})
+	}
+	// a's first claim ends in a snooze.
+	snoozed := func(e evidence) {
+		e.Spins[0].Outcome, e.Signals[0].History, e.Signals[0].Snoozes, e.ReclaimCounts = ledger.Snoozed, nil, 1, nil
+	}
+	mark := func(fence int64, act int) ledger.Mark { return ledger.Mark{Signal: "a", Fence: fence, Act: act} }
+	stored := func(m ledger.Mark) json.RawMessage {
+		text, err := json.Marshal(m)
+		require.NoError(t, err)
+		return text
+	}
+	step := func(e evidence, what ledger.Happening, once bool, fence int64, got ledger.Mark) {
+		e.Events = append(e.Events, ledger.Event{At: mark(fence, 0), What: what, Step: "s", Once: once, Got: got})
+	}
+	began := func(e evidence, once bool, fences ...int64) {
+		for _, fence := range fences {
+			step(e, ledger.StepBegan, once, fence, ledger.Mark{})
+		}
+	}
+	// a's step is confirmed to the spin with this fence, and stored.
+	finished := func(e evidence, fence int64) {
+		step(e, ledger.StepConfirmed, false, fence, mark(fence, 0))
+		e.Signals[0].Steps = []store.Step{{Name: "s", Fence: fence, Result: stored(mark(fence, 0))}}
+	}
+	retry := func(e evidence, fence int64, stepsDone ...string) {
+		e.Retries = append(e.Retries, check.Retry{Claim: check.Claim{Signal: "a", Fence: fence}, StepsDone: stepsDone})
+	}
+	settled := func(e evidence) {
+		e.Signals[0].Steps = []store.Step{{Name: "s", Fence: 1, Settled: true, Result: json.RawMessage("null")}}
+	}
+	// a's first spin saves two checkpoints, its second reads one, and the database is left with one.
+	checkpoints := func(e evidence, read, left ledger.Mark) {
+		e.Events = []ledger.Event{
+			{At: mark(1, 0), What: ledger.CheckpointSaved},
+			{At: mark(1, 1), What: ledger.CheckpointSaved},
+			{At: mark(2, 0), What: ledger.CheckpointLoaded, Got: read},
+		}
+		e.Signals[0].Checkpoint = stored(left)
+	}
+	// Both of a's spins set an output.
+	outputs := func(e evidence, left json.RawMessage) {
+		e.Events = []ledger.Event{{At: mark(1, 0), What: ledger.OutputSet}, {At: mark(2, 0), What: ledger.OutputSet}}
+		e.Signals[0].Output = left
+	}
+	// a is submitted with a key, twice.
+	resent := func(e evidence) {
+		e.Signals[0].IdempotencyKey, e.Receipts[0].Key = "k", "k"
+		e.Receipts = append(e.Receipts, check.Receipt{Signal: "a", Key: "k", Sent: 1, Answered: 70})
 	}
 	for name, test := range map[string]struct {
 		spoil  func(evidence)
@@ -79,6 +144,53 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 			e.Signals = append(e.Signals, store.Signal{ID: "c", Phase: store.Waiting, Predecessor: "b"})
 		}},
 		"a successor in mid-spin": {spoil: func(e evidence) { e.Receipts[1].Sent, e.Receipts[1].Answered, e.Signals[1].Predecessor = 34, 35, "a" }},
+
+		"at most once, snoozed":  {spoil: func(e evidence) { snoozed(e); e.Signals[0].AtMostOnce = true }},
+		"at most once, retried":  {spoil: func(e evidence) { retry(e, 1); e.Signals[0].AtMostOnce = true }},
+		"a snooze uncounted":     {want: check.CompletedTwice, spoil: func(e evidence) { snoozed(e); e.Signals[0].Snoozes = 0 }},
+		"a snooze counted twice": {want: check.CompletedTwice, spoil: func(e evidence) { snoozed(e); e.Signals[0].Snoozes = 2 }},
+		"a failure taken as a snooze": {want: check.CompletedTwice, spoil: func(e evidence) {
+			snoozed(e)
+			e.Spins[0].Outcome, e.Spins[0].Worker = ledger.Failed, "w2"
+		}},
+
+		"a step remembered": {spoil: func(e evidence) {
+			began(e, false, 1)
+			finished(e, 1)
+			step(e, ledger.StepConfirmed, false, 2, mark(1, 0))
+		}},
+		"a step cut short, run again": {spoil: func(e evidence) { began(e, false, 1, 2); finished(e, 2) }},
+		"a finished step run again":   {want: check.StepRepeated, spoil: func(e evidence) { began(e, false, 1, 2); finished(e, 1) }},
+		"a step finished twice":       {want: check.StepRepeated, spoil: func(e evidence) { began(e, false, 1, 2); finished(e, 1); finished(e, 2) }},
+		"a step forgotten":            {want: check.StepRepeated, spoil: func(e evidence) { began(e, false, 1); finished(e, 1); e.Signals[0].Steps = nil }},
+		"a step that never ran":       {want: check.StepInvented, spoil: func(e evidence) { finished(e, 1) }},
+		"settled by nobody":           {want: check.StepInvented, spoil: func(e evidence) { began(e, true, 1); retry(e, 1); settled(e) }},
+		"settled by an operator":      {spoil: func(e evidence) { began(e, true, 1); retry(e, 1, "s"); settled(e) }},
+
+		"once, twice":             {want: check.BegunTwice, spoil: func(e evidence) { began(e, true, 1, 2) }},
+		"once, twice in one spin": {want: check.BegunTwice, spoil: func(e evidence) { began(e, true, 1, 1); retry(e, 1) }},
+		"once, after a failure":   {spoil: func(e evidence) { began(e, true, 1, 2); step(e, ledger.StepFailed, true, 1, ledger.Mark{}) }},
+		"once, before a failure":  {want: check.BegunTwice, spoil: func(e evidence) { began(e, true, 1, 2); step(e, ledger.StepFailed, true, 2, ledger.Mark{}) }},
+		"once, after a retry":     {spoil: func(e evidence) { began(e, true, 2, 1); retry(e, 1) }},
+		"once, before a retry":    {want: check.BegunTwice, spoil: func(e evidence) { began(e, true, 1, 2); retry(e, 2) }},
+		"once, though found done": {want: check.BegunTwice, spoil: func(e evidence) { began(e, true, 1, 2); retry(e, 1, "s") }},
+
+		"the last checkpoint":       {spoil: func(e evidence) { checkpoints(e, mark(1, 1), mark(1, 1)) }},
+		"an unconfirmed checkpoint": {spoil: func(e evidence) { checkpoints(e, mark(1, 2), mark(2, 0)) }},
+		"an older checkpoint":       {want: check.StaleCheckpoint, spoil: func(e evidence) { checkpoints(e, mark(1, 0), mark(2, 0)) }},
+		"no checkpoint":             {want: check.StaleCheckpoint, spoil: func(e evidence) { checkpoints(e, ledger.Mark{}, mark(2, 0)) }},
+		"a checkpoint rolled back":  {want: check.StaleCheckpoint, spoil: func(e evidence) { checkpoints(e, mark(1, 2), mark(1, 1)) }},
+		"another's checkpoint":      {want: check.StaleCheckpoint, spoil: func(e evidence) { checkpoints(e, ledger.Mark{Signal: "b", Fence: 1, Act: 1}, mark(2, 0)) }},
+
+		"the completer's output":  {spoil: func(e evidence) { outputs(e, stored(mark(2, 0))) }},
+		"a former owner's output": {want: check.WrongOutput, spoil: func(e evidence) { outputs(e, stored(mark(1, 0))) }},
+		"an output lost":          {want: check.WrongOutput, spoil: func(e evidence) { outputs(e, nil) }},
+		"an output from nowhere":  {want: check.WrongOutput, spoil: func(e evidence) { e.Signals[1].Output = json.RawMessage("1") }},
+
+		"a key resent":               {spoil: resent},
+		"a resend counted":           {want: check.KeyTwice, spoil: func(e evidence) { resent(e); e.Signals[0].Deduplication.OccurrenceCount = 2 }},
+		"a key with two answers":     {want: check.KeyTwice, spoil: func(e evidence) { resent(e); e.Receipts[1].Key = "k" }},
+		"a key with a second signal": {want: check.KeyTwice, spoil: func(e evidence) { resent(e); e.Signals[1].IdempotencyKey = "k" }},
 
 		"one signal at once":       {want: check.SignalOverlap, spoil: func(e evidence) { e.Spins[0].End = 31 }},
 		"killed, and proved dead":  {spoil: killed},
@@ -114,16 +226,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e := sound()
 			test.spoil(&e)
-			verdict := check.Check(e)
-			var broken, want []check.Rule
-			for _, violation := range verdict.Violations {
-				broken = append(broken, violation.Rule)
-			}
-			if test.want != "" {
-				want = append(want, test.want)
-			}
-			assert.Equal(t, want, slices.Compact(broken), "%v", verdict.Violations)
-			assert.Equal(t, test.fenced, verdict.Fenced)
+			assert.Equal(t, test.fenced, assertBreaks(t, e, test.want).Fenced)
 		})
 	}
 }

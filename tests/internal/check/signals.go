@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -12,8 +13,8 @@ func (c *checker) nothingLost() {
 	for id, receipts := range c.receipts {
 		if signal := c.signals[id]; signal == nil {
 			c.violate(Lost, "%s is not stored", id)
-		} else if n := signal.Deduplication.OccurrenceCount; n < int64(len(receipts)) {
-			c.violate(Lost, "%s was accepted %d times, and counts %d", id, len(receipts), n)
+		} else if n := signal.Deduplication.OccurrenceCount; n < submissions(receipts) {
+			c.violate(Lost, "%s was accepted %d times, and counts %d", id, submissions(receipts), n)
 		}
 	}
 	for id := range c.spins {
@@ -41,7 +42,7 @@ func forgotten(signal *store.Signal) int64 {
 	return signal.History[0].Fence - 1
 }
 
-// ending returns how the claim with this fence ended, if not by completion.
+// ending returns how the claim with this fence ended, if not by completion or a snooze.
 func ending(signal *store.Signal, fence int64) (store.Attempt, bool) {
 	i := slices.IndexFunc(signal.History, func(a store.Attempt) bool { return a.Fence == fence })
 	if i < 0 {
@@ -50,11 +51,21 @@ func ending(signal *store.Signal, fence int64) (store.Attempt, bool) {
 	return signal.History[i], true
 }
 
-// claimsAddUp rests on two facts: each claim raises the fence by one, and
-// completion is the only ending that leaves no line in the history.
+// snoozed reports whether the claim with this fence ended as its handler asked, in a snooze.
+func (c *checker) snoozed(signal *store.Signal, fence int64) bool {
+	_, ended := ending(signal, fence)
+	return !ended && slices.ContainsFunc(c.spins[signal.ID], func(s ledger.Spin) bool { return s.Fence == fence && s.Outcome == ledger.Snoozed })
+}
+
+// claimsAddUp rests on two facts: each claim raises the fence by one, and completion
+// and a snooze are the only endings that leave no line in the history.
 func (c *checker) claimsAddUp(signal *store.Signal) {
+	var snoozes int64
 	for fence := forgotten(signal) + 1; fence <= signal.Fence; fence++ {
 		_, ended := ending(signal, fence)
+		if c.snoozed(signal, fence) {
+			ended, snoozes = true, snoozes+1
+		}
 		standing := fence == signal.Fence && (signal.Phase == store.Completed || signal.Phase == store.Processing)
 		expired := fence == signal.Fence && signal.CancelReason == store.CancelExpired // under a claim, or after one
 		if ended == standing && !expired {
@@ -62,14 +73,20 @@ func (c *checker) claimsAddUp(signal *store.Signal) {
 				signal.ID, signal.Phase, signal.Fence, fence, signal.History)
 		}
 	}
+	if signal.Snoozes < snoozes || signal.Snoozes > snoozes+forgotten(signal) {
+		c.violate(CompletedTwice, "%s counts %d snoozes, and its history has room for %d: %+v", signal.ID, signal.Snoozes, snoozes, signal.History)
+	}
+}
 
+func (c *checker) spinsAddUp(signal *store.Signal) {
 	spins, spun, earned := c.spins[signal.ID], map[int64]bool{}, false
 	for _, spin := range spins {
 		owner := signal.ClaimedBy
 		if attempt, ended := ending(signal, spin.Fence); ended {
 			owner = attempt.Worker
 		}
-		if spun[spin.Fence] || spin.Fence > signal.Fence || spin.Fence > forgotten(signal) && spin.Worker != owner {
+		ownerKnown := spin.Fence > forgotten(signal) && !c.snoozed(signal, spin.Fence)
+		if spun[spin.Fence] || spin.Fence > signal.Fence || ownerKnown && spin.Worker != owner {
 			c.violate(Unclaimed, "%+v", spin)
 		}
 		spun[spin.Fence] = true
@@ -78,11 +95,17 @@ func (c *checker) claimsAddUp(signal *store.Signal) {
 	if signal.Phase == store.Completed && !earned {
 		c.violate(Unearned, "%s at fence %d: %+v", signal.ID, signal.Fence, spins)
 	}
+
+	// A spin that snoozed has said that nothing happened.
+	spins = slices.DeleteFunc(slices.Clone(spins), func(s ledger.Spin) bool { return c.snoozed(signal, s.Fence) })
+	slices.SortFunc(spins, func(a, b ledger.Spin) int { return cmp.Compare(a.Fence, b.Fence) })
 	if signal.CancelReason != "" && len(spins) > 0 {
 		c.violate(SpunCancelled, "%s is %s: %+v", signal.ID, signal.CancelReason, spins)
 	}
-	if signal.AtMostOnce && len(spins) > 1 {
-		c.violate(SpunTwice, "%+v", spins)
+	for _, spin := range spins {
+		if signal.AtMostOnce && spin.Fence < signal.Fence && !c.retried(signal, spin.Fence, spin.Fence+1, func(Retry) bool { return true }) {
+			c.violate(SpunTwice, "%s was claimed again after %+v", signal.ID, spin)
+		}
 	}
 }
 

@@ -1,9 +1,9 @@
 // Package ledger records the start and end of every spin outside the database,
 // so that what Spindle says can be held against what its handlers did.
 //
-// The ledger is a folder with one file of JSON lines, to which all handlers
-// append, and a lock file for each signal and target. The command handler links
-// this package and starts once per spin, so it imports little.
+// The ledger is a folder with two files of JSON lines, to which all handlers append:
+// one of spins, and one of events inside them. It also has a lock file for each signal and
+// target. The command handler links this package and starts once per spin, so it imports little.
 package ledger
 
 import (
@@ -38,6 +38,7 @@ type Outcome string
 const (
 	Succeeded Outcome = "succeeded"
 	Failed    Outcome = "failed"
+	Snoozed   Outcome = "snoozed"
 	Doomed    Outcome = "doomed"  // failed for good
 	Stopped   Outcome = "stopped" // was cancelled, and obeyed
 )
@@ -62,15 +63,18 @@ type Ledger string
 
 func (l Ledger) path(name string) string { return filepath.Join(string(l), name) }
 
-const spinsFile = "spins.jsonl"
+const spinsFile, eventsFile = "spins.jsonl", "events.jsonl"
 
-// append makes one write, which the kernel does not interleave with another's.
-func (l Ledger) append(spin Spin) error {
-	line, err := json.Marshal(spin)
+func (l Ledger) append(spin Spin) error   { return appendLine(l.path(spinsFile), spin) }
+func (l Ledger) record(event Event) error { return appendLine(l.path(eventsFile), event) }
+
+// appendLine makes one write, which the kernel does not interleave with another's.
+func appendLine[T Spin | Event](path string, value T) error {
+	line, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(l.path(spinsFile), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -78,19 +82,26 @@ func (l Ledger) append(spin Spin) error {
 	return errors.Join(err, file.Close())
 }
 
-// Spins returns the spins so far, in the order that their starts were written.
-func (l Ledger) Spins() ([]Spin, error) {
-	text, err := os.ReadFile(l.path(spinsFile))
+func readLines[T Spin | Event](path string) (values []T, err error) {
+	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var spins []Spin
-	started := map[Spin]int{}
 	for line := range bytes.Lines(text[:bytes.LastIndexByte(text, '\n')+1]) {
-		var spin Spin
-		if err := json.Unmarshal(line, &spin); err != nil {
+		var value T
+		if err := json.Unmarshal(line, &value); err != nil {
 			return nil, fmt.Errorf("read the ledger's line %q: %w", line, err)
 		}
+		values = append(values, value)
+	}
+	return values, nil
+}
+
+// Spins returns the spins so far, in the order that their starts were written.
+func (l Ledger) Spins() (spins []Spin, err error) {
+	lines, err := readLines[Spin](l.path(spinsFile))
+	started := map[Spin]int{}
+	for _, spin := range lines {
 		start := spin
 		start.End, start.Outcome = 0, ""
 		if i, ok := started[start]; ok && spin.End != 0 {
@@ -99,5 +110,8 @@ func (l Ledger) Spins() ([]Spin, error) {
 			started[start], spins = len(spins), append(spins, spin)
 		}
 	}
-	return spins, nil
+	return spins, err
 }
+
+// Events returns the events so far.
+func (l Ledger) Events() ([]Event, error) { return readLines[Event](l.path(eventsFile)) }

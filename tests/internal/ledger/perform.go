@@ -13,6 +13,8 @@ import (
 
 // A Script is a payload that tells the handler how to behave.
 type Script struct {
+	// Plan is what each spin does first.
+	Plan []Act `json:",omitempty"`
 	// Lasts is how long each spin takes, and FirstLasts replaces it for the first claim.
 	Lasts      time.Duration `json:",omitempty"`
 	FirstLasts time.Duration `json:",omitempty"`
@@ -24,7 +26,7 @@ type Script struct {
 
 // JSON returns the script as a payload.
 func (s Script) JSON() json.RawMessage {
-	payload, _ := json.Marshal(s) // numbers and booleans cannot fail
+	payload, _ := json.Marshal(s) // text, numbers and booleans cannot fail
 	return payload
 }
 
@@ -34,6 +36,8 @@ type Task struct {
 	Fence                         int64
 	Attempt                       int
 	Payload                       []byte
+	// Keeper is needed only for a script with a plan.
+	Keeper Keeper
 }
 
 // Perform follows the task's script until ctx ends, and records the spin.
@@ -63,7 +67,7 @@ func (l Ledger) Perform(ctx context.Context, task Task) (Outcome, error) {
 	if err := l.append(spin); err != nil {
 		return "", err
 	}
-	spin.Outcome = script.follow(ctx, task)
+	spin.Outcome = l.follow(ctx, task, script)
 	spin.End = Now()
 	return spin.Outcome, l.append(spin)
 }
@@ -79,16 +83,21 @@ func share(file *os.File) (free bool, err error) {
 	}
 }
 
-func (s Script) follow(ctx context.Context, task Task) Outcome {
+func (l Ledger) follow(ctx context.Context, task Task, s Script) Outcome {
 	if task.Fence == 1 {
 		s.Lasts = cmp.Or(s.FirstLasts, s.Lasts)
 	}
-	select {
-	case <-ctx.Done():
-		return Stopped
-	case <-time.After(s.Lasts):
+	err := l.followPlan(ctx, task, s.Plan)
+	if err == nil {
+		err = pause(ctx, s.Lasts)
 	}
 	switch {
+	case errors.Is(err, errSnoozed):
+		return Snoozed
+	case err != nil && ctx.Err() != nil:
+		return Stopped
+	case err != nil:
+		return Failed
 	case s.Doomed:
 		return Doomed
 	case task.Attempt <= s.Fails:

@@ -59,13 +59,16 @@ func run(book ledger.Ledger, id, queue string, log zerolog.Logger) error {
 
 func handler(book ledger.Ledger, id string) worker.HandlerFunc {
 	return func(ctx context.Context, spin *worker.Spin) error {
+		k := &keeper{spin: spin, book: book}
 		outcome, err := book.Perform(ctx, ledger.Task{
 			Worker: id, Signal: spin.ID, Queue: spin.Queue, Target: spin.Target,
-			Fence: spin.Fence, Attempt: spin.Attempt, Payload: spin.Payload,
+			Fence: spin.Fence, Attempt: spin.Attempt, Payload: spin.Payload, Keeper: k,
 		})
 		switch {
 		case err != nil || outcome == ledger.Succeeded:
 			return err
+		case outcome == ledger.Snoozed:
+			return k.snooze
 		case outcome == ledger.Doomed:
 			return worker.Permanent(errors.New(string(outcome)))
 		}

@@ -1,0 +1,145 @@
+package faults_test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/tests/internal/check"
+	"github.com/signal-spindle/spindle/tests/internal/ledger"
+	"github.com/signal-spindle/spindle/tests/internal/rig"
+)
+
+// judge stops the fleet, gathers the rest of the evidence, and checks it.
+func (r *run) judge() {
+	e := &r.evidence
+	// A sweep that ends now may have begun earlier. The one after it has not.
+	for range 2 {
+		now := time.Now()
+		rig.Until(r, "a sweep", func() bool {
+			stats, err := r.store.Stats(r.Context())
+			return err == nil && stats.LastSweepAt != nil && stats.LastSweepAt.After(now)
+		})
+	}
+	for _, d := range r.distributors {
+		r.scrapedReclaims += int(d.Metric("spindle_reclaimed_total"))
+	}
+	for _, m := range r.members() {
+		require.Zero(r, m.Stop(), "the exit status of %s", m.Name)
+	}
+	rates, err := r.store.Rates(r.Context())
+	require.NoError(r, err)
+	stored := 0
+	for _, rate := range rates.ByQueue {
+		stored += int(rate.Reclaimed)
+	}
+	e.ReclaimCounts = map[string]int{"spindle_reclaimed_total": r.scrapedReclaims, "the numerator of spindle_reclaim_ratio": stored}
+
+	for _, p := range r.everStarted {
+		for _, line := range p.Log() {
+			if line.Message == "spin completed" {
+				e.Completions = append(e.Completions, check.Claim{Signal: line.Signal, Fence: line.Fence})
+			}
+		}
+	}
+	e.Signals = r.storedSignals()
+	e.Spins, err = r.ledger.Spins()
+	require.NoError(r, err)
+	e.Events, err = r.ledger.Events()
+	require.NoError(r, err)
+	require.NotEmpty(r, e.Receipts)
+	require.NotEmpty(r, e.Completions)
+
+	verdict, phases := check.Check(*e), map[store.Phase]int{}
+	for _, signal := range e.Signals {
+		phases[signal.Phase]++
+	}
+	r.Logf("%d submissions, %d signals %v, %d spins, %d reclaims (counted: %v), %d overlaps with a frozen worker",
+		len(e.Receipts), len(e.Signals), phases, len(e.Spins), verdict.Reclaims, e.ReclaimCounts, verdict.Fenced)
+	for _, violation := range verdict.Violations[:min(len(verdict.Violations), 20)] {
+		r.Error(violation)
+	}
+	if !r.mixed {
+		r.countWork()
+	}
+	total.runs++
+	total.signals += len(e.Signals)
+	total.spins += len(e.Spins)
+	total.reclaims += verdict.Reclaims
+	total.fenced += verdict.Fenced
+	total.violations += len(verdict.Violations)
+}
+
+// storedSignals returns every signal, with what a listing leaves out.
+func (r *run) storedSignals() (signals []store.Signal) {
+	exists := bson.M{"$exists": true}
+	cursor, err := r.signals.Find(r.Context(), bson.M{"$or": []bson.M{{"output": exists}, {"journal": exists}}})
+	require.NoError(r, err)
+	hasMore := map[string]bool{}
+	for cursor.Next(r.Context()) {
+		hasMore[cursor.Current.Lookup("_id").StringValue()] = true
+	}
+	require.NoError(r, cursor.Err())
+
+	for signal, err := range r.store.All(r.Context(), store.Filter{}) {
+		if err == nil && hasMore[signal.ID] {
+			signal, err = r.store.Get(r.Context(), signal.ID)
+		}
+		require.NoError(r, err)
+		require.Empty(r, signal.Damage, signal.ID)
+		signals = append(signals, signal)
+	}
+	return signals
+}
+
+// countWork adds what went on inside spins to the total. It fails the run if a sort of
+// worker never got a sort of answer, since the checker would then have had nothing to check.
+func (r *run) countWork() {
+	e, work := &r.evidence, map[string]int{}
+	workers, answered := map[check.Claim]string{}, map[string]map[ledger.Happening]bool{commandWorker: {}, goWorker: {}}
+	for _, spin := range e.Spins {
+		workers[check.Claim{Signal: spin.Signal, Fence: spin.Fence}] = spin.Worker
+	}
+	for _, event := range e.Events {
+		what := string(event.What)
+		if event.What == ledger.StepConfirmed && event.Got != event.At {
+			what = "step remembered"
+		}
+		work[what]++
+		for sort := range answered {
+			if strings.Contains(workers[check.Claim{Signal: event.At.Signal, Fence: event.At.Fence}], sort) {
+				answered[sort][event.What] = true
+			}
+		}
+	}
+	for sort, got := range answered {
+		assert.Subset(r, slices.Collect(maps.Keys(got)), []ledger.Happening{ledger.StepConfirmed, ledger.CheckpointSaved, ledger.OutputSet}, sort)
+	}
+	for _, signal := range e.Signals {
+		work["snooze"] += int(signal.Snoozes)
+	}
+	for _, retry := range e.Retries {
+		if len(retry.StepsDone) > 0 {
+			work["step in doubt, found done"]++
+		} else {
+			work["step in doubt, run again"]++
+		}
+	}
+	keys := map[string]bool{}
+	for _, receipt := range e.Receipts {
+		if keys[receipt.Key] {
+			work["key answered again"]++
+		}
+		keys[receipt.Key] = receipt.Key != ""
+	}
+	r.Log(work)
+	for what, n := range work {
+		total.work[what] += n
+	}
+}
