@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+// shop has the routes, and the shop's own data.
+type shop struct {
+	signals *store.Store
+	db      *mongo.Database
+}
+
+// patience is how long a customer waits for a payment.
+const patience = 10 * time.Second
+
+type answer struct {
+	ID      string  `json:"id,omitempty"`
+	Status  string  `json:"status,omitempty"`
+	Error   string  `json:"error,omitempty"`
+	Receipt Receipt `json:"receipt,omitzero"`
+}
+
+// placeOrder answers when the order is paid. A client that gets no answer,
+// or "pending", sends the same request again, and hears of the same order.
+func (s shop) placeOrder(w http.ResponseWriter, r *http.Request) {
+	var order Order
+	key := r.Header.Get("Idempotency-Key")
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 4<<10)).Decode(&order)
+	if err != nil || key == "" || order.Customer == "" || order.Cents <= 0 {
+		reply(w, http.StatusBadRequest, answer{Error: `an order needs an Idempotency-Key header, and JSON with "customer" and positive "cents"`})
+		return
+	}
+	id, err := s.storeOrder(r.Context(), key, order)
+	if err != nil {
+		replyError(w, err)
+		return
+	}
+
+	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	defer cancel()
+	charge, err := s.signals.Await(ctx, id)
+	if err != nil || charge.RequiresManualReview {
+		reply(w, http.StatusAccepted, answer{ID: id, Status: "pending"})
+		return
+	}
+	receipt, err := store.OutputOf[Receipt](charge)
+	if err != nil {
+		reply(w, http.StatusPaymentRequired, answer{ID: id, Status: "unpaid"})
+		return
+	}
+	reply(w, http.StatusOK, answer{ID: id, Status: "paid", Receipt: receipt})
+}
+
+// storeOrder stores the order, its charge and its email, or none of them.
+func (s shop) storeOrder(ctx context.Context, key string, order Order) (id string, err error) {
+	session, err := s.db.Client().StartSession()
+	if err != nil {
+		return "", err
+	}
+	defer session.EndSession(ctx)
+	_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) {
+		charge := Charge.Request(order)
+		charge.IdempotencyKey = key
+		result, err := s.signals.Submit(ctx, charge)
+		id = result.ID
+		if err != nil || result.Duplicate {
+			return nil, err
+		}
+		if _, err := s.db.Collection("orders").InsertOne(ctx, bson.M{"_id": id, "customer": order.Customer, "cents": order.Cents}); err != nil {
+			return nil, err
+		}
+		return s.signals.Submit(ctx, Email.Request(Letter{To: order.Customer, Text: "We have your order " + id + "."}))
+	})
+	return id, err
+}
+
+// startImport answers at once. The console shows the progress.
+func (s shop) startImport(w http.ResponseWriter, r *http.Request) {
+	supplier := r.PathValue("supplier")
+	request := Import.Request(Catalogue{Supplier: supplier})
+	request.Fingerprint = "import/" + supplier // asking again joins the import that is under way
+	result, err := s.signals.Submit(r.Context(), request)
+	if err != nil {
+		replyError(w, err)
+		return
+	}
+	reply(w, http.StatusAccepted, answer{ID: result.ID, Status: "pending"})
+}
+
+// saveProducts is safe to repeat, as it must be: a crash may come before the checkpoint.
+func (s shop) saveProducts(ctx context.Context, products []Product) error {
+	for _, product := range products {
+		if _, err := s.db.Collection("products").ReplaceOne(ctx, bson.M{"_id": product.SKU}, product, options.Replace().SetUpsert(true)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func replyError(w http.ResponseWriter, err error) {
+	switch _, invalid := errors.AsType[*store.InvalidError](err); {
+	case invalid:
+		reply(w, http.StatusBadRequest, answer{Error: err.Error()})
+	case errors.Is(err, store.ErrKeyReused):
+		reply(w, http.StatusConflict, answer{Error: "this Idempotency-Key was used for another order"})
+	default:
+		slog.Error("cannot store a request", "error", err)
+		reply(w, http.StatusServiceUnavailable, answer{Error: "send the same request again"})
+	}
+}
+
+func reply(w http.ResponseWriter, status int, a answer) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(a) // the client may have gone
+}
