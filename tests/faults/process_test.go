@@ -46,20 +46,17 @@ var killedInStep = fault{"worker killed in a once step", 4, func(r *run, dice *r
 	script := ledger.Script{Plan: []ledger.Act{{Do: ledger.Step}, {Do: ledger.Checkpoint}, {Do: ledger.StepOnce, Lasts: heartbeat}, {Do: ledger.Output}}}
 	victim, err := r.store.Submit(r.Context(), store.Request{Queue: pick(dice, r.workers).queue, Priority: 100, Payload: script.JSON()})
 	require.NoError(r, err)
-	var seen store.Signal
 	inStep := func() bool {
-		seen, err = r.store.Get(r.Context(), victim.ID)
-		return err == nil && len(seen.StepsBegun) > 0
+		events, err := r.ledger.Events()
+		require.NoError(r, err)
+		events = slices.DeleteFunc(events, func(e ledger.Event) bool { return e.At.Signal != victim.ID || !e.Once })
+		return len(events) == 1 // its beginning
 	}
 	if !rig.Within(opportunity, inStep) {
 		return false
 	}
-	for _, w := range r.workers {
-		if w.Name == seen.ClaimedBy {
-			return r.kill(w) && inStep()
-		}
-	}
-	return false
+	i := slices.IndexFunc(r.workers, func(w *member) bool { return r.count(bson.M{"_id": victim.ID, "claimedBy": w.Name}) > 0 })
+	return i >= 0 && r.kill(r.workers[i]) && inStep()
 }}
 
 // freeze stops a worker. The commands that it has started run on.
