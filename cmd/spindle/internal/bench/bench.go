@@ -48,12 +48,15 @@ var benchmarks = []benchmark{
 	{"single", (*run).drainSingly},
 	{"processes", (*run).drainInProcesses},
 	{"targets", (*run).drainTargets},
+	{"output", (*run).drainWithOutputs},
 	{"backlog", (*run).drainBacklog},
 	{"submit", (*run).submit},
 	{"latency", (*run).latency},
+	{"await", (*run).awaitLatency},
 	{"gateway", (*run).gateway},
 	{"heartbeat", (*run).heartbeat},
 	{"idle", (*run).idle},
+	{"waiters", (*run).idleWaiters},
 }
 
 // Cases names the cases, in the order that they run.

@@ -48,12 +48,13 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 	require.NoError(t, report.WriteTable(&table))
 	for _, name := range []string{
 		"naive loop", "batched floor", "claim batch 1", "8 processes", "a target each", "worker memory",
-		"insertMany", "handler start", "one fingerprint", "all different", "Heartbeat", "Idle",
+		"insertMany", "handler start", "one fingerprint", "all different", "Heartbeat", "Idle worker",
+		"an output each", "Await, p50", "Await, p99", "Idle waiters, 1000",
 	} {
 		assert.Contains(t, table.String(), name)
 	}
 	for _, figure := range report.Figures {
-		if figure.Aspect != "write conflicts" {
+		if figure.Aspect != "write conflicts" && !strings.HasPrefix(figure.Case, "Idle waiters") { // which may be 0
 			assert.Positive(t, figure.Value, "%s %s", figure.Case, figure.Aspect)
 		}
 	}

@@ -14,6 +14,7 @@ type drain struct {
 	name      string
 	signals   int
 	targets   bool
+	outputs   bool
 	processes int
 	slots     int // in all
 	batch     int
@@ -94,6 +95,12 @@ func (r *run) drainTargets(ctx context.Context) error {
 	return err
 }
 
+func (r *run) drainWithOutputs(ctx context.Context) error {
+	_, _, err := r.variant(ctx, drain{name: "Drain, an output each, 256 slots", signals: r.Signals, outputs: true, processes: 1, slots: 256},
+		"against no outputs", 0.5)
+	return err
+}
+
 func (r *run) drainBacklog(ctx context.Context) error {
 	main, d, err := r.variant(ctx, drain{name: "Drain, 10 times the backlog", signals: 10 * r.Signals, processes: 1, slots: 256},
 		"against the smaller backlog", 0.8)
@@ -112,7 +119,7 @@ func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 		if err := s.fill(ctx, d.signals, d.targets); err != nil {
 			return err
 		}
-		f, err := startFleet(ctx, r.Worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch})
+		f, err := startFleet(ctx, r.Worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch, Outputs: d.outputs})
 		if err != nil {
 			return err
 		}
@@ -131,7 +138,10 @@ func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 			return err
 		}
 		r.report.add(d.name, result.rate, signalsPerSecond)
-		return s.verify(ctx, d.signals)
+		if d.outputs {
+			err = s.verifyOutputs(ctx, d.signals)
+		}
+		return cmp.Or(s.verify(ctx, d.signals), err)
 	})
 	return result, err
 }

@@ -7,13 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/event"
-	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/pace"
@@ -36,25 +32,14 @@ func while(ctx context.Context, run func(context.Context) error, measure func() 
 // withPool runs a pool on a client of its own, as another process would have.
 // It gives measure the number of commands that the pool has sent so far.
 func (r *run) withPool(ctx context.Context, s scratch, cfg worker.Config, handle worker.HandlerFunc, measure func(commands func() int64) error) error {
-	var commands atomic.Int64
-	client, err := mongo.Connect(options.Client().ApplyURI(r.URI).SetMonitor(&event.CommandMonitor{
-		Started: func(context.Context, *event.CommandStartedEvent) { commands.Add(1) },
-	}))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Disconnect(context.WithoutCancel(ctx)) }()
-	st, err := store.Open(ctx, store.Config{Client: client, Database: s.db.Name()})
-	if err != nil {
-		return err
-	}
-	defer st.Close(ctx)
-	cfg.Queues = []string{queue}
-	pool, err := worker.New(st, cfg, handle)
-	if err != nil {
-		return err
-	}
-	return while(ctx, pool.Run, func() error { return measure(commands.Load) })
+	return r.withStore(ctx, s, func(st *store.Store, sent *traffic) error {
+		cfg.Queues = []string{queue}
+		pool, err := worker.New(st, cfg, handle)
+		if err != nil {
+			return err
+		}
+		return while(ctx, pool.Run, func() error { return measure(sent.commands.Load) })
+	})
 }
 
 // await waits for a handler to say something.
@@ -75,10 +60,20 @@ func percentile(samples []time.Duration, p int) float64 {
 	return float64(samples[(len(samples)*p+99)/100-1]) / float64(time.Millisecond)
 }
 
+// settle is the pause before each sample, in which all falls idle again.
+const settle = 10 * time.Millisecond
+
+// timeWrite times one majority write.
+func (s scratch) timeWrite(ctx context.Context) (time.Duration, error) {
+	time.Sleep(settle)
+	began := time.Now()
+	_, err := s.db.Collection("writes").InsertOne(ctx, bson.M{"payload": payload})
+	return time.Since(began), err
+}
+
 // latency times single signals from Submit to their handler, in turn with single
 // majority writes.
 func (r *run) latency(ctx context.Context) error {
-	const settle = 10 * time.Millisecond // for the pool to fall idle again
 	n := min(r.Signals/50, 1000)
 	r.say("Submit to handler start: %d signals, one at a time", n)
 	var writes, starts []time.Duration
@@ -90,15 +85,14 @@ func (r *run) latency(ctx context.Context) error {
 		}
 		return r.withPool(ctx, s, worker.Config{}, handle, func(func() int64) error {
 			for i := range n {
-				time.Sleep(settle)
-				began := time.Now()
-				if _, err := s.db.Collection("writes").InsertOne(ctx, bson.M{"payload": payload}); err != nil {
+				write, err := s.timeWrite(ctx)
+				if err != nil {
 					return err
 				}
-				writes = append(writes, time.Since(began))
+				writes = append(writes, write)
 
 				time.Sleep(settle)
-				began = time.Now()
+				began := time.Now()
 				if _, err := s.store.Submit(ctx, store.Request{Queue: queue, Payload: payload, Fingerprint: strconv.Itoa(i)}); err != nil {
 					return err
 				}
@@ -147,8 +141,13 @@ func (r *run) heartbeat(ctx context.Context) error {
 	})
 }
 
+// idleSpan is how long idling is watched.
+func (r *run) idleSpan() time.Duration {
+	return min(max(time.Duration(r.Signals)*300*time.Microsecond, 2*time.Second), 30*time.Second)
+}
+
 func (r *run) idle(ctx context.Context) error {
-	span := min(max(time.Duration(r.Signals)*300*time.Microsecond, 2*time.Second), 30*time.Second)
+	span := r.idleSpan()
 	r.say("Idle worker: %v", span)
 	return r.inScratch(ctx, func(s scratch) error {
 		handle := func(context.Context, *worker.Spin) error { return nil }

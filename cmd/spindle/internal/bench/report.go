@@ -70,8 +70,13 @@ func (r *Report) addChecked(name string, value float64, unit string, target Targ
 
 // check adds an aspect of the latest case.
 func (r *Report) check(aspect string, value float64, unit string, target Target) {
-	r.addChecked(r.Figures[len(r.Figures)-1].Case, value, unit, target)
-	r.Figures[len(r.Figures)-1].Aspect = aspect
+	r.note(aspect, value, unit)
+	r.Figures[len(r.Figures)-1].Target = target.judge(value)
+}
+
+// note adds an aspect of the latest case that has no target.
+func (r *Report) note(aspect string, value float64, unit string) {
+	r.Figures = append(r.Figures, Figure{Case: r.Figures[len(r.Figures)-1].Case, Aspect: aspect, Value: value, Unit: unit})
 }
 
 // WriteTable writes the report for a person to read.

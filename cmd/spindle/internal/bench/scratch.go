@@ -76,6 +76,14 @@ func (s scratch) verify(ctx context.Context, n int) error {
 	return err
 }
 
+func (s scratch) verifyOutputs(ctx context.Context, n int) error {
+	stored, err := s.signals.CountDocuments(ctx, bson.M{"output": bson.M{"$exists": true}})
+	if err == nil && int(stored) != n {
+		return fmt.Errorf("of %d signals, %d have their output", n, stored)
+	}
+	return err
+}
+
 // writeConflicts returns the server's count, or NaN if it will not tell.
 func (s scratch) writeConflicts(ctx context.Context) float64 {
 	status, _ := s.db.RunCommand(ctx, bson.M{"serverStatus": 1}).Raw()

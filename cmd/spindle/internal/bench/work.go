@@ -21,6 +21,13 @@ import (
 type order struct {
 	URI, Database string
 	Slots, Batch  int
+	Outputs       bool
+}
+
+// An output is small, and differs from signal to signal.
+type output struct {
+	Receipt string `json:"receipt"`
+	Cents   int    `json:"cents"`
 }
 
 // The lines that a worker writes, besides the id of each signal that it spins.
@@ -48,6 +55,9 @@ func Work(ctx context.Context, in io.Reader, out io.Writer) error {
 	pool, err := worker.New(st, worker.Config{Queues: []string{queue}, Concurrency: o.Slots, ClaimBatch: o.Batch},
 		worker.HandlerFunc(func(_ context.Context, spin *worker.Spin) error {
 			spun <- spin.ID
+			if o.Outputs {
+				return spin.SetOutput(output{Receipt: spin.ID, Cents: 4200})
+			}
 			return nil
 		}))
 	if err != nil {
