@@ -26,11 +26,13 @@ var (
 	lostKey       = lostReply("submit with a key", theGateway, final(command("insert", schema.IdempotencyKeys)), committedOr(wrote(1)))
 )
 
+func anyWorker(r *run, _ *rand.Rand) []*member { return r.workers }
+
 var lostInSpin = []fault{
-	lostReply("begin a step", eitherPath, command("update", "journal.stamp", "\x04stepsBegun"), wrote(1)), // as an array, not to unset
-	lostReply("finish a step", eitherPath, command("update", "journal.stamp", "lastStep", "spun"), wrote(1)),
-	lostReply("checkpoint", eitherPath, command("update", "journal.stamp", "checkpoint", "spun"), wrote(1)),
-	lostReply("snooze", eitherPath, command("update", "receipts", "snoozed"), wrote(1)),
+	lostReply("begin a step", anyWorker, command("update", "journal.stamp", "\x04stepsBegun"), wrote(1)), // as an array, not to unset
+	lostReply("finish a step", anyWorker, command("update", "journal.stamp", "lastStep", "spun"), wrote(1)),
+	lostReply("checkpoint", anyWorker, command("update", "journal.stamp", "checkpoint", "spun"), wrote(1)),
+	lostReply("snooze", anyWorker, command("update", "receipts", "snoozed"), wrote(1)),
 }
 
 // maxConnections is what one process may open in one outage: the driver's pool

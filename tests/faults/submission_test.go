@@ -87,8 +87,8 @@ func inventPlan(dice *rand.Rand) []ledger.Act {
 		if dice.IntN(4) == 0 {
 			plan[i].Lasts = time.Duration(dice.IntN(1500)) * time.Millisecond
 		}
-		if plan[i].Do == ledger.Snooze || dice.IntN(6) == 0 {
-			plan[i].Until = 1 + dice.Int64N(2)
+		if plan[i].Do == ledger.Snooze || dice.IntN(4) == 0 {
+			plan[i].Until, plan[i].Unsure = 1+dice.Int64N(2), dice.IntN(2) == 0
 		}
 	}
 	if dice.IntN(3) > 0 { // anywhere, so that spins which do not complete have outputs too

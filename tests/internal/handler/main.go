@@ -65,6 +65,10 @@ func work() (ledger.Outcome, error) {
 		return "", err
 	}
 	result, err := ledger.Ledger(os.Args[2]).Work(context.Background(), step)
+	if errors.Is(err, ledger.ErrUnsure) {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
 	if err != nil {
 		return "", err
 	}

@@ -16,6 +16,8 @@ type Act struct {
 	Lasts time.Duration `json:",omitempty"`
 	// Until is the last fence at which a step fails, or a snooze is taken.
 	Until int64 `json:",omitempty"`
+	// Unsure makes those failures [ErrUnsure].
+	Unsure bool `json:",omitempty"`
 }
 
 // A Verb is a sort of act.
@@ -107,6 +109,9 @@ func (s StepTask) event(what Happening, got Mark) Event {
 	return Event{At: s.At, What: what, Step: s.Name(), Once: s.Once(), Got: got}
 }
 
+// ErrUnsure is the failure of a step that may have happened all the same.
+var ErrUnsure = errors.New("the step's outcome is unknown, as its script says")
+
 // Work does a step's own work, and returns its result.
 func (l Ledger) Work(ctx context.Context, step StepTask) (Mark, error) {
 	if err := l.record(step.event(StepBegan, Mark{})); err != nil {
@@ -115,10 +120,13 @@ func (l Ledger) Work(ctx context.Context, step StepTask) (Mark, error) {
 	if err := pause(ctx, step.Lasts); err != nil {
 		return Mark{}, err
 	}
-	if step.At.Fence <= step.Until {
-		return Mark{}, errors.Join(errors.New("the step failed, as its script says"), l.record(step.event(StepFailed, Mark{})))
+	switch {
+	case step.At.Fence > step.Until:
+		return step.At, nil
+	case step.Unsure:
+		return Mark{}, ErrUnsure
 	}
-	return step.At, nil
+	return Mark{}, errors.Join(errors.New("the step failed, as its script says"), l.record(step.event(StepFailed, Mark{})))
 }
 
 var errSnoozed = errors.New("snoozed")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/signal-spindle/spindle/tests/internal/ledger"
@@ -24,6 +25,9 @@ func (k *keeper) Step(ctx context.Context, step ledger.StepTask) (ledger.Mark, e
 	}
 	text, err := run(ctx, k.spin, step.Name(), func(ctx context.Context) (string, error) {
 		result, err := k.book.Work(ctx, step)
+		if errors.Is(err, ledger.ErrUnsure) {
+			err = worker.Uncertain(err)
+		}
 		return result.Text(), err
 	})
 	if err != nil {
