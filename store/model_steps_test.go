@@ -139,7 +139,7 @@ func TestARehearsalAgreesWithTheStore(t *testing.T) {
 		"snooze":  func(k keeper, c *store.Claim) error { return second(k.Snooze(ctx, c, 0)) },
 	}
 	describe := func(s store.Signal) string {
-		return fmt.Sprintln(s.Phase, s.Attempt, s.Fence, s.Snoozes, s.RequiresManualReview, s.StepsBegun, stepNames(s), s.Checkpoint, s.Output,
+		return fmt.Sprintln(s.Phase, s.Attempt, s.Fence, s.Snoozes, s.RequiresManualReview, s.StepsBegun, stepNames(s), string(s.Checkpoint), string(s.Output),
 			pluck(s.History, func(a store.Attempt) string { return fmt.Sprint(a.Number, a.Outcome, a.Error) }))
 	}
 	rapid.Check(t, func(t *rapid.T) {
