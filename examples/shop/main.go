@@ -36,7 +36,7 @@ var (
 )
 
 // timing is short, so that you can watch the shop recover. The defaults suit production.
-var timing = store.Timing{Heartbeat: 2 * time.Second, ReclaimAfter: 6 * time.Second}
+var timing = store.Timing{Heartbeat: 2 * time.Second, ReclaimAfter: 6 * time.Second, AckTimeout: 6 * time.Second}
 
 func main() {
 	flag.Parse()
