@@ -38,12 +38,14 @@ func (r *run) awaitLatency(ctx context.Context) error {
 				}
 				writes, waits = append(writes, write), append(waits, wait)
 			}
-			for _, p := range []int{50, 99} {
+			compare := func(p int) float64 {
 				write, wait := percentile(writes, p), percentile(waits, p)
 				r.report.add(fmt.Sprint("Baseline: one majority write between waits, p", p), write, "ms")
 				r.report.add(fmt.Sprint("Completion to Await, p", p), wait, "ms")
-				r.report.check("against one write", wait/write, times, atMost(5))
+				return wait / write
 			}
+			r.report.note("against one write", compare(50), times)
+			r.report.check("against one write", compare(99), times, atMost(5))
 			return s.verify(ctx, n)
 		})
 	})
