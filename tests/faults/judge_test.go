@@ -1,12 +1,10 @@
 package faults_test
 
 import (
-	"maps"
-	"slices"
+	"errors"
 	"strings"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -98,28 +96,33 @@ func (r *run) storedSignals() (signals []store.Signal) {
 	return signals
 }
 
-// countWork adds what went on inside spins to the total. It fails the run if a sort of
-// worker never got a sort of answer, since the checker would then have had nothing to check.
+// keepsWork reports whether a worker of this sort has yet had a step, a checkpoint and an
+// output confirmed. Until then the checker would have nothing of its to check.
+func (r *run) keepsWork(sort string) bool {
+	spins, spinsErr := r.ledger.Spins()
+	events, eventsErr := r.ledger.Events()
+	require.NoError(r, errors.Join(spinsErr, eventsErr))
+	claims, had := map[check.Claim]bool{}, map[ledger.Happening]bool{}
+	for _, spin := range spins {
+		claims[check.Claim{Signal: spin.Signal, Fence: spin.Fence}] = strings.Contains(spin.Worker, sort)
+	}
+	for _, event := range events {
+		if claims[check.Claim{Signal: event.At.Signal, Fence: event.At.Fence}] {
+			had[event.What] = true
+		}
+	}
+	return had[ledger.StepConfirmed] && had[ledger.CheckpointSaved] && had[ledger.OutputSet]
+}
+
+// countWork adds what went on inside spins to the total.
 func (r *run) countWork() {
 	e, work := &r.evidence, map[string]int{}
-	workers, answered := map[check.Claim]string{}, map[string]map[ledger.Happening]bool{commandWorker: {}, goWorker: {}}
-	for _, spin := range e.Spins {
-		workers[check.Claim{Signal: spin.Signal, Fence: spin.Fence}] = spin.Worker
-	}
 	for _, event := range e.Events {
 		what := string(event.What)
 		if event.What == ledger.StepConfirmed && event.Got != event.At {
 			what = "step remembered"
 		}
 		work[what]++
-		for sort := range answered {
-			if strings.Contains(workers[check.Claim{Signal: event.At.Signal, Fence: event.At.Fence}], sort) {
-				answered[sort][event.What] = true
-			}
-		}
-	}
-	for sort, got := range answered {
-		assert.Subset(r, slices.Collect(maps.Keys(got)), []ledger.Happening{ledger.StepConfirmed, ledger.CheckpointSaved, ledger.OutputSet}, sort)
 	}
 	for _, signal := range e.Signals {
 		work["snooze"] += int(signal.Snoozes)

@@ -76,6 +76,7 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	for time.Now().Before(ends) {
 		r.inflict(draws[dice.IntN(len(draws))], fork(dice))
 	}
+	rig.Until(t, "both sorts of worker to keep some work", func() bool { return r.keepsWork(commandWorker) && r.keepsWork(goWorker) })
 	load.stop()
 	r.drain()
 	r.resendKeys(load)
