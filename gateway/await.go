@@ -62,11 +62,21 @@ type readSignal func(ctx context.Context, id string) (store.Signal, error)
 
 // answerFrom replies with what read gives, unless ctx ends first.
 func (s *server) answerFrom(ctx context.Context, c *call, under *readings, read readSignal) error {
+	// A reading that was already under way may be from before a retry that the client has made. The next one cannot be.
+	answered, err := s.answerIfFresh(ctx, c, under, read, false)
+	if !answered && err == nil {
+		_, err = s.answerIfFresh(ctx, c, under, read, true)
+	}
+	return err
+}
+
+// answerIfFresh waits for a reading. It replies if it has started that, or if any is known to be fresh.
+func (s *server) answerIfFresh(ctx context.Context, c *call, under *readings, read readSignal, fresh bool) (answered bool, err error) {
 	if err := ctx.Err(); err != nil {
-		return err
+		return false, err
 	}
 	id := c.r.PathValue("id")
-	r := under.join(id, func(ctx context.Context, r *reading) { r.body, r.paid, r.err = s.prepareAnswer(ctx, id, read) })
+	r, started := under.join(id, func(ctx context.Context, r *reading) { r.body, r.paid, r.err = s.prepareAnswer(ctx, id, read) })
 	defer func() {
 		if under.leave(id, r) {
 			s.waits.memory.Release(r.paid)
@@ -74,13 +84,14 @@ func (s *server) answerFrom(ctx context.Context, c *call, under *readings, read 
 	}()
 	select {
 	case <-ctx.Done():
-		return ctx.Err()
+		return false, ctx.Err()
 	case <-r.done:
 	}
-	if r.err == nil {
-		_ = send(c.w, http.StatusOK, "application/json", r.body)
+	if r.err != nil || !started && !fresh {
+		return false, r.err
 	}
-	return r.err
+	_ = send(c.w, http.StatusOK, "application/json", r.body)
+	return true, nil
 }
 
 // prepareAnswer takes memory for a signal, and encodes it. If it must wait for that memory,

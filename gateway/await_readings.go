@@ -25,12 +25,13 @@ type reading struct {
 	err  error
 }
 
-// join returns the reading of id that is under way, or else starts fill on a new one.
-func (rs *readings) join(id string, fill func(context.Context, *reading)) *reading {
+// join returns the reading of id that is under way, or else starts fill on a new one and says so.
+func (rs *readings) join(id string, fill func(context.Context, *reading)) (r *reading, started bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	r := rs.byID[id]
-	if r == nil {
+	r = rs.byID[id]
+	started = r == nil
+	if started {
 		ctx, cancel := context.WithCancel(context.Background())
 		r = &reading{cancel: cancel, done: make(chan struct{})}
 		rs.byID[id] = r
@@ -43,7 +44,7 @@ func (rs *readings) join(id string, fill func(context.Context, *reading)) *readi
 		}()
 	}
 	r.users++
-	return r
+	return r, started
 }
 
 // leave reports whether the caller was the last to use r, which has then ended.

@@ -1,9 +1,11 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -13,6 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -22,12 +25,16 @@ func (r *rig) waitFor(id string, n int) <-chan response {
 	for range n {
 		go func() { answers <- r.get("/signals/" + id + "?wait=10m") }()
 	}
+	r.untilWaiting(id, n)
+	return answers
+}
+
+func (r *rig) untilWaiting(id string, n int) {
 	require.Eventually(r.t, func() bool {
 		r.endings.mu.Lock()
 		defer r.endings.mu.Unlock()
 		return r.endings.byID[id] != nil && r.endings.byID[id].users == n
 	}, patience, glance)
-	return answers
 }
 
 func TestAWaitEndsWithItsSignalOrItsTime(t *testing.T) {
@@ -112,4 +119,31 @@ func TestLargeAnswersWaitForMemoryAndGiveItBack(t *testing.T) {
 		require.Len(t, as[store.Signal](<-answers, 200).Payload, 100_002)
 	}
 	require.NoError(t, r.waits.memory.Acquire(r.patiently(), all))
+}
+
+func TestAWaitAfterARetryNeverGetsTheEndingBeforeIt(t *testing.T) {
+	t.Parallel()
+	link := testdb.Proxy(t)
+	r := startOn(t, store.Config{URI: link.URI()}, Config{})
+	id, claim := r.add(`{}`), r.begin()
+	first := r.waitFor(id, 1)
+	held, release := make(chan struct{}), make(chan struct{})
+	deliver := sync.OnceFunc(func() { close(release) })
+	defer deliver()
+	link.Set(proxy.Trap{
+		Request: func(command []byte) bool { return bytes.Contains(command, []byte("$bsonSize")) },
+		Reply:   func(reply []byte) bool { return bytes.Contains(reply, []byte("Failed")) },
+		Spring:  func([]byte) bool { close(held); <-release; return true },
+	})
+	as[ending](r.under(claim, "fail", `"permanent":true`), 200)
+	<-held
+	as[store.Signal](r.post("/signals/"+id+"/retry", ""), 200)
+	second := make(chan response, 1)
+	go func() { second <- r.get("/signals/" + id + "?wait=10m") }()
+	r.untilWaiting(id, 2)
+	deliver()
+	require.Equal(t, store.Failed, as[store.Signal](<-first, 200).Phase)
+
+	as[ending](r.under(r.begin(), "complete"), 200)
+	require.Equal(t, store.Completed, as[store.Signal](<-second, 200).Phase)
 }

@@ -49,7 +49,7 @@ func setOutput(claim *store.Claim, bulk *member.Splitter) (dropped string) {
 }
 
 func (s *server) checkpoint(c *call) error {
-	return underClaim(s, func(ctx context.Context, claim *store.Claim, _ checkpointRequest) (saved, error) {
+	return underClaim(s, func(_ context.Context, claim *store.Claim, _ checkpointRequest) (saved, error) {
 		checkpoint, kept := c.bulk.Value()
 		switch {
 		case !kept:
@@ -57,7 +57,7 @@ func (s *server) checkpoint(c *call) error {
 		case len(checkpoint) == 0:
 			return saved{}, invalid("checkpoint", "is required")
 		}
-		return saved{}, s.store.SaveCheckpoint(ctx, claim, checkpoint)
+		return saved{}, s.store.SaveCheckpoint(c.ctx, claim, checkpoint) // a client that has hung up may have sent a later one
 	})(c)
 }
 

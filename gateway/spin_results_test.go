@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -138,4 +140,19 @@ func TestASnoozeCostsNoAttempt(t *testing.T) {
 	require.Zero(t, signal.Attempt)
 	require.EqualValues(t, 2, signal.Snoozes)
 	require.GreaterOrEqual(t, signal.RunAt.Sub(signal.CreatedAt), time.Hour-time.Second)
+}
+
+func TestACheckpointThatStallsCannotUndoALaterOne(t *testing.T) {
+	t.Parallel()
+	link := testdb.Proxy(t)
+	r := startOn(t, store.Config{URI: link.URI()}, Config{})
+	id, claim := r.add(`{}`), r.begin()
+	held, release, stalled := make(chan struct{}), make(chan struct{}), make(chan int)
+	link.Set(proxy.Trap{Request: proxy.Command("insert"), Spring: func([]byte) bool { close(held); <-release; return true }})
+	go func() { stalled <- r.under(claim, "checkpoint", `"checkpoint":1`).status }()
+	<-held
+	as[saved](r.under(claim, "checkpoint", `"checkpoint":2`), 200)
+	close(release)
+	require.Equal(t, 503, <-stalled)
+	require.Equal(t, "2", string(r.signal(id).Checkpoint))
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -56,11 +57,20 @@ func (s *Store) lookForEnding(ctx context.Context, id string) (_ Signal, over bo
 	if found.whole != nil {
 		return decode(slices.Clone(found.whole)).Signal, true, nil // other waiters may have the same bytes
 	}
-	select {
-	case <-ctx.Done():
-		return Signal{}, false, ctx.Err()
-	case read := <-s.bulky.shared.DoChan(id, func() (any, error) { return s.readBulky(id) }):
-		return read.Val.(bulkySignal).copy(), read.Err == nil, read.Err
+	// A read that was already under way may have an ending from before this call, but the next one cannot.
+	var own atomic.Bool
+	for fresh := false; ; fresh = true {
+		select {
+		case <-ctx.Done():
+			return Signal{}, false, ctx.Err()
+		case read := <-s.bulky.shared.DoChan(id, func() (any, error) {
+			own.Store(true)
+			return s.readBulky(id)
+		}):
+			if fresh || own.Load() {
+				return read.Val.(bulkySignal).copy(), read.Err == nil, read.Err
+			}
+		}
 	}
 }
 

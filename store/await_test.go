@@ -19,7 +19,7 @@ import (
 func (r *rig) awaiting(id string) <-chan store.Signal {
 	ended := make(chan store.Signal, 1)
 	go func() {
-		ctx, cancel := context.WithTimeout(r.t.Context(), patience-5*time.Second) // sooner than the slow recheck
+		ctx, cancel := context.WithTimeout(r.t.Context(), patience)
 		defer cancel()
 		signal, err := r.Await(ctx, id)
 		assert.NoError(r.t, err)
@@ -122,6 +122,18 @@ func TestAwaitRidesOutAnOutageButNotTheStoresClosing(t *testing.T) {
 	go func() { failed <- second(waiter.Await(t.Context(), id)) }()
 	require.NoError(t, waiter.Close(t.Context()))
 	assert.Error(t, <-failed)
+}
+
+func TestAwaitNoticesThatItsSignalIsDeleted(t *testing.T) {
+	t.Parallel()
+	r, tap := open(t).tapped()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	id, failed := r.submit(store.Request{}).ID, make(chan error)
+	go func() { failed <- second(r.Await(ctx, id)) }()
+	r.until("the stream is open", tap.sawStream)
+	require.NoError(t, second(r.signals().DeleteMany(ctx, bson.M{})))
+	assert.ErrorIs(t, <-failed, store.ErrNotFound)
 }
 
 func TestAllYieldsEveryPageAndStopsWhenTold(t *testing.T) {

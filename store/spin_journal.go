@@ -69,12 +69,15 @@ func (s *Store) addEntry(ctx context.Context, signalID string, j journal, e entr
 	return j, err
 }
 
-// dropEntry deletes an entry that nothing leads to any more. If that fails, it goes with its signal.
-func (s *Store) dropEntry(id string) {
+// dropCheckpoint deletes that of a journal which does not count, unless kept has the same. If that fails, it goes with its signal.
+func (s *Store) dropCheckpoint(void, kept journal) {
+	if void.Checkpoint == "" || void.Checkpoint == kept.Checkpoint {
+		return
+	}
 	s.db.GoBackground(func(ctx context.Context) {
 		ctx, done := s.db.WithDeadline(ctx)
 		defer done()
-		_, _ = s.db.Collection(schema.Journal).DeleteOne(ctx, bson.M{"_id": id})
+		_, _ = s.db.Collection(schema.Journal).DeleteOne(ctx, bson.M{"_id": void.Checkpoint})
 	})
 }
 
@@ -137,38 +140,34 @@ func (d *document) notes() *notes { return &notes{d.Journal, d.Checkpoint, d.Ste
 // store, if there is one. Made again after a write with an unknown outcome, it has the same result.
 type edit func(n *notes) (*entry, error)
 
-// editJournal makes one edit under c. It writes even if nothing changes, since only
-// that confirms that an earlier try has reached a majority.
+// editJournal makes one edit under c. It writes even if nothing changes, since only that confirms
+// that an earlier try has reached a majority. If another write comes first, it does not try
+// again: its caller may have gone, and the other be the later. The error is then [Retryable].
 func (s *Store) editJournal(ctx context.Context, c *Claim, change edit) error {
 	c.notesMu.Lock()
 	defer c.notesMu.Unlock()
-	for range maxRounds {
-		before, err := s.notesOf(ctx, c)
-		if err != nil {
-			return err
-		}
-		after := *before
-		added, err := change(&after)
-		if err != nil {
-			return err
-		}
-		c.notes = nil // unknown, until the write is confirmed
-		written, err := s.writeNotes(ctx, c, &after, added)
-		if err != nil {
-			return err
-		}
-		replaced := after.Checkpoint
-		if written {
-			c.notes, replaced = &after, before.Checkpoint
-		}
-		if after.Checkpoint != before.Checkpoint && replaced != "" {
-			s.dropEntry(replaced)
-		}
-		if written {
-			return nil
-		}
+	before, err := s.notesOf(ctx, c)
+	if err != nil {
+		return err
 	}
-	return errKeepsChanging
+	after := *before
+	added, err := change(&after)
+	if err != nil {
+		return err
+	}
+	c.notes = nil // unknown, until the write is confirmed
+	written, err := s.writeNotes(ctx, c, &after, added)
+	if err != nil {
+		return err
+	}
+	if written {
+		c.notes = &after
+		s.dropCheckpoint(before.journal, after.journal)
+		return nil
+	}
+	s.dropCheckpoint(after.journal, before.journal)
+	_, err = s.notesOf(ctx, c)
+	return cmp.Or(err, errKeepsChanging)
 }
 
 // notesOf returns the notes of a claim that still stands, and reads them unless they are known. The caller holds notesMu.

@@ -34,8 +34,9 @@ type activeClaim struct {
 	result result
 
 	steps steps
-	// writing guards lastWrite, the result of the last write to the journal.
+	// writing guards lastWrite, the result of the last of all the writes to the journal.
 	writing   sync.Mutex
+	writes    atomic.Int64
 	lastWrite error
 	// saving guards checkpoint, which is nil until this spin has saved one.
 	saving     sync.Mutex

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +18,8 @@ type commandCalls struct {
 	spinning context.Context
 	// snooze is the delay that was last asked for, if any was.
 	snooze atomic.Pointer[time.Duration]
+	// snoozedIn maps a step's name to the snooze that was asked for during a run of it that failed.
+	snoozedIn sync.Map
 }
 
 // answer is a [spincall.Answerer]. Its context lasts as long as the command does, so one
@@ -36,6 +39,8 @@ func (c *commandCalls) answer(ctx context.Context, req spincall.Request, run fun
 	case spincall.Snooze:
 		c.snooze.Store(&req.Delay)
 		return spincall.Reply{}
+	case spincall.AskStopping:
+		return spincall.Reply{Stopping: c.spinning.Err() != nil || c.spin.active.isDraining()}
 	case spincall.Step, spincall.StepOnce:
 		return c.step(ctx, req.Text, req.Verb == spincall.StepOnce, run)
 	}
@@ -70,6 +75,19 @@ func (c *commandCalls) loadCheckpoint() spincall.Reply {
 		return replyOf(err)
 	}
 	return spincall.Reply{Stdout: append(checkpoint, '\n')}
+}
+
+// trackSnooze returns a function to call when a run of a step has ended. A snooze from a
+// run that failed is about that step, and so is void once another run has succeeded.
+func (c *commandCalls) trackSnooze(step string) (ended func(failure error)) {
+	before := c.snooze.Load()
+	return func(failure error) {
+		if during := c.snooze.Load(); failure != nil && during != before {
+			c.snoozedIn.Store(step, during)
+		} else if void, ok := c.snoozedIn.Load(step); ok && failure == nil {
+			c.snooze.CompareAndSwap(void.(*time.Duration), nil)
+		}
+	}
 }
 
 // withSnooze returns what the spin comes to, given what the command's exit alone would.

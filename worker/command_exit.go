@@ -91,6 +91,19 @@ func (a *activeClaim) noteExit(exit supervisor.Exit) {
 	}
 }
 
+// isDraining reports whether the claim's pool has been told to stop.
+func (a *activeClaim) isDraining() bool {
+	if a == nil {
+		return false
+	}
+	select {
+	case <-a.draining:
+		return true
+	default:
+		return false
+	}
+}
+
 // noteSurvivors makes the slot stuck. The claim is still renewed, since its work goes on.
 func (a *activeClaim) noteSurvivors(survivors []string) {
 	if a == nil {

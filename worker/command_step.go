@@ -24,7 +24,9 @@ func (c *commandCalls) step(connected context.Context, name string, once bool, r
 	var failure error
 	result, err := do(ctx, c.spin, name, func(context.Context) (result json.RawMessage, _ error) {
 		ran = true
+		ended := c.trackSnooze(name)
 		result, failure = resultOf(run())
+		ended(failure)
 		return result, failure
 	})
 	switch {

@@ -140,13 +140,15 @@ func (a *activeClaim) persist(ctx context.Context, write func(context.Context) e
 	}
 }
 
-// try makes one write at a time. Once the spin must stop in an outage, it fails at
-// once: parallel steps would otherwise each wait out a timeout, one after another.
+// try makes one write at a time. Once the spin must stop, those that waited behind a failure
+// share it: parallel steps would otherwise each wait out a timeout, one after another.
 func (a *activeClaim) try(ctx context.Context, write func(context.Context) error) error {
+	before := a.writes.Load()
 	a.writing.Lock()
 	defer a.writing.Unlock()
-	if !unanswered(a.lastWrite) || a.ctx.Err() == nil {
+	if a.writes.Load() == before || !unanswered(a.lastWrite) || a.ctx.Err() == nil {
 		a.lastWrite = write(ctx)
+		a.writes.Add(1)
 	}
 	return a.lastWrite
 }

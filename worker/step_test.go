@@ -283,3 +283,17 @@ func TestParallelStepsDoNotEachWaitOutAnOutage(t *testing.T) {
 	assert.Len(t, w.await(id, store.Completed).Steps, steps)
 	assert.EqualValues(t, steps, runs.Load())
 }
+
+func TestASpinThatMustStopCanSaveAgainAfterAFailure(t *testing.T) {
+	w := newWorld(t)
+	st, link := w.behindLink()
+	w.run(st, worker.Config{}, func(ctx context.Context, spin *worker.Spin) error {
+		<-ctx.Done()
+		link.Cut()
+		assert.Error(t, spin.SaveCheckpoint(ctx, 1))
+		link.Restore()
+		assert.Eventually(t, func() bool { return spin.SaveCheckpoint(ctx, 2) == nil }, patience/2, 10*time.Millisecond)
+		return nil
+	})
+	assert.Equal(t, "2", string(w.await(w.submit(store.Request{MaxRun: time.Millisecond}), store.Completed).Checkpoint))
+}

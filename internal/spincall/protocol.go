@@ -38,6 +38,7 @@ const (
 	Snooze         Verb = "snooze"          // Delay
 	Step           Verb = "step"            // Text, which is its name
 	StepOnce       Verb = "step-once"       // the same
+	AskStopping    Verb = "ask-stopping"
 )
 
 // A Request begins a call.
@@ -63,6 +64,8 @@ type Reply struct {
 	Stdout []byte `json:"stdout,omitempty"`
 	// Run asks the caller to run its step's command, and to send the Ending.
 	Run bool `json:"run,omitempty"`
+	// Stopping says that the spin or its worker is being stopped, which signals every process of the command.
+	Stopping bool `json:"stopping,omitempty"`
 }
 
 // An Ending is how a step's command ended.

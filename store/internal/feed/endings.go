@@ -25,12 +25,8 @@ type Endings struct {
 	polling bool
 }
 
-const (
-	// pollEvery paces the waiters where no stream is prompt. Through a mongos, an event waits for word from every shard.
-	pollEvery = 250 * time.Millisecond
-	// recheckEvery covers what makes no event, such as a signal that is deleted by hand.
-	recheckEvery = 30 * time.Second
-)
+// pollEvery paces the waiters where no stream is prompt. Through a mongos, an event waits for word from every shard.
+const pollEvery = 250 * time.Millisecond
 
 // NewEndings starts nothing. A signal ends by entering one of phases.
 func NewEndings[Phase ~string](database *db.DB, log zerolog.Logger, phases []Phase) *Endings {
@@ -38,7 +34,10 @@ func NewEndings[Phase ~string](database *db.DB, log zerolog.Logger, phases []Pha
 	e.feed = &Feed{
 		DB: database, Log: log, Doing: "watch for signals that end (polling meanwhile)", Linger: 2 * time.Second,
 		Pipeline: []bson.M{
-			{"$match": bson.M{"updateDescription.updatedFields.phase": expr.In(phases)}},
+			{"$match": bson.M{"$or": []bson.M{
+				{"updateDescription.updatedFields.phase": expr.In(phases)},
+				{"operationType": expr.In([]string{"replace", "delete"})}, // as by hand
+			}}},
 			{"$project": bson.M{"signal": "$documentKey._id"}},
 		},
 		Document: options.Default,
@@ -115,10 +114,9 @@ func notify(hints map[chan struct{}]bool) {
 }
 
 func (e *Endings) poll(ctx context.Context) {
-	for last := time.Now(); pace.Sleep(ctx, pollEvery) && e.keepPolling(); {
-		if !e.feed.IsOpen() || e.feed.DB.Sharded() || time.Since(last) >= recheckEvery {
+	for pace.Sleep(ctx, pollEvery) && e.keepPolling() {
+		if !e.feed.IsOpen() || e.feed.DB.Sharded() {
 			e.notifyAll()
-			last = time.Now()
 		}
 	}
 }

@@ -61,16 +61,20 @@ func (c Caller) Snooze(delay time.Duration) error {
 }
 
 func (c Caller) call(req spincall.Request) error {
-	client, err := spincall.Dial(c.Variable)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	reply, err := client.Ask(req)
+	reply, err := c.ask(req)
 	if err != nil {
 		return err
 	}
 	return c.show(reply)
+}
+
+func (c Caller) ask(req spincall.Request) (spincall.Reply, error) {
+	client, err := spincall.Dial(c.Variable)
+	if err != nil {
+		return spincall.Reply{}, err
+	}
+	defer client.Close()
+	return client.Ask(req)
 }
 
 func (c Caller) show(reply spincall.Reply) error {

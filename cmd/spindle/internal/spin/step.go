@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"os/exec"
 	"syscall"
+	"time"
 	"unicode/utf8"
 
+	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/spincall"
 )
 
@@ -48,7 +51,7 @@ func (c Caller) Run(ctx context.Context, step Step) (status int, err error) {
 		return 0, err
 	}
 	if !reply.Run {
-		return 0, unlessUnread(c.show(reply))
+		return 0, c.unlessOnce(step, unlessUnread(c.show(reply)))
 	}
 
 	ending, printErr := c.execute(ctx, step.Args)
@@ -62,7 +65,16 @@ func (c Caller) Run(ctx context.Context, step Step) (status int, err error) {
 	case err != nil:
 		return 0, err
 	}
-	return 0, errors.Join(c.show(reply), unlessUnread(printErr))
+	return 0, c.unlessOnce(step, errors.Join(c.show(reply), unlessUnread(printErr)))
+}
+
+// unlessOnce makes a warning of a once step's failure to print. An exit status would say that the step did not happen.
+func (c Caller) unlessOnce(step Step, err error) error {
+	if err != nil && step.Once {
+		c.warn(fmt.Sprintf("the step %q is done, but its output could not be printed: %v", step.Name, err))
+		return nil
+	}
+	return err
 }
 
 // unlessUnread forgives a reader, such as head, for leaving early.
@@ -74,28 +86,44 @@ func unlessUnread(err error) error {
 }
 
 // execute waits, as $(…) does, until the command has exited and its output is closed. If
-// ctx ends, it sends the command SIGTERM. Its error is that of printing the output.
+// ctx ends, it sees that the command is told to stop. Its error is that of printing the output.
 func (c Caller) execute(ctx context.Context, args []string) (spincall.Ending, error) {
 	stdout, printer := &head{limit: spincall.MaxDataBytes}, &tolerant{to: c.Stdout}
-	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, io.MultiWriter(stdout, printer), c.Stderr
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-	if err := cmd.Start(); err != nil {
+	err := ctx.Err()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
 		c.warn(fmt.Sprint("cannot start the step's command: ", err))
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 			return spincall.Ending{Status: exitNotFound}, nil
 		}
 		return spincall.Ending{Status: exitCannotRun}, nil
 	}
+	defer context.AfterFunc(ctx, func() { c.passOnStop(cmd.Process) })()
 	_ = cmd.Wait() // ProcessState says how it ended
 
 	switch status := cmd.ProcessState.Sys().(syscall.WaitStatus); {
 	case status.Signaled():
 		return spincall.Ending{Status: exitKilled + int(status.Signal()), Interrupted: true}, printer.err
 	case status.ExitStatus() != 0:
-		return spincall.Ending{Status: status.ExitStatus(), Interrupted: ctx.Err() != nil}, printer.err
+		// A signal to both processes can end the command before this one has heard of it.
+		return spincall.Ending{Status: status.ExitStatus(), Interrupted: !pace.Sleep(ctx, signalsSettle)}, printer.err
 	}
 	return spincall.Ending{Stdout: stdout.kept}, printer.err
+}
+
+// signalsSettle is how far apart two processes may act on one signal.
+const signalsSettle = 300 * time.Millisecond
+
+// passOnStop sends the command SIGTERM, unless it is likely to have had one: a second would cut its clean-up short.
+func (c Caller) passOnStop(command *os.Process) {
+	time.Sleep(signalsSettle)
+	if reply, err := c.ask(spincall.Request{Verb: spincall.AskStopping}); err != nil || !reply.Stopping {
+		_ = command.Signal(syscall.SIGTERM) // it may have ended
+	}
 }
 
 // A tolerant writer keeps its first error to itself, so that a step is not cut short by whoever reads its output.
