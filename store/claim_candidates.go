@@ -6,24 +6,25 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
 )
 
 // decodeCandidates sets aside the signals that must not be claimed: the damaged, on which
 // a claim's write could fail; the overdue; and those that still wait for something.
 func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidates []dispatch.Candidate, err error) {
-	sound, err := s.dropDamaged(ctx, seq.Map(raws, decode), Pending, nil)
-	now, metOverdue := s.db.At(time.Now()), false
-	for _, d := range sound {
-		switch {
+	now, scratch, overdueIn := s.db.At(time.Now()), new(document), ""
+	candidates = make([]dispatch.Candidate, 0, len(raws))
+	for _, raw := range raws {
+		switch d := decodeInto(scratch, raw); {
 		case err != nil:
 			return nil, err
+		case d.Damage != "":
+			err = s.quarantine(ctx, d, Pending, nil)
 		case d.WaitingFor != nil: // a retry by schema version 1 revives a phase that it does not know
 			_, err = s.db.UpdateOne(ctx, d.where(holdingBack.matching(bson.M{"waitingFor": bson.M{"$exists": true}})), holdingBack.update(nil, nil))
 			s.afterTransition(ctx, holdingBack, subject{Signal: &d.Signal})
 		case d.canExpire() && !d.StartBy.After(now):
-			metOverdue = true
+			overdueIn = d.Queue
 		default:
 			candidates = append(candidates, dispatch.Candidate{
 				Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt,
@@ -31,8 +32,8 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 			})
 		}
 	}
-	if metOverdue && err == nil {
-		err = s.expireSome(ctx, sound[0].Queue, now)
+	if overdueIn != "" && err == nil {
+		err = s.expireSome(ctx, overdueIn, now)
 	}
 	return candidates, err
 }

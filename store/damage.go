@@ -13,8 +13,11 @@ import (
 
 // decode never fails. If the document is damaged, it keeps the fields that can be
 // read, so that an operator can still find the signal and cancel it.
-func decode(raw bson.Raw) *document {
-	d := new(document)
+func decode(raw bson.Raw) *document { return decodeInto(new(document), raw) }
+
+// decodeInto is decode for a reader that keeps no document, and so can use one for all. It returns d.
+func decodeInto(d *document, raw bson.Raw) *document {
+	*d = document{}
 	err := bson.Unmarshal(raw, d)
 	if err == nil {
 		err = checkDecoded(raw, d)
@@ -22,7 +25,7 @@ func decode(raw bson.Raw) *document {
 	if err == nil {
 		return d
 	}
-	d = new(document)
+	*d = document{}
 	fields, _ := raw.Elements()
 	for _, field := range fields {
 		if alone, err := bson.Marshal(bson.M{field.Key(): field.Value()}); err == nil {

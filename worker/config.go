@@ -131,10 +131,6 @@ func (c Config) claimRequest(queue string, slots int) store.ClaimRequest {
 	return store.ClaimRequest{Queue: queue, Worker: c.ID, Max: slots, Batch: c.ClaimBatch, Acknowledge: true, Timing: c.Timing}
 }
 
-func (c Config) runLimit(signal *store.Signal) time.Duration {
-	return cmp.Or(max(time.Duration(signal.MaxRun), 0), c.Kinds[signal.Kind].MaxRun, c.MaxRun)
-}
-
 // retryWait is the pause after a write's nth failure in a row. It stays well
 // under a heartbeat, which is all that a distributor waits after an outage.
 func (c Config) retryWait(failures int) time.Duration {

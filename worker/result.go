@@ -79,7 +79,7 @@ func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store
 	failure := failureOf(r.err)
 	if errors.Is(r.interrupted, ErrRunLimit) {
 		failure.Unknown = true
-		failure.Error = fmt.Sprintf("%v of %v: %s", ErrRunLimit, p.cfg.runLimit(&a.claim.Signal), failure.Error)
+		failure.Error = fmt.Sprintf("%v of %v: %s", ErrRunLimit, p.runLimit(&a.claim.Signal), failure.Error)
 	}
 	return p.keeper.Fail(ctx, a.claim, failure)
 }

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,6 +58,21 @@ func (p *Pool) spin(spinning context.Context, a *activeClaim) {
 
 // begin returns nil once the claim is acknowledged, if there is still time to spin.
 func (p *Pool) begin(a *activeClaim) error {
+	if !a.claim.Signal.Acknowledged {
+		if err := p.acknowledge(a); err != nil {
+			return err
+		}
+	}
+	if a.claim.Signal.CancelRequested {
+		a.cancel(ErrCancelRequested)
+	}
+	a.expired()
+	return context.Cause(a.ctx)
+}
+
+// acknowledge tries until that is done, or the spin must stop. It is apart from begin
+// because its copies of a signal would make every spin's goroutine grow its stack.
+func (p *Pool) acknowledge(a *activeClaim) error {
 	for failures := 1; !a.claim.Signal.Acknowledged && a.ctx.Err() == nil; failures++ {
 		// The write is never cancelled in flight, which would leave it unknown whether the spin began.
 		sentAt := time.Now()
@@ -76,16 +92,12 @@ func (p *Pool) begin(a *activeClaim) error {
 		a.claim.Signal = signal
 		a.safeUntil(sentAt.Add(p.cfg.Timing.ReclaimAfter))
 	}
-	if a.claim.Signal.CancelRequested {
-		a.cancel(ErrCancelRequested)
-	}
-	a.expired()
-	return context.Cause(a.ctx)
+	return nil
 }
 
 // handle calls the handler, and fills in r however that ends.
 func (p *Pool) handle(a *activeClaim, r *result) {
-	began, limit := time.Now(), p.cfg.runLimit(&a.claim.Signal)
+	began, limit := time.Now(), p.runLimit(&a.claim.Signal)
 	ctx := withRunLimit{a.ctx, began.Add(limit)}
 	defer time.AfterFunc(limit, func() { a.cancel(ErrRunLimit) }).Stop()
 	defer func() {
@@ -103,6 +115,10 @@ func (p *Pool) handle(a *activeClaim, r *result) {
 	}()
 	r.err = errGoexit // remains only if Handle neither returns nor panics
 	r.err = p.handler.Handle(ctx, &Spin{Signal: a.claim.Signal, active: a})
+}
+
+func (p *Pool) runLimit(signal *store.Signal) time.Duration {
+	return cmp.Or(max(time.Duration(signal.MaxRun), 0), p.cfg.Kinds[signal.Kind].MaxRun, p.cfg.MaxRun)
 }
 
 // noteDoubt makes an error [Uncertain] if it says less than the pool knows. An errgroup, for
