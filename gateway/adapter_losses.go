@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-
 	"time"
 
 	"github.com/rs/zerolog"

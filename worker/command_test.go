@@ -2,20 +2,18 @@ package worker_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"io"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"cmp"
-	"strconv"
-	"sync"
-
-	"io"
 
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"

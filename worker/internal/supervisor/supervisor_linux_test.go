@@ -1,16 +1,15 @@
 package supervisor
 
 import (
+	"cmp"
 	"encoding/gob"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"strconv"
 	"sync/atomic"
 	"testing"
-
-	"cmp"
-	"math"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"

@@ -2,11 +2,10 @@ package render
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"slices"
 
 	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/internal/wire"
