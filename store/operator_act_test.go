@@ -95,7 +95,7 @@ func TestARerunNeedsConsent(t *testing.T) {
 	retry := store.Decision{Action: store.ActionRetry, Filter: store.Filter{IDs: []string{other, once.ID}}, DryRun: true}
 	foretold := r.act(retry)
 	once.Payload = nil
-	assert.Equal(t, store.Reruns{Count: 1, Others: 1, First: []store.Signal{once}, Consent: foretold.Reruns.Consent}, foretold.Reruns)
+	assert.Equal(t, store.Reruns{Count: 1, AtMostOnce: 1, Others: 1, First: []store.Signal{once}, Consent: foretold.Reruns.Consent}, foretold.Reruns)
 
 	retry.DryRun = false
 	report := r.act(retry)
