@@ -143,7 +143,10 @@ func (s *server) submitMany(c *call, items []item) error {
 	stored, err := s.store.SubmitBatch(c.ctx, reqs)
 	s.batching.Release(weight)
 	if errors.Is(err, store.ErrKeyReused) {
-		return reusedKey(slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }))
+		err = reusedKey(slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }))
+		if !slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID != "" }) { // or else a racer took the key in mid-batch
+			return err
+		}
 	}
 	if len(stored) != len(reqs) {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -103,4 +104,19 @@ func TestTheTraceHeaderFillsInSignalsThatHaveNone(t *testing.T) {
 	for _, malformed := range []string{"x", strings.ToUpper(sent), sent + "," + own} {
 		require.Empty(t, traceOf(as[result](r.post("/signals", `{}`, "traceparent", malformed), 201)))
 	}
+}
+
+func TestAKeyThatIsTakenInMidBatchLeavesNothingUntold(t *testing.T) {
+	t.Parallel()
+	link, database := testdb.Proxy(t), testdb.Name(t)
+	r, racer := startOn(t, store.Config{URI: link.URI(), Database: database}, Config{}), startOn(t, store.Config{Database: database}, Config{})
+	link.Set(proxy.Trap{Request: proxy.Command("insert"), Spring: func([]byte) bool {
+		racer.post("/signals", `{"idempotencyKey": "a", "payload": "the racer's"}`)
+		return true
+	}})
+	const array = `[{"idempotencyKey": "b"}, {"idempotencyKey": "a"}]`
+	told := r.post("/signals", array).refused(409, codeKeyReused).Results
+	require.Len(t, told, 2)
+	require.Equal(t, []status{created, rejected}, []status{told[0].Status, told[1].Status})
+	require.Empty(t, r.post("/signals", array).refused(409, codeKeyReused).Results, "this time nothing was stored")
 }

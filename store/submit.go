@@ -64,11 +64,19 @@ func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, erro
 		return nil, err
 	}
 	ctx, _ = db.Join(ctx)
+	begun := false
 	err = s.outlastRivals(ctx, func() error {
 		fresh, twins, err := s.siftByKey(ctx, unanswered(all))
-		if err := cmp.Or(err, firstRefusal(results)); err != nil {
+		switch {
+		case err != nil:
 			return err
+		case !begun && firstRefusal(results) != nil:
+			for i := range results {
+				results[i] = Result{Refusal: results[i].Refusal}
+			}
+			return nil
 		}
+		begun = true
 		return s.storeAll(ctx, fresh, twins)
 	})
 	return results, cmp.Or(firstRefusal(results), wrap("submit", err))
