@@ -53,6 +53,8 @@ const (
 	SchemaBehind   Gauge     = "spindle_schema_versions_behind"
 	IndexesMissing Gauge     = "spindle_indexes_missing"
 	Expired        Counter   = "spindle_expired_total"
+
+	TransactionsAborted Counter = "spindle_transactions_aborted_total"
 )
 
 // A family is what a metric has besides its name.
@@ -64,17 +66,18 @@ type family struct {
 func describe(help string, labels ...string) family { return family{help, labels} }
 
 var counters = map[Counter]family{
-	Reclaimed:     describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
-	Claims:        describe("Signals claimed.", "queue"),
-	Spins:         describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
-	Heartbeats:    describe("Heartbeats, by result: ok or error.", "result"),
-	ClaimsLost:    describe("Claims that were taken back, or given up for want of a heartbeat."),
-	UnknownKinds:  describe("Signals that were snoozed because this worker has no handler for their kind.", "queue"),
-	Submissions:   describe("Submissions, by what became of them.", "queue", "status"),
-	Storms:        describe("Signals marked as a storm."),
-	AdapterLosses: describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
-	Expired:       describe("Signals that this process cancelled for not having begun by their startBy.", "queue"),
-	LockAttempts:  describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
+	Reclaimed:           describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
+	Claims:              describe("Signals claimed.", "queue"),
+	Spins:               describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
+	Heartbeats:          describe("Heartbeats, by result: ok or error.", "result"),
+	ClaimsLost:          describe("Claims that were taken back, or given up for want of a heartbeat."),
+	UnknownKinds:        describe("Signals that were snoozed because this worker has no handler for their kind.", "queue"),
+	Submissions:         describe("Submissions, by what became of them.", "queue", "status"),
+	Storms:              describe("Signals marked as a storm."),
+	AdapterLosses:       describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
+	Expired:             describe("Signals that this process cancelled for not having begun by their startBy.", "queue"),
+	TransactionsAborted: describe("Transactions that a stopped process had left open, and that this process aborted."),
+	LockAttempts:        describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
 }
 
 var gauges = map[Gauge]family{

@@ -151,13 +151,6 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 	return nil, nil
 }
 
-// Wait returns when queue may have work, after poll at the latest, or when ctx
-// ends. The early return is only a hint, from a change stream: a delayed signal
-// that falls due gives none, and nor does a standalone server.
-func (s *Store) Wait(ctx context.Context, queue string, poll time.Duration) {
-	s.dispatch.Wait(ctx, queue, poll)
-}
-
 // FindClaim rebuilds a Claim from its signal's id and its token, for a process
 // other than the one that made it. A claim that its worker has ended is still
 // found, so that the ending can be repeated. Its signal has no Checkpoint or Steps.

@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/metrics"
 	"github.com/signal-spindle/spindle/store/internal/batch"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -62,12 +60,13 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 		cfg: cfg, metrics: set, lockMetrics: newLockMetrics(set), expired: set.Counter(metrics.Expired),
 		schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues(), indexesMissing: set.Gauge(metrics.IndexesMissing).WithLabelValues(),
 	}
+	aborted := set.Counter(metrics.TransactionsAborted).WithLabelValues()
 	if err := set.Err(); err != nil {
 		return nil, wrap("register metrics", err)
 	}
 	var err error
 	s.db, err = db.New(db.Config{
-		URI: cfg.URI, Driver: driver, Client: cfg.Client, Database: cfg.Database, OpTimeout: cfg.OpTimeout, Logger: cfg.Logger,
+		URI: cfg.URI, Driver: driver, Client: cfg.Client, Database: cfg.Database, OpTimeout: cfg.OpTimeout, Logger: cfg.Logger, Aborted: aborted,
 	})
 	if err != nil {
 		return nil, invalid("URI", "%v", err)
@@ -103,10 +102,7 @@ func (s *Store) Close(ctx context.Context) error {
 // a write, because a primary that has lost its majority goes on answering reads. It
 // also fails while an index that submissions or claims need is missing.
 func (s *Store) Ping(ctx context.Context) error {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSchema, bson.M{"$inc": bson.M{"pings": int64(1)}})
-	if err != nil {
+	if err := s.db.Ping(ctx); err != nil {
 		return wrap("write to MongoDB", err)
 	}
 	return s.checkIndexes(ctx)

@@ -18,10 +18,6 @@ import (
 	"github.com/signal-spindle/spindle/internal/schema"
 )
 
-// appName starts the name of every client that New makes. Such a client is never
-// handed out, so a transaction under this name is a store's own.
-const appName = "signal-spindle/store"
-
 // New returns a DB that must be given to [DB.AwaitPrimary] before any other use.
 // It fails only for a bad URI, with a message that completes "URI …".
 func New(cfg Config) (*DB, error) {
@@ -31,12 +27,12 @@ func New(cfg Config) (*DB, error) {
 		if err != nil {
 			return nil, badURI(cfg.URI, err)
 		}
-		own := options.Client().ApplyURI(cfg.URI).SetAppName(strings.TrimSpace(appName + " " + parsed.AppName)).SetRetryWrites(true)
+		name = cmp.Or(name, parsed.Database, defaults.Database)
+		own := options.Client().ApplyURI(cfg.URI).SetAppName(clientName(name, cfg.OpTimeout, parsed.AppName)).SetRetryWrites(true)
 		client, err = mongo.Connect(own, cfg.Driver)
 		if err != nil {
 			return nil, badURI(cfg.URI, err)
 		}
-		name = cmp.Or(name, parsed.Database)
 	}
 	d := &DB{Database: schema.Durable(client, cmp.Or(name, defaults.Database)), cfg: cfg}
 	d.Signals = d.Collection(schema.Signals)

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -29,6 +30,8 @@ type Config struct {
 	// OpTimeout bounds each command.
 	OpTimeout time.Duration
 	Logger    zerolog.Logger
+	// Aborted counts the abandoned transactions that the DB has ended.
+	Aborted prometheus.Counter
 }
 
 // A DB writes to a majority and reads from the primary. It is safe for concurrent use.
@@ -40,8 +43,11 @@ type DB struct {
 	cfg      Config
 	topology topology
 	clock    clock
-	// abortingIdle is set while a search for idle transactions is under way.
-	abortingIdle atomic.Bool
+	// searching is set during a search for abandoned transactions, and refused once the server has forbidden one.
+	searching, refused atomic.Bool
+
+	trialMu sync.Mutex
+	trial   *trial
 
 	lifetime     context.Context
 	endLifetime  context.CancelFunc
@@ -53,11 +59,11 @@ type DB struct {
 // write would block for ever once the majority is lost. The command runs outside
 // any transaction of the caller's, unless ctx came from [Join].
 func (d *DB) WithDeadline(ctx context.Context) (_ context.Context, done func()) {
-	if !Joined(ctx) {
+	if ctx.Value(sessionUseKey{}) == nil {
 		ctx = WithoutSession(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, d.cfg.OpTimeout)
-	slow := time.AfterFunc(slowAfter, d.suspectIdleTransactions)
+	slow := time.AfterFunc(min(suspectAfter, d.cfg.OpTimeout/2), d.SuspectAbandonedTransactions)
 	return ctx, func() {
 		slow.Stop()
 		cancel()

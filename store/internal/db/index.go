@@ -2,7 +2,6 @@ package db
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -31,7 +30,7 @@ func (d *DB) UnlistedIndexes(ctx context.Context) (missing []string, err error) 
 // HasBuilt reports whether an index is ready for use, on the shards that filter leads to.
 func (d *DB) HasBuilt(ctx context.Context, index string, filter bson.M) (bool, error) {
 	_, err := d.ReadAll(WithoutSession(ctx), index, filter, Project("_id").SetLimit(1))
-	if refusal, ok := errors.AsType[mongo.ServerError](err); ok && refusal.HasErrorCode(codeBadValue) {
+	if hasCode(err, codeBadValue) {
 		return false, nil
 	}
 	return err == nil, err

@@ -15,18 +15,27 @@ import (
 
 // ReadAll reads the signals that filter matches through index, in as few round trips as it can.
 func (d *DB) ReadAll(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
+	raws, _, err := d.read(ctx, index, filter, opts, math.MaxInt)
+	return raws, err
+}
+
+// ReadPage is [DB.ReadAll], but stops once it has [MaxBytes]. It reports whether it did, so that more may match.
+func (d *DB) ReadPage(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) (raws []bson.Raw, cut bool, err error) {
+	return d.read(ctx, index, filter, opts, MaxBytes)
+}
+
+func (d *DB) read(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder, room int) (raws []bson.Raw, cut bool, err error) {
 	ctx, done := d.WithDeadline(ctx)
 	defer done()
 	cursor, err := d.Signals.Find(ctx, filter, opts.SetHint(index).SetBatchSize(math.MaxInt32))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer cursor.Close(ctx)
-	var raws []bson.Raw
-	for cursor.Next(ctx) {
-		raws = append(raws, slices.Clone(cursor.Current))
+	for room > 0 && cursor.Next(ctx) {
+		raws, room = append(raws, slices.Clone(cursor.Current)), room-len(cursor.Current)
 	}
-	return raws, cursor.Err()
+	return raws, room <= 0, cursor.Err()
 }
 
 // Project reads only these fields, and the id.

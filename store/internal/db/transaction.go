@@ -15,28 +15,41 @@ import (
 	"github.com/signal-spindle/spindle/internal/pace"
 )
 
-// A command runs in its context's transaction only if Join marked that context.
+// A command runs in its context's session only if that context is marked with a use.
 // A caller's transaction thus includes only the calls that are documented to join
 // it. An acknowledgement, for example, must not be undone by the caller's abort.
-type joinKey struct{}
+type (
+	sessionUseKey struct{}
+	sessionUse    int
+)
+
+const (
+	joined  sessionUse = iota // its transaction
+	watched                   // by UnlessHeldUp
+)
+
+func withSession(ctx context.Context, session *mongo.Session, use sessionUse) context.Context {
+	return context.WithValue(mongo.NewSessionContext(ctx, session), sessionUseKey{}, use)
+}
 
 // Join marks ctx if it has a transaction, and reports whether it has.
 func Join(ctx context.Context) (context.Context, bool) {
-	if session := mongo.SessionFromContext(ctx); session == nil || !session.TransactionRunning() {
+	session := mongo.SessionFromContext(ctx)
+	if session == nil || !session.TransactionRunning() {
 		return ctx, false
 	}
-	return context.WithValue(ctx, joinKey{}, true), true
+	return withSession(ctx, session, joined), true
 }
 
 // Joined reports whether commands on ctx run in its transaction.
-func Joined(ctx context.Context) bool { return ctx.Value(joinKey{}) == true }
+func Joined(ctx context.Context) bool { return ctx.Value(sessionUseKey{}) == joined }
 
-// WithoutSession takes ctx out of its transaction, if it has one.
+// WithoutSession takes ctx out of its session, if it has one.
 func WithoutSession(ctx context.Context) context.Context {
 	if mongo.SessionFromContext(ctx) == nil {
 		return ctx
 	}
-	return context.WithValue(mongo.NewSessionContext(ctx, nil), joinKey{}, false)
+	return context.WithValue(mongo.NewSessionContext(ctx, nil), sessionUseKey{}, nil)
 }
 
 const transientLabel = "TransientTransactionError"
@@ -102,8 +115,7 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 	if err := session.StartTransaction(durableTransaction()); err != nil {
 		return err
 	}
-	inside, _ := Join(mongo.NewSessionContext(ctx, session))
-	if err := do(inside); err != nil {
+	if err := do(withSession(ctx, session, joined)); err != nil {
 		_ = session.AbortTransaction(ctx) // if this fails, another store or the server aborts it
 		return err
 	}
@@ -113,8 +125,7 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 // WriteInTransaction is [DB.WriteAll] for n documents, in a transaction wherever
 // that is quicker: it has one commit and one oplog entry, and of two processes that
 // race for a batch, one gets it whole. It uses none for a small batch, across
-// shards, or on a caller's client, where abortIdleTransactions could not tell it
-// from the caller's own.
+// shards, or on a caller's client, where nobody could abort it if it were abandoned.
 func (d *DB) WriteInTransaction(ctx context.Context, statements []mongo.WriteModel, n int) (matched int, err error) {
 	if n < defaults.MinBatch || d.topology != replicaSet || d.cfg.Client != nil {
 		return d.WriteAll(ctx, statements)

@@ -97,8 +97,14 @@ const (
 	codeBadValue             = 2
 	codeUnauthorized         = 13
 	codeAuthenticationFailed = 18
+	codeCommandNotFound      = 59
 	codeWriteConflict        = 112
+	codeCommandNotSupported  = 115
+	codeAPIStrict            = 323
+	codeAtlas                = 8000
 	codeDuplicateKey         = 11000
+	codeInterrupted          = 11601
+	codeUnknownStage         = 40324
 )
 
 // Barred reports whether err says that this client may not, or can no longer, use this server.

@@ -1,0 +1,114 @@
+package db
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/internal/pace"
+	"github.com/signal-spindle/spindle/internal/schema"
+)
+
+// A process that is killed or frozen before it commits keeps its documents locked until the
+// server's own limit, a minute or more. Other work goes round those. They themselves are freed
+// sooner, by aborting a transaction once its own store must have given up on it.
+//
+// The server tells whose a transaction is only by the name of its client. So a client that New
+// makes, and never hands out, is named for its database and for its limit on a transaction.
+
+// clientPrefix starts the name of the stores' clients on one database. The limit follows, in milliseconds.
+func clientPrefix(database string) string {
+	hash := sha256.Sum256([]byte(database))
+	return fmt.Sprintf("signal-spindle/%x/", hash[:6])
+}
+
+func clientName(database string, limit time.Duration, usersName string) string {
+	return strings.TrimSpace(fmt.Sprintf("%s%d %s", clientPrefix(database), limit.Milliseconds()+1, usersName))
+}
+
+const (
+	// suspectAfter is how long a command may take before the DB looks for a transaction in its way.
+	suspectAfter = 2 * time.Second
+	// searchRest is the least time between two searches.
+	searchRest = time.Second
+)
+
+// SuspectAbandonedTransactions looks for them in the background, unless it has just done so.
+func (d *DB) SuspectAbandonedTransactions() {
+	if d.topology == standalone || !d.searching.CompareAndSwap(false, true) {
+		return
+	}
+	d.GoBackground(func(ctx context.Context) {
+		defer d.searching.Store(false)
+		if err := d.abortAbandonedTransactions(ctx); err != nil {
+			d.cfg.Logger.Debug().Err(err).Msg("cannot abort abandoned transactions")
+		}
+		pace.Sleep(ctx, searchRest)
+	})
+}
+
+// abortAbandonedTransactions needs no privilege, because it sees and ends only this user's sessions.
+func (d *DB) abortAbandonedTransactions(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, d.cfg.OpTimeout)
+	defer cancel()
+	prefix := clientPrefix(d.Name())
+	cursor, err := d.admin().Aggregate(ctx, []bson.M{
+		{"$currentOp": bson.M{"allUsers": false, "idleSessions": true, "localOps": true}},
+		{"$match": bson.M{"type": "idleSession", "appName": bson.Regex{Pattern: "^" + prefix}, "transaction.timeOpenMicros": bson.M{"$gt": 0}}},
+		{"$project": bson.M{"appName": 1, "session": bson.M{"id": "$lsid.id"}, "openMicros": "$transaction.timeOpenMicros"}},
+	})
+	if err != nil {
+		return d.noteRefusal(err)
+	}
+	var open []struct {
+		Client     string   `bson:"appName"`
+		Session    bson.Raw `bson:"session"`
+		OpenMicros int64    `bson:"openMicros"`
+	}
+	if err := cursor.All(ctx, &open); err != nil {
+		return err
+	}
+	for _, t := range open {
+		var limitMs int64
+		if _, err := fmt.Sscanf(t.Client, prefix+"%d", &limitMs); err != nil || t.OpenMicros/1000 <= limitMs {
+			continue
+		}
+		if err := d.killSessions(ctx, t.Session); err != nil {
+			return err
+		}
+		d.cfg.Aborted.Inc()
+		d.cfg.Logger.Info().Stringer("open", time.Duration(t.OpenMicros)*time.Microsecond).Msg("aborted a transaction that a stopped process left open")
+	}
+	return nil
+}
+
+// killSessions interrupts a session's command, and aborts its transaction.
+func (d *DB) killSessions(ctx context.Context, session bson.Raw) error {
+	return d.noteRefusal(d.admin().RunCommand(ctx, bson.M{"killSessions": []bson.Raw{session}}).Err())
+}
+
+func (d *DB) admin() *mongo.Database { return schema.Durable(d.Client(), "admin") }
+
+// noteRefusal logs the first time that the server forbids or lacks a command on sessions. It returns err.
+func (d *DB) noteRefusal(err error) error {
+	refusal, ok := errors.AsType[mongo.CommandError](err)
+	if ok && forbids(refusal) && d.refused.CompareAndSwap(false, true) {
+		d.cfg.Logger.Warn().Err(err).Msg("this server does not let Spindle see or end its own sessions ($currentOp, killSessions): " +
+			"other work goes round locked signals, but those that a stopped process has locked wait for the server's own limit")
+	}
+	return err
+}
+
+func forbids(refusal mongo.CommandError) bool {
+	switch refusal.Code {
+	case codeUnauthorized, codeCommandNotFound, codeCommandNotSupported, codeAPIStrict, codeAtlas, codeUnknownStage:
+		return true
+	}
+	return false
+}
