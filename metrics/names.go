@@ -13,6 +13,8 @@ type (
 // A distributor's metrics. Only the leader publishes the gauges other than Leader.
 const (
 	Leader             Gauge   = "spindle_leader"
+	ClockSteps         Counter = "spindle_clock_steps_total"
+	ReclaimStalled     Gauge   = "spindle_reclaim_stalled_seconds"
 	Reclaimed          Counter = "spindle_reclaimed_total"
 	ReclaimRatio       Gauge   = "spindle_reclaim_ratio"
 	ReclaimAlert       Gauge   = "spindle_reclaim_alert"
@@ -67,6 +69,7 @@ func describe(help string, labels ...string) family { return family{help, labels
 
 var counters = map[Counter]family{
 	Reclaimed:           describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
+	ClockSteps:          describe("Times that the database's clock stepped, or that its servers' clocks began to disagree."),
 	Claims:              describe("Signals claimed.", "queue"),
 	Spins:               describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
 	Heartbeats:          describe("Heartbeats, by result: ok or error.", "result"),
@@ -82,6 +85,7 @@ var counters = map[Counter]family{
 
 var gauges = map[Gauge]family{
 	Leader:             describe("1 while this distributor is the one that sweeps."),
+	ReclaimStalled:     describe("How long this distributor has led without being able to reclaim."),
 	ReclaimRatio:       describe("Claims reclaimed over claims ended, in the rate window.", "queue"),
 	ReclaimAlert:       describe("1 while the reclaim ratio is above the threshold.", "queue"),
 	RecentReclaims:     describe("Claims lost in the rate window, by the ten workers that lost most.", "worker"),
