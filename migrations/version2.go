@@ -15,6 +15,7 @@ var version2 = []index{
 	onSignals(schema.StartBy,
 		bson.M{"startBy": present, "attempt": 0, "phase": bson.M{"$in": bson.A{schema.Waiting, schema.Pending}}},
 		"startBy"),
+	onSignals(schema.Suspects, bson.M{"phase": schema.Processing, "suspicion": nonEmpty}, "claimedBy", "suspicion"),
 	{schema.Journal, schema.CheckAt, nil, []string{"checkAt"}},
 	{schema.IdempotencyKeys, schema.CheckAt, nil, []string{"checkAt"}},
 }

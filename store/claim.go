@@ -29,6 +29,8 @@ type Claim struct {
 	at db.Address
 	// fence is the signal's, safe from a caller who replaces Signal.
 	fence int64
+	// bytes is about the size of the signal's document.
+	bytes int
 	// peers is how many were claimed together, and so are likely to complete together.
 	peers int
 	// reread is the signal as it was last read, if a duplicate has given it repeat rules since the claim.
@@ -43,8 +45,10 @@ type Claim struct {
 }
 
 func (d *document) claim(sentAt time.Time) *Claim {
-	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address(), fence: d.Fence, notes: d.notes()}
+	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address(), fence: d.Fence, bytes: len(d.Payload) + len(d.Log), notes: d.notes()}
 }
+
+func (c *Claim) size() int { return c.bytes }
 
 // known returns the signal with all the repeat rules that it is known to have.
 func (c *Claim) known() *Signal { return cmp.Or(c.reread.Load(), &c.Signal) }
@@ -63,6 +67,9 @@ type ClaimRequest struct {
 	Worker string
 	// Max is how many spins the worker can begin at once. The default is 1.
 	Max int
+	// MaxBytes is how much payload it can take at once, though the first signal always
+	// fits. The default, and the most that one call returns, is 8 MiB.
+	MaxBytes int
 	// Batch is the most signals that one write may claim: 256 by default, 1,000 at
 	// most. With 1, every claim is a findOneAndUpdate.
 	Batch int
@@ -84,6 +91,8 @@ func (r ClaimRequest) Validate() error {
 	switch {
 	case r.Max < 0:
 		return invalid("max", "must be 1 or more, not %d", r.Max)
+	case r.MaxBytes < 0:
+		return invalid("MaxBytes", "must not be negative, as %d is", r.MaxBytes)
 	case r.Batch < 0 || r.Batch > maxBatch:
 		return invalid("Batch", "must be from 1 to %d, not %d", maxBatch, r.Batch)
 	}
@@ -96,13 +105,15 @@ func (r ClaimRequest) withDefaults() ClaimRequest {
 	if r.Batch >= defaults.MinBatch {
 		r.Max = min(r.Max, r.Batch)
 	}
+	r.MaxBytes = min(cmp.Or(r.MaxBytes, db.MaxBytes), db.MaxBytes)
 	r.Timing = r.Timing.WithDefaults()
 	return r
 }
 
 // Claim takes up to req.Max due signals, highest priority first and then earliest
 // runAt. It may return fewer while more are due; when it returns none, call
-// [Store.Wait].
+// [Store.Wait]. It goes round signals that an open transaction has locked, and those
+// that the worker must not have yet: see [Suspicion].
 //
 // A write in flight is seen through even if ctx ends, so use or release whatever
 // is returned. If a write's outcome is unknown, the store releases what it took.
@@ -125,15 +136,26 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 		return nil, err
 	}
 	req = req.withDefaults()
+	var suspects suspects
 	for round := range claimRounds {
+		if suspects.met && !suspects.known {
+			leave, err := s.learnSuspects(ctx, req.Worker, &suspects)
+			defer leave()
+			if err != nil {
+				return nil, wrap("look for the worker's reclaimed signals", err)
+			}
+		}
 		var claims []*Claim
 		var claimErr error
-		offered, err := s.dispatch.Offer(ctx, req.Queue, dispatch.Demand{Max: req.Max, Room: room}, func(selection *dispatch.Selection) int {
-			// A transaction loses its whole batch over one signal, so later rounds do without.
-			r := claimRound{Store: s, req: req, Selection: selection, noTransaction: round >= claimRounds/2}
+		trying := suspects // what a round that wins nothing has admitted is not held
+		want := dispatch.Demand{Max: req.Max, Bytes: req.MaxBytes, Room: room, Only: suspects.admissible(), Admit: trying.admit}
+		offered, err := s.dispatch.Offer(ctx, req.Queue, want, func(selection *dispatch.Selection) int {
+			// A transaction loses its whole batch over one signal, so later rounds claim one by one.
+			r := claimRound{Store: s, req: req, Selection: selection, oneByOne: round >= claimRounds/2}
 			claims, claimErr = r.claim(context.WithoutCancel(ctx))
 			return len(claims)
 		})
+		suspects.met = trying.met
 		switch {
 		case !offered:
 			return nil, wrap("look for signals", err)
@@ -159,7 +181,7 @@ func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error)
 	if err != nil {
 		return nil, wrap("find the claim", err)
 	}
-	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence}
+	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence, bytes: len(d.Payload) + len(d.Log)}
 	if token != "" && d.isUnder(c) {
 		return c, nil
 	}

@@ -26,8 +26,9 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 		case d.canExpire() && !d.StartBy.After(now):
 			overdueIn = d.Queue
 		default:
+			bytes, _ := raw.Lookup(dispatch.SizeField).AsInt64OK()
 			candidates = append(candidates, dispatch.Candidate{
-				Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt,
+				Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt, Bytes: int(bytes), Suspicion: string(d.Suspicion),
 				NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
 			})
 		}

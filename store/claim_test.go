@@ -93,7 +93,11 @@ func TestAClaimIsItsOwnAcknowledgementOnlyWhereASpinCanBeSpared(t *testing.T) {
 
 		r.abandon(claims...)
 		require.Len(t, r.sweep(), req.Max)
-		again := r.claim(req)
+		var again []*store.Claim
+		for range spent { // a worker takes one at a time of those that may have killed the last
+			req.Worker += "w"
+			again = append(again, r.claimAll(req)...)
+		}
 		assert.Len(t, again, req.Max, "nothing has used up its only spin")
 		assert.NotEmpty(t, spent)
 		for _, c := range again {

@@ -24,23 +24,53 @@ import (
 type claimRound struct {
 	*Store
 	*dispatch.Selection
-	req           ClaimRequest
-	noTransaction bool
+	req      ClaimRequest
+	oneByOne bool
 }
 
 func (r claimRound) claim(ctx context.Context) ([]*Claim, error) {
+	if len(r.Candidates) == 0 {
+		return nil, nil
+	}
 	if err := r.requireIndexesFor(ctx, r.Candidates); err != nil {
 		return nil, err
 	}
-	if len(r.Candidates) >= defaults.MinBatch && r.req.Batch >= defaults.MinBatch {
-		return r.claimBatch(ctx)
+	var batch, singles []dispatch.Candidate
+	for _, c := range r.Candidates {
+		if c.WasLocked {
+			singles = append(singles, c)
+		} else {
+			batch = append(batch, c)
+		}
 	}
-	claims := make([]*Claim, len(r.Candidates))
-	err := db.ForEachParallel(r.Candidates, func(i int, candidate dispatch.Candidate) (err error) {
+	if r.oneByOne || len(batch) < defaults.MinBatch || r.req.Batch < defaults.MinBatch {
+		return r.claimEach(ctx, r.Candidates)
+	}
+	first, err := r.claimEach(ctx, singles)
+	rest, batchErr := r.claimBatch(ctx, batch)
+	return append(first, rest...), cmp.Or(err, batchErr)
+}
+
+func (r claimRound) claimEach(ctx context.Context, candidates []dispatch.Candidate) ([]*Claim, error) {
+	claims := make([][]*Claim, len(candidates))
+	err := db.ForEachParallel(candidates, func(i int, candidate dispatch.Candidate) (err error) {
 		claims[i], err = r.claimOne(ctx, candidate)
 		return err
 	})
-	return slices.DeleteFunc(claims, func(c *Claim) bool { return c == nil }), err
+	return slices.Concat(claims...), err
+}
+
+// withoutWaiting makes a claim's write so that no lock holds it up for long. In a transaction
+// it fails at once, as [db.Aborted]. Outside one it is cheaper, and fails with [db.ErrHeldUp].
+func (r claimRound) withoutWaiting(ctx context.Context, candidates []dispatch.Candidate, inTransaction bool, write func(context.Context) error) error {
+	if (inTransaction || r.Locks.Expected()) && !r.db.Standalone() {
+		return r.db.Atomically(ctx, write)
+	}
+	err := r.db.UnlessHeldUp(ctx, db.LoadOf(candidates, func(c dispatch.Candidate) int { return c.Bytes }), write)
+	if errors.Is(err, db.ErrHeldUp) {
+		r.Locks.Expect()
+	}
+	return err
 }
 
 // A claimVariant is the part of a claim's write that differs between candidates.
@@ -71,72 +101,113 @@ func (r claimRound) write(v claimVariant, token string) (conditions, update bson
 	return conditions, claiming.update(set, bson.M{"$inc": bson.M{"fence": 1}, "$currentDate": bson.M{"claimedAt": true}})
 }
 
-// claimOne returns nil if the race for the candidate was lost.
-func (r claimRound) claimOne(ctx context.Context, candidate dispatch.Candidate) (*Claim, error) {
-	token, sentAt := rand.Text(), time.Now()
-	conditions, update := r.write(r.variantFor(candidate), token)
-	command, done := r.db.WithDeadline(ctx)
-	defer done()
-	raw, err := r.db.Signals.FindOneAndUpdate(command, candidate.Where(conditions), update,
-		options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After)).Raw()
+// A try is one write that claims candidates.
+type try struct {
+	claimRound
+	candidates []dispatch.Candidate
+	token      string
+	sentAt     time.Time
+}
+
+func (r claimRound) newTry(candidates ...dispatch.Candidate) try {
+	return try{r, candidates, rand.Text(), time.Now()}
+}
+
+// claimOne returns no claim if the race for the candidate was lost.
+func (r claimRound) claimOne(ctx context.Context, candidate dispatch.Candidate) ([]*Claim, error) {
+	t := r.newTry(candidate)
+	conditions, update := r.write(r.variantFor(candidate), t.token)
+	var raw bson.Raw
+	err := r.withoutWaiting(ctx, t.candidates, r.oneByOne || candidate.WasLocked, func(ctx context.Context) (err error) {
+		ctx, done := r.db.WithDeadline(ctx)
+		defer done()
+		raw, err = r.db.Signals.FindOneAndUpdate(ctx, candidate.Where(conditions), update,
+			options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After)).Raw()
+		return err
+	})
 	switch {
 	case errors.Is(err, mongo.ErrNoDocuments):
 		return nil, nil
 	case db.RefusedByIndex(err):
 		r.MetBusyTarget()
 		return nil, nil
+	case db.Conflicted(err):
+		r.Locks.Met(candidate)
+		r.db.SuspectAbandonedTransactions()
+		return nil, nil
+	case errors.Is(err, db.ErrHeldUp):
+		return t.salvage(ctx)
+	case err != nil:
+		return t.finish(ctx, nil, err)
 	}
-	var won *document
-	if err == nil {
-		won, err = r.withJournal(ctx, decode(raw))
-	}
-	if err != nil {
-		r.releaseOrphanedClaims(r.req, token, candidate)
-		return nil, err
-	}
-	return r.claimOrQuarantine(ctx, won, token, sentAt), nil
+	return t.finish(ctx, []*document{decode(raw)}, nil)
 }
 
-func (r claimRound) claimBatch(ctx context.Context) ([]*Claim, error) {
-	token, sentAt := rand.Text(), time.Now()
+func (r claimRound) claimBatch(ctx context.Context, candidates []dispatch.Candidate) ([]*Claim, error) {
+	t := r.newTry(candidates...)
 	var statements []mongo.WriteModel
-	for variant, candidates := range seq.GroupBy(r.Candidates, r.variantFor) {
-		conditions, update := r.write(variant, token)
-		addresses := seq.Map(candidates, func(c dispatch.Candidate) db.Address { return c.Address })
-		statements = append(statements, r.db.Updates(addresses, conditions, update)...)
+	for variant, candidates := range seq.GroupBy(candidates, r.variantFor) {
+		conditions, update := r.write(variant, t.token)
+		statements = append(statements, r.db.Updates(addressesOf(candidates), conditions, update)...)
 	}
 	var matched int
-	var err error
-	if r.noTransaction {
+	err := r.withoutWaiting(ctx, candidates, r.db.TransactionPays(len(candidates)), func(ctx context.Context) (err error) {
 		matched, err = r.db.WriteAll(ctx, statements)
-	} else {
-		matched, err = r.db.WriteInTransaction(ctx, statements, len(r.Candidates))
-	}
-	if db.Aborted(err) || err == nil && matched == 0 {
+		return err
+	})
+	switch {
+	case db.Aborted(err), err == nil && matched == 0:
 		return nil, nil
-	}
-	if db.RefusedByIndex(err) { // a busy target stops the write, which may have claimed others first
+	case db.RefusedByIndex(err): // a busy target stops the write, which may have claimed others first
 		r.MetBusyTarget()
-		err = nil
+	case errors.Is(err, db.ErrHeldUp):
+		return t.salvage(ctx)
+	case err != nil:
+		return t.finish(ctx, nil, err)
 	}
+	won, err := r.loadAll(ctx, schema.ByID, claimedWith(t.token, candidates), options.Find())
+	return t.finish(ctx, won, err)
+}
+
+func addressesOf(candidates []dispatch.Candidate) []db.Address {
+	return seq.Map(candidates, func(c dispatch.Candidate) db.Address { return c.Address })
+}
+
+// salvage returns what a write that was held up had claimed by then. A second write brings those
+// claims to a majority, and marks them: any that the first goes on to make are orphans.
+func (t try) salvage(ctx context.Context) (_ []*Claim, err error) {
 	var won []*document
+	mark := bson.M{"beat": beat()}
+	_, err = t.db.WriteAll(ctx, t.db.Updates(addressesOf(t.candidates), underToken(t.token), bson.M{"$set": mark}))
 	if err == nil {
-		won, err = r.loadAll(ctx, schema.ByID, claimedWith(token, r.Candidates), options.Find())
+		won, err = t.loadAll(ctx, schema.ByID, expr.Merge(claimedWith(t.token, t.candidates), mark), options.Find())
 	}
+	claims, err := t.finish(ctx, won, err)
+	rest := slices.DeleteFunc(slices.Clone(t.candidates), func(c dispatch.Candidate) bool {
+		return slices.ContainsFunc(won, func(d *document) bool { return d.ID == c.ID })
+	})
+	if err == nil && len(rest) > 0 {
+		t.releaseOrphanedClaims(t.req, t.token, rest...)
+	}
+	return claims, err
+}
+
+// finish makes claims of the documents that were won. After an error it releases whatever may have been.
+func (t try) finish(ctx context.Context, won []*document, err error) ([]*Claim, error) {
 	if err == nil && slices.ContainsFunc(won, func(d *document) bool { return !d.Journal.IsZero() }) {
 		err = db.ForEachParallel(won, func(i int, d *document) (err error) {
-			won[i], err = r.withJournal(ctx, d)
+			won[i], err = t.withJournal(ctx, d)
 			return err
 		})
 	}
 	if err != nil {
-		r.releaseOrphanedClaims(r.req, token, r.Candidates...)
+		t.releaseOrphanedClaims(t.req, t.token, t.candidates...)
 		return nil, err
 	}
 	slices.SortStableFunc(won, func(a, b *document) int { return cmp.Or(b.Priority-a.Priority, a.RunAt.Compare(b.RunAt)) })
 	claims := make([]*Claim, 0, len(won))
 	for _, d := range won {
-		if c := r.claimOrQuarantine(ctx, d, token, sentAt); c != nil {
+		if c := t.claimOrQuarantine(ctx, d, t.token, t.sentAt); c != nil {
 			claims = append(claims, c)
 		}
 	}

@@ -74,7 +74,7 @@ func checkDecoded(raw bson.Raw, d *document) error {
 			found++
 		case "startBy":
 			sound = value.Type == bson.TypeDateTime || value.Type == bson.TypeNull
-		case "token":
+		case "token", "suspicion":
 			sound = value.Type == bson.TypeString
 		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun":
 			sound = value.Type == bson.TypeBoolean

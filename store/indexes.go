@@ -43,7 +43,7 @@ func (missingIndexError) ProbeCode() string { return "index_missing" }
 
 // isEssential reports whether work would repeat, or never run, without an index.
 func isEssential(index string) bool {
-	return index == schema.Ready || index == schema.StartBy || slices.Contains(schema.UniqueIndexes, index)
+	return index == schema.Ready || index == schema.StartBy || index == schema.Suspects || slices.Contains(schema.UniqueIndexes, index)
 }
 
 // requireIndexes returns an error if an essential index was missing a moment ago. A write

@@ -54,6 +54,8 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 		}
 
 		switch {
+		case t.from == Processing && signal.Suspicion != "": // its worker can take the next
+			s.dispatch.Requeued(signal.Queue)
 		case t.to != Pending, t.by == eventFail, t.by == eventSnooze: // those wait out a delay
 		case t.from == Processing, t.from == Waiting:
 			s.dispatch.Requeued(signal.Queue)

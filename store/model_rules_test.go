@@ -28,6 +28,7 @@ type modelSignal struct {
 	spun, late bool
 	reason     store.CancelReason
 	actions    int
+	suspicion  store.Suspicion
 
 	// stepsBegun and steps name the once steps under way or in doubt, and the finished ones.
 	stepsBegun, steps  []string
@@ -168,11 +169,25 @@ func (m *model) claimable() (signals []*modelSignal) {
 		busy := slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
 			return other.phase == store.Processing && s.req.Target != "" && other.req.Target == s.req.Target
 		})
-		if s.phase == store.Pending && !busy {
+		if s.phase == store.Pending && !busy && !m.barred(s) {
 			signals = append(signals, s)
 		}
 	}
 	return signals
+}
+
+// barred reports whether the one worker has a claim that s must be kept apart from.
+func (m *model) barred(s *modelSignal) bool {
+	return s.suspicion != "" && slices.ContainsFunc(m.signals, func(held *modelSignal) bool {
+		return held.phase == store.Processing && held.suspicion != "" && (held.suspicion == store.SuspicionHigh || s.suspicion == store.SuspicionHigh)
+	})
+}
+
+// mayWait reports whether s may be in its target's line behind a signal that is barred.
+func (m *model) mayWait(s *modelSignal) bool {
+	return s.req.Target != "" && slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
+		return other.phase == store.Pending && other.req.Target == s.req.Target && m.barred(other)
+	})
 }
 
 // end applies any ending but "complete".
@@ -182,6 +197,15 @@ func (m *model) end(s *modelSignal, how string) {
 		s.begun, s.attempt = false, s.attempt-1
 	}
 	s.spun = s.spun || s.begun
+	switch {
+	case how == "fail", how == "give up", how == "snooze":
+		s.suspicion = ""
+	case how != "reclaim" || !s.begun:
+	case s.suspicion == "" && (s.req.AtMostOnce || s.req.MaxAttempts-s.attempt != 1):
+		s.suspicion = store.SuspicionLow
+	default:
+		s.suspicion = store.SuspicionHigh
+	}
 	unknown := how == "release" || how == "reclaim"
 	spent := s.begun && how != "release" && (how == "give up" || s.attempt == s.req.MaxAttempts)
 	s.phase = store.Pending

@@ -71,12 +71,13 @@ func (x *trial) claim(t *rapid.T) {
 	acknowledge, claimable := rapid.Bool().Draw(t, "acknowledge"), x.claimable()
 	claims, err := x.r.Claim(x.ctx, store.ClaimRequest{Queue: x.queue, Worker: "w", Acknowledge: acknowledge})
 	require.NoError(t, err)
-	require.Len(t, claims, min(1, len(claimable)))
+	due := slices.DeleteFunc(slices.Clone(claimable), x.mayWait)
+	require.Contains(t, []int{min(1, len(due)), min(1, len(claimable))}, len(claims))
 	for _, c := range claims {
 		at := slices.IndexFunc(claimable, func(s *modelSignal) bool { return s.id == c.Signal.ID })
 		require.NotEqual(t, -1, at, "claimed what is not claimable")
 		s := claimable[at]
-		for _, other := range claimable {
+		for _, other := range due {
 			require.LessOrEqual(t, other.req.Priority, s.req.Priority)
 		}
 		s.phase, s.claim, s.fence = store.Processing, &modelClaim{Claim: c, of: s}, s.fence+1
@@ -172,7 +173,7 @@ func (x *trial) finish(t *rapid.T) {
 		return
 	case how == "complete":
 		s.phase, s.claim, c.ended, c.left = store.Completed, nil, kind, store.Completed
-		s.output = fmt.Sprint(s.fence)
+		s.output, s.suspicion = fmt.Sprint(s.fence), ""
 		delete(x.strikes, s.key())
 		x.settle(s)
 	default:
@@ -341,7 +342,7 @@ func (x *trial) compare(t *rapid.T) {
 			fmt.Sprintln(s.id, s.once, s.again, s.predecessor, s.reason, string(s.req.Payload), s.phase == store.Waiting, min(s.actions, 20)),
 			fmt.Sprintln(got.ID, got.OncePerIncident, got.RunAgain, got.Predecessor, got.CancelReason, string(got.Payload), got.WaitingFor != nil, len(got.Actions)),
 			"id, oncePerIncident, runAgain, predecessor, cancelReason, payload, waitingFor, actions")
-		require.Equal(t, fmt.Sprintln(s.stepsBegun, s.snoozes), fmt.Sprintln(got.StepsBegun, got.Snoozes), "stepsBegun, snoozes")
+		require.Equal(t, fmt.Sprintln(s.stepsBegun, s.snoozes, s.suspicion), fmt.Sprintln(got.StepsBegun, got.Snoozes, got.Suspicion), "stepsBegun, snoozes, suspicion")
 		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))

@@ -118,6 +118,8 @@ type Signal struct {
 	Snoozes int64 `bson:"snoozes,omitempty" json:"snoozes,omitempty"`
 	// History holds the last 20 claims that neither completed nor snoozed, oldest first.
 	History []Attempt `bson:"history,omitempty" json:"history,omitempty"`
+	// Suspicion is set while the signal's last spin is one whose worker died.
+	Suspicion Suspicion `bson:"suspicion,omitempty" json:"suspicion,omitempty"`
 	// CancelRequested says that an operator has asked the spin to stop.
 	CancelRequested bool `bson:"cancelRequested,omitempty" json:"cancelRequested"`
 	// CancelReason is set if Spindle cancelled the signal, and not an operator.

@@ -94,10 +94,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	if err != nil {
 		return nil, err
 	}
-	matched, err := s.db.WriteInTransaction(ctx, statements, len(plain))
-	if db.Aborted(err) { // a duplicate or a heartbeat may have come at the same time
-		matched, err = s.db.WriteAll(ctx, statements)
-	}
+	matched, err := s.writeTogether(ctx, plain, statements)
 	if err != nil || matched == len(plain) {
 		return unsettled, err
 	}
@@ -108,6 +105,21 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 		unsettled[i] = unsettled[i] || standing != ClaimCompleted
 	}
 	return unsettled, err
+}
+
+// writeTogether sends the statements of claims as one command, and returns how many signals matched.
+func (s *Store) writeTogether(ctx context.Context, claims []*Claim, statements []mongo.WriteModel) (matched int, err error) {
+	write := func(ctx context.Context) (err error) {
+		matched, err = s.db.WriteAll(ctx, statements)
+		return err
+	}
+	if s.db.TransactionPays(len(claims)) {
+		if err := s.db.Atomically(ctx, write); !db.Aborted(err) { // as it is by a duplicate, a heartbeat or a lock
+			return matched, err
+		}
+	}
+	err = s.db.UnlessHeldUp(ctx, db.LoadOf(claims, (*Claim).size), write)
+	return matched, err
 }
 
 // completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
@@ -163,10 +175,11 @@ func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statemen
 	}
 	for terms, claims := range seq.GroupBy(claims, func(c *Claim) holdTerms { return c.known().holdTerms() }) {
 		keep, holds := s.retention(terms, completing.to)
-		operators := bson.M{"$currentDate": bson.M{"finishedAt": true}}
+		unset := bson.M{"suspicion": true}
 		if !holds {
-			operators["$unset"] = bson.M{"holds": true}
+			unset["holds"] = true
 		}
+		operators := bson.M{"$currentDate": bson.M{"finishedAt": true}, "$unset": unset}
 		conditions := completing.matching(expr.Merge(terms.matching(), stepsBegun(false), bson.M{"acknowledged": true}))
 		fields := bson.M{"expireAt": now.Add(keep)}
 		var alike []*Claim

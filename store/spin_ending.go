@@ -155,6 +155,11 @@ func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set,
 	if e.remarks != nil {
 		maps.Copy(set, e.remarks.fields(f.phase))
 	}
+	if suspicion := e.suspicionAfter(&d.Signal); suspicion != "" {
+		set["suspicion"] = suspicion
+	} else {
+		unset["suspicion"] = true
+	}
 	if e.spun(&d.Signal) {
 		set["spun"] = true
 	} else {

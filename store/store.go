@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/signal-spindle/spindle/internal/turns"
 	"github.com/signal-spindle/spindle/metrics"
 	"github.com/signal-spindle/spindle/store/internal/batch"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -32,6 +33,9 @@ type Store struct {
 	submissions, keyedSubmissions batch.Group[Request, submitted]
 	lookups                       batch.Group[string, lookedUp]
 	completions                   batch.Group[*Claim, error]
+
+	// suspectTurns is by worker.
+	suspectTurns turns.Turns[string]
 
 	metrics                      *metrics.Set
 	lockMetrics                  lockMetrics

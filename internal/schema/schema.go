@@ -30,6 +30,7 @@ const (
 	StartBy       = "start_by"    // signals that can still expire
 	TargetLock    = "target_lock" // unique: one spin per target
 	TargetLine    = "target_line" // who waits for each target, in claim order
+	Suspects      = "suspects"    // the claims on signals that have been reclaimed
 	ByPhase       = "by_phase"
 	ByFingerprint = "by_fingerprint"
 	ByTarget      = "by_target"
@@ -44,7 +45,7 @@ const CheckAt = "check_at"
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{
-	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, ByPhase, ByFingerprint, ByTarget, ByWorker, Troubled, Review, Expiry,
+	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, Suspects, ByPhase, ByFingerprint, ByTarget, ByWorker, Troubled, Review, Expiry,
 }
 
 // UniqueIndexes lists those of them that keep work from happening twice.

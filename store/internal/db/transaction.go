@@ -60,6 +60,9 @@ func Aborted(err error) bool {
 	return ok && labeled.HasErrorLabel(transientLabel)
 }
 
+// Conflicted reports whether a transaction was [Aborted] by another write to one of its documents.
+func Conflicted(err error) bool { return Aborted(err) && hasCode(err, codeWriteConflict) }
+
 // Transient labels a lost race as a transient error, so that the caller starts its transaction again.
 func Transient(err error) error {
 	return mongo.CommandError{
@@ -122,17 +125,10 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 	return session.CommitTransaction(ctx)
 }
 
-// WriteInTransaction is [DB.WriteAll] for n documents, in a transaction wherever
-// that is quicker: it has one commit and one oplog entry, and of two processes that
-// race for a batch, one gets it whole. It uses none for a small batch, across
-// shards, or on a caller's client, where nobody could abort it if it were abandoned.
-func (d *DB) WriteInTransaction(ctx context.Context, statements []mongo.WriteModel, n int) (matched int, err error) {
-	if n < defaults.MinBatch || d.topology != replicaSet || d.cfg.Client != nil {
-		return d.WriteAll(ctx, statements)
-	}
-	err = d.Atomically(ctx, func(ctx context.Context) error {
-		matched, err = d.WriteAll(ctx, statements)
-		return err
-	})
-	return matched, err
+// TransactionPays reports whether a write to n documents is quicker in a transaction: that has
+// one commit and one oplog entry, and of two processes that race for a batch, one gets it whole.
+// It is not for a small batch, or across shards. Nor is it worth it on a caller's client,
+// where nobody could abort it if it were abandoned.
+func (d *DB) TransactionPays(n int) bool {
+	return n >= defaults.MinBatch && d.topology == replicaSet && d.cfg.Client == nil
 }

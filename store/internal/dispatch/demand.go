@@ -16,12 +16,28 @@ import (
 type Demand struct {
 	// Max bounds the signals in all.
 	Max int
+	// Bytes bounds their size, though the first always fits.
+	Bytes int
+	// Only is a condition on the signals that are read, or nil.
+	Only bson.M
+	// Admit is asked about each candidate that fits, in order.
+	Admit func(Candidate) Admission
 	// Room, unless it is nil, bounds those of each kind.
 	Room interface {
 		Full() []string
 		Take(kind string) bool
 	}
 }
+
+// An Admission says what to do with a candidate.
+type Admission int
+
+// The admissions.
+const (
+	Take Admission = iota
+	Pass           // leave it, and go on to the next
+	Stop           // leave it and all that follow
+)
 
 // conditions matches the signals of the kinds that have room, and is nil if all have.
 func (w Demand) conditions() bson.M {
@@ -39,13 +55,19 @@ func (w Demand) conditions() bson.M {
 }
 
 // take returns the first of candidates that there is room for, and reserves that.
-func (w Demand) take(candidates []Candidate) (taken []Candidate) {
-	if w.Room == nil {
-		return candidates[:min(len(candidates), w.Max)]
-	}
+func (w Demand) take(candidates []Candidate) []Candidate {
+	taken := make([]Candidate, 0, min(len(candidates), w.Max))
+	bytes := 0
 	for _, c := range candidates {
-		if len(taken) < w.Max && w.Room.Take(c.Kind) {
-			taken = append(taken, c)
+		if len(taken) == w.Max || len(taken) > 0 && bytes+c.Bytes > w.Bytes {
+			break
+		}
+		admission := w.Admit(c)
+		if admission == Stop {
+			break
+		}
+		if admission == Take && (w.Room == nil || w.Room.Take(c.Kind)) {
+			taken, bytes = append(taken, c), bytes+c.Bytes
 		}
 	}
 	return taken
@@ -54,7 +76,7 @@ func (w Demand) take(candidates []Candidate) (taken []Candidate) {
 // readWanted is readFromTop for a claimer that limits some kinds.
 func (d *Dispatcher) readWanted(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
 	conditions := want.conditions()
-	raws, _, err := d.readUnreserved(ctx, began, Ready(q.name, conditions), 0, want.Max)
+	raws, _, err := d.readUnreserved(ctx, began, Ready(q.name, expr.Merge(want.Only, conditions)), 0, want.Max)
 	if err != nil || len(raws) == 0 && conditions == nil {
 		return nil, err
 	}
@@ -62,7 +84,7 @@ func (d *Dispatcher) readWanted(ctx context.Context, q *queueState, began snapsh
 		return nil, err
 	}
 	if len(raws) == 0 {
-		return nil, d.unparkWanted(ctx, q.name, conditions)
+		return nil, d.unparkWanted(ctx, q.name, expr.Merge(want.Only, conditions))
 	}
 	return raws, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -22,15 +23,24 @@ type Candidate struct {
 	Kind    string
 	RunAt   time.Time
 	Attempt int
+	// Bytes is the size of its document.
+	Bytes int
+	// Suspicion is the signal's, or "".
+	Suspicion string
+	// WasLocked says that the last try to claim it met a transaction.
+	WasLocked bool
 	// NeedsAcknowledgement keeps the claim from being its own acknowledgement: a lost reply
 	// would spend the signal's last spin, or the signal can expire.
 	NeedsAcknowledgement bool
 }
 
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
-var candidateFields = []string{
-	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor",
-}
+var candidateFields = append(schema.Keys(
+	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor", "suspicion",
+), bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}})
+
+// SizeField has the size of the whole document, in what [Rules.Decode] is given.
+const SizeField = "bytes"
 
 // A Selection is one round's choice of what to claim.
 type Selection struct {
@@ -40,6 +50,8 @@ type Selection struct {
 	Now time.Time
 	// DueBy is the latest runAt among the candidates.
 	DueBy time.Time
+	// Locks are those of the queue.
+	Locks *Locks
 
 	// parked lists the targets whose waiters this round took out of the claim index.
 	parked        []string
@@ -83,7 +95,7 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 		return nil, err
 	}
 
-	s := new(Selection)
+	s := &Selection{Locks: &q.locks}
 	s.Now, err = d.db.Now(ctx)
 	if err != nil {
 		return nil, err
@@ -96,11 +108,13 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 	if err != nil {
 		return nil, err
 	}
-	if wanted := want.take(s.Candidates); len(wanted) < len(s.Candidates) {
-		s.Candidates = wanted
-		q.notify() // the rest are for the next waiter
+	free := len(s.Candidates)
+	s.Candidates = want.take(s.Candidates)
+	if taken := len(s.Candidates); taken > 0 && (taken < free || len(raws) >= want.Max) {
+		q.notify() // there may be work for the next waiter too
 	}
-	for _, c := range s.Candidates {
+	for i, c := range s.Candidates {
+		s.Candidates[i].WasLocked = began.wereLocked[c.ID]
 		if s.DueBy.IsZero() || c.RunAt.After(s.DueBy) {
 			s.DueBy = c.RunAt
 		}
@@ -122,7 +136,7 @@ var ClaimOrder = schema.Keys("-priority", "runAt")
 func (d *Dispatcher) readUnreserved(ctx context.Context, began snapshot, filter bson.M, skip, n int) (unreserved []bson.Raw, full bool, err error) {
 	n += len(began.reserved)
 	raws, err := d.db.ReadAll(ctx, schema.Ready, filter,
-		db.Project(candidateFields...).SetSort(ClaimOrder).SetSkip(int64(skip)).SetLimit(int64(n)))
+		options.Find().SetProjection(candidateFields).SetSort(ClaimOrder).SetSkip(int64(skip)).SetLimit(int64(n)))
 	for _, raw := range raws {
 		if _, reserved := began.reserved[db.StringAt(raw, "_id")]; !reserved {
 			unreserved = append(unreserved, raw)
@@ -136,16 +150,16 @@ func (d *Dispatcher) read(ctx context.Context, q *queueState, began snapshot, wa
 	if want.Room != nil { // a cursor would leave the kinds behind that had to wait
 		return d.readWanted(ctx, q, began, want)
 	}
-	raws, err := d.readFromCursor(ctx, q, began, want.Max)
+	raws, err := d.readFromCursor(ctx, q, began, want)
 	if raws == nil && err == nil {
-		return d.readFromTop(ctx, q, began, want.Max)
+		return d.readFromTop(ctx, q, began, want)
 	}
 	return raws, err
 }
 
 // readFromTop reads the queue's first signals, or none if it is paused.
-func (d *Dispatcher) readFromTop(ctx context.Context, q *queueState, began snapshot, n int) ([]bson.Raw, error) {
-	raws, full, err := d.readUnreserved(ctx, began, Ready(q.name, nil), 0, n)
+func (d *Dispatcher) readFromTop(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
+	raws, full, err := d.readUnreserved(ctx, began, Ready(q.name, want.Only), 0, want.Max)
 	if err == nil && len(raws) > 0 { // asked only now, so that an idle poll is one command
 		var paused bool
 		paused, err = d.rules.Paused(ctx, q.name)
@@ -169,7 +183,7 @@ func (d *Dispatcher) readFromTop(ctx context.Context, q *queueState, began snaps
 // of deleted entries, which the server steps over one by one. Where other processes
 // compete, it starts a random number of batches further on, so that they seldom
 // try for the same one.
-func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began snapshot, n int) ([]bson.Raw, error) {
+func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
 	at := began.cursor
 	if at == nil {
 		return nil, nil
@@ -179,10 +193,10 @@ func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began sn
 		return nil, err
 	}
 	// A plain date in place of $$NOW lets the server skip within the index.
-	onward := bson.M{
+	onward := expr.Merge(want.Only, bson.M{
 		"queue": q.name, "phase": schema.Pending, "parked": false,
 		"priority": at.priority, "runAt": bson.M{"$gte": at.runAt, "$lte": now},
-	}
+	})
 
 	var urgent []bson.Raw
 	var paused bool
@@ -197,8 +211,8 @@ func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began sn
 			db.Project("_id").SetSort(schema.Keys("priority", "-runAt")).SetLimit(1))
 		return err
 	})
-	skip := n * int(rand.Float64()*began.skipRange)
-	raws, full, err := d.readUnreserved(ctx, began, onward, skip, n)
+	skip := want.Max * int(rand.Float64()*began.skipRange)
+	raws, full, err := d.readUnreserved(ctx, began, onward, skip, want.Max)
 	err = cmp.Or(err, checks.Wait())
 	if err != nil || paused || len(urgent) > 0 || !full {
 		return nil, err

@@ -21,6 +21,7 @@ type queueState struct {
 	pickLock *semaphore.Weighted
 	// checkTargets is set while claims keep running into busy targets.
 	checkTargets atomic.Bool
+	locks        Locks
 
 	mu sync.Mutex
 	// reserved has the id and the target of each candidate whose claim is in flight.
@@ -70,8 +71,10 @@ func (q *queueState) notify() {
 
 // A snapshot is a queueState as it stood when a pick began.
 type snapshot struct {
-	reserved  map[string]string
-	skipRange float64
+	// reserved also has the locked signals that are not to be tried yet.
+	reserved   map[string]string
+	wereLocked map[string]bool
+	skipRange  float64
 	// cursor is nil if the pick must read from the top.
 	cursor   *cursor
 	requeues int
@@ -81,6 +84,7 @@ func (q *queueState) snapshot() snapshot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, requeues: q.requeues}
+	s.wereLocked = q.locks.setAside(s.reserved)
 	if (q.backlogClaims >= longBacklog || q.skipRange > 1) && time.Since(q.topReadAt) < cursorLasts {
 		s.cursor = q.cursor
 	}
@@ -94,7 +98,6 @@ func (q *queueState) foundBacklog(began snapshot, first bson.Raw, fromTop bool) 
 	runAt, hasRunAt := first.Lookup("runAt").TimeOK()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.notify() // there may be work for the next waiter too
 	if q.requeues != began.requeues || !hasPriority || !hasRunAt {
 		return
 	}
