@@ -3,20 +3,27 @@ package gateway
 import (
 	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/signal-spindle/spindle/gateway/internal/console"
+	"github.com/signal-spindle/spindle/store"
 )
 
 // mountConsole adds the pages for people. Any other path outside the API gets a
 // page if a browser asks for it, and goes to unknown if not.
 func (s *server) mountConsole(mux *http.ServeMux, unknown http.Handler) {
-	pages := console.New(s.store, console.Config{
-		Auth: s.auth, ReclaimAlert: s.cfg.ReclaimAlert, Timing: s.cfg.Timing,
-		Admit: s.admitToConsole, Report: s.storage.Report, Logger: s.cfg.Logger,
-	})
+	// Until there is a store, a console without one answers. Admit keeps it from the pages that need one.
+	pages := s.newConsole(nil, func(*http.Request) (func(), error) { return nil, errNotOpen })
+	routes := sync.OnceValue(func() map[string]http.Handler { return s.newConsole(s.store, s.admitToConsole).Routes() })
 	// With a token, the console asks for it with a form of its own.
-	for pattern, handler := range pages.Routes() {
-		mux.Handle(pattern, s.timed(strings.TrimSuffix(pattern, "{$}"), s.localUnlessToken(handler)))
+	for pattern, storeless := range pages.Routes() {
+		mux.Handle(pattern, s.timed(strings.TrimSuffix(pattern, "{$}"), s.localUnlessToken(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if s.awaitStore(r.Context()) != nil {
+				storeless.ServeHTTP(w, r)
+			} else {
+				routes()[pattern].ServeHTTP(w, r)
+			}
+		}))))
 	}
 	notFound := s.timed("other", s.localUnlessToken(pages.NotFound()))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -25,6 +32,13 @@ func (s *server) mountConsole(mux *http.ServeMux, unknown http.Handler) {
 		} else {
 			unknown.ServeHTTP(w, r)
 		}
+	})
+}
+
+func (s *server) newConsole(st *store.Store, admit func(*http.Request) (leave func(), err error)) *console.Console {
+	return console.New(st, console.Config{
+		Auth: s.auth, ReclaimAlert: s.cfg.ReclaimAlert, Timing: s.cfg.Timing,
+		Admit: admit, Report: s.storage.Report, Logger: s.cfg.Logger,
 	})
 }
 

@@ -48,6 +48,10 @@ func New(st *store.Store, cfg Config) (*Gateway, error) {
 	if st == nil {
 		return nil, errors.New("a gateway needs a store")
 	}
+	return newGateway(st, cfg)
+}
+
+func newGateway(st *store.Store, cfg Config) (*Gateway, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}

@@ -23,6 +23,8 @@ type server struct {
 	running context.Context // ends when shutdown begins
 	// mounted says that the listener is another's, and so may be open to any network.
 	mounted bool
+	// opened, unless it is nil, is closed once the Gateway has its store. Use awaitStore.
+	opened chan struct{}
 	limits
 	auth   *auth.Authenticator
 	roster roster
@@ -47,14 +49,16 @@ func newServer(running context.Context, g *Gateway) *server {
 // learn of one as they check in and sweep, but a gateway may do neither.
 func (s *server) keepCheckingSchema(ctx context.Context) {
 	for pace.Sleep(ctx, s.cfg.Timing.Heartbeat) {
-		_ = s.store.CheckSchema(ctx) // the store logs a newer schema, and requests report an outage
+		if s.awaitStore(ctx) == nil {
+			_ = s.store.CheckSchema(ctx) // the store logs a newer schema, and requests report an outage
+		}
 	}
 }
 
 // handler lays out everything that the gateway serves.
 func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
-	probe.Register(mux, s.store.Ping)
+	probe.Register(mux, s.ping)
 
 	routes := s.routes()
 	for _, rt := range routes {
@@ -88,6 +92,9 @@ func (s *server) endpoint(rt route) http.Handler {
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 
 		err := c.begin(rt)
+		if err == nil {
+			err = s.awaitStore(c.ctx)
+		}
 		if err == nil {
 			err = rt.handle(c)
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
+	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -28,6 +30,8 @@ type app struct {
 	log      zerolog.Logger
 	registry *prometheus.Registry
 	started  bool
+	// watching is set by --watch, which makes a command run until it is interrupted.
+	watching bool
 }
 
 // variableKey annotates a flag with the variable that it stands in for.
@@ -75,32 +79,63 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
+	zerolog.ErrorMarshalFunc = briefly
 	a.log = a.settings.Logger(os.Stderr, isTerminal(os.Stderr), os.Getenv("NO_COLOR") == "")
 	a.registry = monitor.NewRegistry()
 	for _, name := range a.settings.Unknown {
 		a.log.Warn().Str("variable", name).Msg("ignoring an unknown setting")
 	}
+	a.watching, _ = cmd.Flags().GetBool("watch") // most commands have no such flag
 	a.started = true
 	return nil
 }
 
-// withStore runs use on the store that the settings name.
+// briefly is how the log writes an error, which may be nil.
+func briefly(err error) any {
+	if err == nil {
+		return nil
+	}
+	return settings.Brief(err)
+}
+
+// withStore runs use on the store that the settings name. Unless the command has --watch, it fails in an outage.
 func (a *app) withStore(ctx context.Context, use func(*store.Store) error) error {
-	cfg, err := a.settings.Store()
+	st, err := a.openStore(ctx, func() bool { return a.watching })
 	if err != nil {
 		return err
 	}
-	cfg.Logger, cfg.Registerer = a.log, a.registry
-	st, err := store.Open(ctx, cfg)
-	if err != nil {
-		return a.explain(ctx, err)
-	}
-	defer func() {
-		if err := st.Close(ctx); err != nil {
-			a.log.Warn().Err(err).Msg("cannot close the store")
-		}
-	}()
+	defer a.closeStore(ctx, st)
 	return use(st)
+}
+
+// openStore opens the store that the settings name. In an outage it tries again, for as long as patient says to.
+func (a *app) openStore(ctx context.Context, patient func() bool) (*store.Store, error) {
+	cfg, err := a.settings.Store()
+	if err != nil {
+		return nil, err
+	}
+	cfg.Logger, cfg.Registerer = a.log, a.registry
+	trouble := pace.Trouble{Log: a.log, Doing: "open the database"}
+	for failures := 1; ; failures++ {
+		st, err := store.Open(ctx, cfg)
+		if err == nil {
+			trouble.Report(nil)
+			return st, nil
+		}
+		if ctx.Err() != nil || !settings.IsOutage(err) || !patient() {
+			return nil, a.explain(ctx, err)
+		}
+		trouble.Report(a.explain(ctx, err))
+		if !pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, time.Second)) {
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+func (a *app) closeStore(ctx context.Context, st *store.Store) {
+	if err := st.Close(ctx); err != nil {
+		a.log.Warn().Err(err).Msg("cannot close the store")
+	}
 }
 
 // explain rewords a failure to reach the database.
@@ -109,7 +144,7 @@ func (a *app) explain(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	if errors.Is(err, store.ErrUnreachable) {
-		a.log.Debug().Err(err).Msg("the driver's account")
+		a.log.Debug().Str("error", err.Error()).Msg("the driver's account") // Err would shorten it
 	}
 	return a.settings.Explain(err)
 }

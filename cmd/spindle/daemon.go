@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -13,53 +14,70 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-// A service is what a daemon runs.
-type service struct {
-	run func(context.Context) error
+// A daemon is a process that runs until it is signalled. It starts during an outage too.
+type daemon struct {
+	app *app
+	// opened is closed once store is set.
+	opened chan struct{}
+	store  *store.Store
 	// ready, if set, can fail the readiness probe while the database is sound.
-	ready func() error
+	ready atomic.Pointer[func() error]
 }
 
-// daemon is withStore for a process that runs until it is signalled. Its metrics
-// and probes, on defaultListen unless the settings say otherwise, outlast its drain.
-func (a *app) daemon(ctx context.Context, defaultListen string, build func(*store.Store) (service, error)) error {
+// runDaemon calls run, which opens the store. The metrics and probes, on defaultListen
+// unless the settings say otherwise, are served from before that until after the drain.
+func (a *app) runDaemon(ctx context.Context, defaultListen string, run func(context.Context, *daemon) error) error {
 	outliveClosedOutput()
 	if os.Getpid() == 1 {
 		go reapOrphans()
 	}
-	err := a.withStore(ctx, func(st *store.Store) error {
-		svc, err := build(st)
-		if err != nil {
-			return err
-		}
-		listener, err := a.settings.ListenForMetrics(defaultListen)
-		if err != nil {
-			return err
-		}
-		group, running := errgroup.WithContext(ctx)
-		serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
-		if listener != nil {
-			a.log.Info().Stringer("address", listener.Addr()).Msg("serving metrics")
-			group.Go(func() error { return monitor.Serve(serving, listener, a.registry, svc.readiness(st)) })
-		}
-		group.Go(func() error {
-			defer stopServing()
-			return svc.run(running)
-		})
-		return group.Wait()
+	if _, err := a.settings.Store(); err != nil {
+		return err
+	}
+	listener, err := a.settings.ListenForMetrics(defaultListen)
+	if err != nil {
+		return err
+	}
+	d := &daemon{app: a, opened: make(chan struct{})}
+	group, running := errgroup.WithContext(ctx)
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	if listener != nil {
+		a.log.Info().Stringer("address", listener.Addr()).Msg("serving metrics")
+		group.Go(func() error { return monitor.Serve(serving, listener, a.registry, d.checkReadiness) })
+	}
+	group.Go(func() error {
+		defer stopServing()
+		return run(running, d)
 	})
+	err = group.Wait()
+	if d.store != nil {
+		a.closeStore(ctx, d.store)
+	}
 	return unlessInterrupted(ctx, err)
 }
 
-func (svc service) readiness(st *store.Store) func(context.Context) error {
-	return func(ctx context.Context) error {
-		if svc.ready != nil {
-			if err := svc.ready(); err != nil {
-				return err
-			}
-		}
-		return st.Ping(ctx)
+// openStore waits for as long as the database is away. Call it once.
+func (d *daemon) openStore(ctx context.Context) (*store.Store, error) {
+	st, err := d.app.openStore(ctx, func() bool { return true })
+	if err == nil {
+		d.store = st
+		close(d.opened)
 	}
+	return st, err
+}
+
+func (d *daemon) checkReadiness(ctx context.Context) error {
+	select {
+	case <-d.opened:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if ready := d.ready.Load(); ready != nil {
+		if err := (*ready)(); err != nil {
+			return err
+		}
+	}
+	return d.store.Ping(ctx)
 }
 
 // unlessInterrupted forgives a daemon for being stopped before it had started.

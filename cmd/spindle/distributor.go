@@ -1,11 +1,12 @@
 package main
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/distributor"
-	"github.com/signal-spindle/spindle/store"
 )
 
 func (a *app) distributorCommand() *cobra.Command {
@@ -24,9 +25,16 @@ lease elects the one that sweeps.`,
 				return err
 			}
 			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsDefault, func(st *store.Store) (service, error) {
-				d, err := distributor.New(st, cfg)
-				return service{run: d.Run}, err
+			return a.runDaemon(cmd.Context(), settings.MetricsDefault, func(ctx context.Context, d *daemon) error {
+				st, err := d.openStore(ctx)
+				if err != nil {
+					return err
+				}
+				sweeper, err := distributor.New(st, cfg)
+				if err != nil {
+					return err
+				}
+				return sweeper.Run(ctx)
 			})
 		},
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/gateway"
-	"github.com/signal-spindle/spindle/store"
 )
 
 func (a *app) gatewayCommand() *cobra.Command {
@@ -27,15 +26,12 @@ because other users can read a command line.`,
 				return err
 			}
 			cfg.Logger, cfg.Registerer = a.log, a.registry
-			return a.daemon(cmd.Context(), settings.MetricsOff, func(st *store.Store) (service, error) {
-				g, err := gateway.New(st, cfg)
-				return service{run: func(ctx context.Context) error {
-					listener, err := a.settings.ListenForGateway()
-					if err != nil {
-						return err
-					}
-					return g.Serve(ctx, listener)
-				}}, err
+			return a.runDaemon(cmd.Context(), settings.MetricsOff, func(ctx context.Context, d *daemon) error {
+				listener, err := a.settings.ListenForGateway()
+				if err != nil {
+					return err
+				}
+				return gateway.OpenAndServe(ctx, listener, cfg, d.openStore)
 			})
 		},
 	}

@@ -31,7 +31,7 @@ func main() {
 	}
 	exit, chosen := errors.AsType[exitError](err)
 	if !chosen || exit.cause != nil {
-		fmt.Fprintln(os.Stderr, "spindle:", text.EscapeLines(err.Error()))
+		fmt.Fprintln(os.Stderr, "spindle:", text.EscapeLines(settings.Brief(err)))
 	}
 	if chosen {
 		os.Exit(exit.status)

@@ -36,7 +36,9 @@ A bad record is reported with its line; the others are stored, and the exit
 status is 1.
 
 A write that the database does not confirm is sent again, and is still stored
-once. To make a second run of send safe too, give each record an idempotencyKey.`,
+once. To make a second run of send safe too, give each record an idempotencyKey.
+While its input is a pipe that is still open, send waits out any outage, at its
+start too, unless --resend-for is given.`,
 		Example: `  spindle send --queue remediate --fingerprint disk-full/db-1 --payload '{"host": "db-1"}'
   spindle send --kind charge --label shop=eu --idempotency-key order-7 --payload 7 --wait
   spindle send signals.jsonl --wait
@@ -69,27 +71,32 @@ once. To make a second run of send safe too, give each record an idempotencyKey.
 			session.Progress = isTerminal(os.Stderr) && (!session.JSON || !isTerminal(os.Stdout))
 
 			ctx := cmd.Context()
-			err = a.withStore(ctx, func(st *store.Store) (err error) {
-				session.Store = st
-				if file == nil {
-					err = session.SendOne(ctx, request)
-				} else {
-					err = session.SendAll(ctx, file, size, request)
-				}
-				if timeout > 0 {
-					var cancel context.CancelFunc
-					ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--timeout of %v passed", timeout))
-					defer cancel()
-				}
-				return errors.Join(err, session.Wait(ctx, a.log))
+			began, bounded := time.Now(), cmd.Flags().Changed("resend-for")
+			if !bounded {
+				session.Endless = func() bool { return send.IsOpenPipe(file) }
+			}
+			session.Store, err = a.openStore(ctx, func() bool {
+				return send.IsOpenPipe(file) && (!bounded || time.Since(began) < session.ResendFor)
 			})
-			switch {
-			case session.Store == nil:
+			if err != nil {
 				return fmt.Errorf("%w\nNothing was submitted", err)
-			case errors.Is(err, send.ErrSharedKey):
+			}
+			defer a.closeStore(ctx, session.Store)
+
+			if file == nil {
+				err = session.SendOne(ctx, request)
+			} else {
+				err = session.SendAll(ctx, file, size, request)
+			}
+			if errors.Is(err, send.ErrSharedKey) {
 				return usageError{err}
 			}
-			return err
+			if timeout > 0 {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("--timeout of %v passed", timeout))
+				defer cancel()
+			}
+			return errors.Join(err, session.Wait(ctx, a.log))
 		},
 	}
 	flags := cmd.Flags()

@@ -9,7 +9,6 @@ import (
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/simulate"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/telemetry"
-	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
 
@@ -87,8 +86,16 @@ func (a *app) runWorker(ctx context.Context, p pool) error {
 	}
 	defer stop()
 	p.cfg.Logger, p.cfg.Registerer = a.log, a.registry
-	return a.daemon(ctx, settings.MetricsOff, func(st *store.Store) (service, error) {
+	return a.runDaemon(ctx, settings.MetricsOff, func(ctx context.Context, d *daemon) error {
+		st, err := d.openStore(ctx)
+		if err != nil {
+			return err
+		}
 		pool, err := worker.New(st, p.cfg, p.mux)
-		return service{pool.Run, pool.Ready}, err
+		if err != nil {
+			return err
+		}
+		d.ready.Store(new(pool.Ready))
+		return pool.Run(ctx)
 	})
 }

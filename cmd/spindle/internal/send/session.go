@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -31,12 +30,13 @@ type Session struct {
 	WillWait bool
 	// ResendFor is how long a write that the database does not confirm is sent again.
 	ResendFor time.Duration
+	// Endless, if set, reports whether more input may come. While it may, ResendFor is no limit.
+	Endless func() bool
 
-	tally      Tally
-	ids        []string
-	bar        *bar
-	resendTold sync.Once
-	stdoutErr  error // from writing to Stdout
+	tally     Tally
+	ids       []string
+	bar       *bar
+	stdoutErr error // from writing to Stdout
 }
 
 // SendOne submits one request.
@@ -60,12 +60,16 @@ func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults
 }
 
 func (s *Session) submitter() submitter {
-	return submitter{store: s.Store, resendFor: s.ResendFor, resending: func() {
-		s.resendTold.Do(func() {
-			s.bar.clear()
-			fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for up to %s, which stores nothing twice.\n", text.Duration(s.ResendFor))
-		})
-	}}
+	sub := submitter{store: s.Store, resendFor: s.ResendFor, endless: s.Endless}
+	sub.resending = func() {
+		limit := "up to " + text.Duration(s.ResendFor)
+		if sub.isEndless() {
+			limit = "as long as the input is open"
+		}
+		s.bar.clear()
+		fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for %s, which stores nothing twice.\n", limit)
+	}
+	return sub
 }
 
 func (s *Session) report(results []Result) {

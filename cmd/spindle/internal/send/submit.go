@@ -19,7 +19,9 @@ type submitter struct {
 	store *store.Store
 	// resendFor is how long after a batch's first failure a resend may begin.
 	resendFor time.Duration
-	// resending, if set, is called before each resend.
+	// endless, if set, reports whether resending goes on past that.
+	endless func() bool
+	// resending, if set, is called before a batch's first resend.
 	resending func()
 }
 
@@ -59,8 +61,8 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	}
 	results, err := batch.Submit(context.WithoutCancel(ctx))
 	giveUp := time.Now().Add(s.resendFor)
-	for failures := 1; store.Retryable(err) && ctx.Err() == nil && time.Now().Before(giveUp); failures++ {
-		if s.resending != nil {
+	for failures := 1; store.Retryable(err) && ctx.Err() == nil && (time.Now().Before(giveUp) || s.isEndless()); failures++ {
+		if s.resending != nil && failures == 1 {
 			s.resending()
 		}
 		if pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, 2*time.Second)) {
@@ -72,6 +74,8 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	}
 	return results, err
 }
+
+func (s submitter) isEndless() bool { return s.endless != nil && s.endless() }
 
 func (it *item) refuse(cause error) { it.Status, it.Error = Refused, cause.Error() }
 

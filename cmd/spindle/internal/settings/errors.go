@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
-
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -42,31 +40,7 @@ func (s *Settings) Explain(err error) error {
 		return s.refuse(bad.Field, "%s", reason)
 	}
 	if errors.Is(err, store.ErrUnreachable) {
-		// The driver's own account is a page long, and is logged at debug level.
-		return fmt.Errorf("%w at %s%s: start one with `spindle dev`, or point %s at yours",
-			store.ErrUnreachable, hostsOf(s.URI), lastError(err), s.label("URI"))
+		return s.explainUnreachable(err)
 	}
 	return err
-}
-
-// hostsOf is the part of a connection string that holds no secret.
-func hostsOf(uri string) string {
-	_, rest, _ := strings.Cut(uri, "://")
-	rest, _, _ = strings.Cut(rest, "?")
-	hosts, _, _ := strings.Cut(rest[strings.LastIndex(rest, "@")+1:], "/")
-	return hosts
-}
-
-// lastError gives the root cause, such as "connection refused", of the driver's last
-// failure to reach a server. It is empty if the driver has recorded none.
-func lastError(err error) string {
-	selection, _ := errors.AsType[topology.ServerSelectionError](err)
-	for _, server := range selection.Desc.Servers {
-		for cause := server.LastError; cause != nil; cause = errors.Unwrap(cause) {
-			if errors.Unwrap(cause) == nil {
-				return " (" + cause.Error() + ")"
-			}
-		}
-	}
-	return ""
 }

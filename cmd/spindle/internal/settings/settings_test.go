@@ -129,3 +129,11 @@ func TestSecretsStayOutOfMessages(t *testing.T) {
 	require.ErrorContains(t, err, "SPINDLE_TOKEN")
 	assert.NotContains(t, err.Error(), "hunter")
 }
+
+func TestNoPartOfAPasswordIsTakenForAHost(t *testing.T) {
+	for _, password := range []string{"hunter?2", "hunter@hunter/2"} {
+		err := load(t, "SPINDLE_MONGO_URI=mongodb://me:"+password+"@a:1/").Explain(store.ErrUnreachable)
+		require.ErrorContains(t, err, "at a:1:")
+		assert.NotContains(t, err.Error(), "hunter")
+	}
+}

@@ -1,0 +1,98 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/auth"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/description"
+	"go.mongodb.org/mongo-driver/v2/x/mongo/driver/topology"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+// IsOutage reports whether waiting may cure a failure to open the store. It does not if the settings are at fault.
+func IsOutage(err error) bool {
+	if _, signingIn := errors.AsType[*auth.Error](err); signingIn {
+		return mongo.IsNetworkError(err) || mongo.IsTimeout(err)
+	}
+	return store.Retryable(err)
+}
+
+// Brief returns the text of err, with a few words in place of the page that the driver writes when it finds no server.
+func Brief(err error) string {
+	message := err.Error()
+	for _, selection := range selectionsIn(err) {
+		message = strings.ReplaceAll(message, selection.Error(), summarize(selection))
+	}
+	return message
+}
+
+// selectionsIn finds every failure to select a server. A joined error may have several.
+func selectionsIn(err error) (found []topology.ServerSelectionError) {
+	switch err := err.(type) { //nolint:errorlint // this walks the tree itself
+	case topology.ServerSelectionError:
+		return append(found, err)
+	case interface{ Unwrap() error }:
+		return selectionsIn(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, inner := range err.Unwrap() {
+			found = append(found, selectionsIn(inner)...)
+		}
+	}
+	return found
+}
+
+func summarize(selection topology.ServerSelectionError) string {
+	if lacksPrimary(selection) {
+		return "the replica set has no primary" + lastError(selection)
+	}
+	return "no server answers" + lastError(selection)
+}
+
+// lacksPrimary reports whether a failure to select a server came while members of a replica set were answering.
+func lacksPrimary(selection topology.ServerSelectionError) bool {
+	return slices.ContainsFunc(selection.Desc.Servers, func(server description.Server) bool {
+		return server.Kind&description.ServerKindRSMember != 0
+	})
+}
+
+// lastError gives the root cause, such as "connection refused", of the driver's last
+// failure to reach a server. It is empty if the driver has recorded none.
+func lastError(selection topology.ServerSelectionError) string {
+	for _, server := range selection.Desc.Servers {
+		for cause := server.LastError; cause != nil; cause = errors.Unwrap(cause) {
+			// The name is left out: it is a part of the password if that has a bare @.
+			if lookup, ok := cause.(*net.DNSError); ok { //nolint:errorlint // this walks the chain itself
+				return " (" + lookup.Err + ")"
+			}
+			if errors.Unwrap(cause) == nil {
+				return " (" + cause.Error() + ")"
+			}
+		}
+	}
+	return ""
+}
+
+// explainUnreachable rewords a [store.ErrUnreachable].
+func (s *Settings) explainUnreachable(err error) error {
+	selection, _ := errors.AsType[topology.ServerSelectionError](err)
+	if lacksPrimary(selection) {
+		return fmt.Errorf("%w at %s: %s", store.ErrUnreachable, hostsOf(s.URI), summarize(selection))
+	}
+	return fmt.Errorf("%w at %s%s: start one with `spindle dev`, or point %s at yours",
+		store.ErrUnreachable, hostsOf(s.URI), lastError(selection), s.label("URI"))
+}
+
+// hostsOf is the part of a connection string that holds no secret.
+func hostsOf(uri string) string {
+	_, rest, _ := strings.Cut(uri, "://")
+	rest = rest[strings.Index(rest, "@")+1:] // as the driver does, so a password may have a question mark
+	rest, _, _ = strings.Cut(rest, "?")
+	hosts, _, _ := strings.Cut(rest[strings.LastIndex(rest, "@")+1:], "/")
+	return hosts
+}
