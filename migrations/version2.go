@@ -6,8 +6,8 @@ import (
 	"github.com/signal-spindle/spindle/internal/schema"
 )
 
-// version2 only adds indexes, and no signal of version 1 is in them. So processes of
-// version 1 can go on working through the migration.
+// version2 only adds indexes, and no signal of version 1 is in the unique one. So
+// processes of version 1 can go on working through the migration.
 var version2 = []index{
 	onSignals(schema.Newest,
 		bson.M{"$or": bson.A{bson.M{"successor": true}, sorted(bson.M{"holds": true, "newest": true})}},
@@ -16,6 +16,7 @@ var version2 = []index{
 		bson.M{"startBy": present, "attempt": 0, "phase": bson.M{"$in": bson.A{schema.Waiting, schema.Pending}}},
 		"startBy"),
 	onSignals(schema.Suspects, bson.M{"phase": schema.Processing, "suspicion": nonEmpty}, "claimedBy", "suspicion"),
+	onSignals(schema.ByPastWorker, bson.M{"history.worker": nonEmpty}, "history.worker", "_id"),
 	{schema.Journal, schema.CheckAt, nil, []string{"checkAt"}},
 	{schema.IdempotencyKeys, schema.CheckAt, nil, []string{"checkAt"}},
 }

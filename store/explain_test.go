@@ -31,16 +31,38 @@ func (r *rig) multiply(id string, n int, fields bson.M) {
 // examined explains a command, and returns the most keys or documents that it looks at.
 func (r *rig) examined(command bson.D) int64 {
 	r.t.Helper()
-	var plan struct {
-		Stats *struct {
-			Keys      int64 `bson:"totalKeysExamined"`
-			Documents int64 `bson:"totalDocsExamined"`
-		} `bson:"executionStats"`
-	}
 	explain := bson.D{{Key: "explain", Value: command}, {Key: "verbosity", Value: "executionStats"}}
+	var plan explained
 	require.NoError(r.t, r.db.RunCommand(r.t.Context(), explain).Decode(&plan), "%v", command)
-	require.NotNil(r.t, plan.Stats, "%v", command)
-	return max(plan.Stats.Keys, plan.Stats.Documents)
+	n, known := plan.examined()
+	require.True(r.t, known, "%v", command)
+	return n
+}
+
+// explained is the answer to an explain. A pipeline has its counts in its first stage, on each shard.
+type explained struct {
+	Stats *struct {
+		Keys      int64 `bson:"totalKeysExamined"`
+		Documents int64 `bson:"totalDocsExamined"`
+	} `bson:"executionStats"`
+	Stages []struct {
+		Cursor explained `bson:"$cursor"`
+	} `bson:"stages"`
+	Shards map[string]explained `bson:"shards"`
+}
+
+func (e explained) examined() (n int64, known bool) {
+	switch {
+	case e.Stats != nil:
+		return max(e.Stats.Keys, e.Stats.Documents), true
+	case len(e.Stages) > 0:
+		return e.Stages[0].Cursor.examined()
+	}
+	for _, shard := range e.Shards {
+		some, ok := shard.examined()
+		n, known = n+some, known || ok
+	}
+	return n, known
 }
 
 // explainable returns a command on signals as explain takes it: without its

@@ -48,6 +48,9 @@ type Decision struct {
 	Reason string
 	// DryRun changes nothing, and reports what would happen.
 	DryRun bool
+	// OnProgress, if set, is told the counts so far after each page of up to 1,000 signals. It
+	// is called from Act's own goroutine, and Act waits for it.
+	OnProgress func(Summary)
 }
 
 // A Sighting is a signal as an operator saw it.
@@ -66,6 +69,9 @@ func (s Signal) Sighting() Sighting { return Sighting{s.ID, new(s.Fence), s.Phas
 // A Report says what [Store.Act] did, or in a dry run would do.
 type Report struct {
 	Summary
+	// Unconfirmed counts the signals or queues whose write got no answer, so that they may or may not have
+	// changed. They are neither Changed nor Skipped. It is 0 unless Act returns an error.
+	Unconfirmed int
 	// Phases breaks the changed signals down by the phase that they were in.
 	Phases map[Phase]int
 	// AtMostOnce counts those of them that are at most once.
@@ -74,7 +80,7 @@ type Report struct {
 	// that of a dry run as [Decision.Seen], to act on those and no others.
 	Counted []Sighting
 	// Refusal is why one of the skipped signals was skipped, or nil if none was. It
-	// wraps [ErrNotFound], [ErrWrongPhase], [ErrActiveTwin], [ErrChanged] or [ErrNoConsent].
+	// wraps [ErrNotFound], [ErrWrongPhase], [ErrActiveTwin], [ErrChanged], [ErrNoConsent] or [ErrSignalLocked].
 	Refusal error
 	// Reruns describes the signals that need consent to run again,
 	// whether or not the action had it.
@@ -104,8 +110,12 @@ type SkipReason struct {
 
 // Act carries out an operator's decision. Every front end comes through here, so all
 // have the same rules. It acts on each signal or queue alone: one that cannot be
-// changed is skipped, and is no error. The report is true even with an error, though
-// more may have changed than it counts.
+// changed is skipped, and is no error. One that an open transaction has locked is left for
+// last, and if it stays locked for [Config.OpTimeout], Act skips it and returns [ErrSignalLocked].
+//
+// The report is true even with an error: no signal has changed but those that it counts as
+// Changed or Unconfirmed. If ctx is cancelled, Act begins no more writes, and gives those under
+// way 2 seconds to be answered.
 func (s *Store) Act(ctx context.Context, d Decision) (Report, error) {
 	if err := d.Validate(); err != nil {
 		return Report{Summary: summarize(0, nil)}, wrap(string(d.Action), err)

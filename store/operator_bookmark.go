@@ -1,6 +1,8 @@
 package store
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/base64"
 	"strings"
 
@@ -10,33 +12,79 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// foreignMark starts a bookmark at an id that the store did not make. A page can
-// end at such a document, and the listing must go on past it.
-const foreignMark = "_"
+// A place in a listing is an id as it is stored. A document that the store did not make
+// can have an id of any type. A page can end there, and the listing must go on past it.
 
-// bookmark says where a page that ends at d leaves off.
-func (d *document) bookmark() string {
-	if _, err := ulid.ParseStrict(d.ID); err == nil {
-		return d.ID
+func (d *document) storedID() bson.RawValue {
+	if d.Damage != "" {
+		return d.rawID
 	}
-	id, _ := bson.Marshal(bson.M{"_id": d.where(nil)["_id"]}) // it was read from BSON
-	return foreignMark + base64.RawURLEncoding.EncodeToString(id)
+	return storedText(d.ID)
 }
 
-// pastBookmark matches the signals that a listing has after a bookmark.
-func pastBookmark(bookmark string) (bson.M, error) {
-	if _, err := ulid.ParseStrict(bookmark); err == nil {
-		return bson.M{"_id": bson.M{"$lt": bookmark}}, nil
+func storedText(text string) (stored bson.RawValue) {
+	stored.Type, stored.Value, _ = bson.MarshalValue(text) // any string can be marshalled
+	return stored
+}
+
+func isULID(id bson.RawValue) bool {
+	text, _ := id.StringValueOK()
+	_, err := ulid.ParseStrict(text)
+	return err == nil
+}
+
+// compareIDs orders ids as the server does: numbers first, and the rest by their type.
+func compareIDs(a, b bson.RawValue) int {
+	switch {
+	case a.Type == bson.TypeString && b.Type == bson.TypeString:
+		const length = 4 // the bytes that come before the text
+		return bytes.Compare(a.Value[length:], b.Value[length:])
+	case a.IsNumber() && b.IsNumber():
+		x, _ := a.AsFloat64OK()
+		y, _ := b.AsFloat64OK()
+		return cmp.Compare(x, y)
+	case a.IsNumber():
+		return -1
+	case b.IsNumber():
+		return 1
+	}
+	return cmp.Or(cmp.Compare(a.Type, b.Type), bytes.Compare(a.Value, b.Value))
+}
+
+// idIs matches the signals whose id has a relation, such as "$lt", to this one.
+func idIs(relation string, id bson.RawValue) bson.M {
+	if isULID(id) {
+		return bson.M{"_id": bson.M{relation: id}}
+	}
+	// Only an expression compares values of different types.
+	return bson.M{"$expr": bson.M{relation: bson.A{"$_id", expr.Literal(id)}}}
+}
+
+// foreignMark starts a bookmark at an id that the store did not make.
+const foreignMark = "_"
+
+// bookmarkAt says where a page that ends at id leaves off.
+func bookmarkAt(id bson.RawValue) string {
+	if isULID(id) {
+		return id.StringValue()
+	}
+	at, _ := bson.Marshal(bson.M{"_id": id}) // it was read from BSON
+	return foreignMark + base64.RawURLEncoding.EncodeToString(at)
+}
+
+// parseBookmark is the inverse of bookmarkAt.
+func parseBookmark(bookmark string) (bson.RawValue, error) {
+	if id := storedText(bookmark); isULID(id) {
+		return id, nil
 	}
 	if encoded, foreign := strings.CutPrefix(bookmark, foreignMark); foreign {
 		raw, err := base64.RawURLEncoding.DecodeString(encoded)
 		var at struct {
-			ID any `bson:"_id"` // of whatever type was stored
+			ID any `bson:"_id"` // decoding it checks it
 		}
 		if err == nil && bson.Unmarshal(raw, &at) == nil && at.ID != nil {
-			// Only an expression compares values of different types.
-			return bson.M{"$expr": bson.M{"$lt": bson.A{"$_id", expr.Literal(at.ID)}}}, nil
+			return bson.Raw(raw).Lookup("_id"), nil
 		}
 	}
-	return nil, invalid("after", "must be the \"next\" of an earlier page, not %.40q", bookmark)
+	return bson.RawValue{}, invalid("after", "must be the \"next\" of an earlier page, not %.40q", bookmark)
 }

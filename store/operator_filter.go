@@ -9,7 +9,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -81,27 +80,6 @@ func (f Filter) Validate() error {
 		checkTime("since", f.Since),
 		checkTime("stranded", f.StrandedSince),
 	)
-}
-
-// index picks the narrowest index for f. Each ends in _id, the listing's order.
-func (f Filter) index() string {
-	switch {
-	case len(f.IDs) > 0:
-		return schema.ByID
-	case f.Fingerprint != "":
-		return schema.ByFingerprint
-	case f.Target != "":
-		return schema.ByTarget
-	case f.Review:
-		return schema.Review
-	case f.Reclaimed || f.Error != "":
-		return schema.Troubled
-	case f.Worker != "" && (len(f.Phases) == 0 || slices.Contains(f.Phases, Completed)):
-		return schema.ByWorker
-	case f.Queue != "" || len(f.Phases) > 0:
-		return schema.ByPhase
-	}
-	return schema.ByID
 }
 
 // idLead is more than an id's time can differ from its signal's createdAt.

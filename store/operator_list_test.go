@@ -71,6 +71,6 @@ func TestAPageIsBounded(t *testing.T) {
 	huge := []byte(`"` + strings.Repeat("x", store.MaxPayloadBytes-2) + `"`)
 	r.multiply(r.submit(store.Request{Payload: huge}).ID, 17, bson.M{})
 	page := firstPage()
-	assert.Equal(t, 16, len(page.Signals)) // a failing Len would print them all
+	assert.Equal(t, 7, len(page.Signals)) // a failing Len would print them all
 	assert.NotEmpty(t, page.Next)
 }

@@ -61,7 +61,11 @@ func (s *Store) actOnQueues(ctx context.Context, d Decision) (Report, error) {
 	for _, queue := range slices.Compact(slices.Sorted(slices.Values(d.Queues))) {
 		switch differed, err := set(ctx, queue, pause); {
 		case err != nil:
-			return Report{Summary: summarize(changed, skipped)}, err
+			report := Report{Summary: summarize(changed, skipped)}
+			if !d.DryRun {
+				report.Unconfirmed = 1
+			}
+			return report, err
 		case differed:
 			changed++
 		default:
@@ -100,6 +104,10 @@ func (s *Store) paused(ctx context.Context, queue string) (bool, error) {
 func (s *Store) pausedQueues(ctx context.Context) (names []string, err error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	err = s.db.Collection(schema.Queues).Distinct(ctx, "_id", bson.M{"paused": true}).Decode(&names)
+	result := s.db.Collection(schema.Queues).Distinct(ctx, "_id", bson.M{"paused": true})
+	if err := result.Err(); err != nil { // Decode would hide it
+		return nil, err
+	}
+	err = result.Decode(&names)
 	return names, err
 }

@@ -3,9 +3,11 @@ package store
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/subtle"
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -32,7 +34,7 @@ type Reruns struct {
 
 const rerunsListed = 10
 
-// A rerunList builds a Reruns from signals in the order of their listing.
+// A rerunList builds a Reruns from signals in any order.
 type rerunList struct {
 	Reruns
 	digest [sha256.Size]byte
@@ -47,12 +49,14 @@ func (l *rerunList) add(signal *Signal, needsConsent bool) {
 	if signal.AtMostOnce {
 		l.AtMostOnce++
 	}
-	if len(l.First) < rerunsListed {
-		listed := *signal
-		listed.Payload = nil
-		l.First = append(l.First, listed)
-	}
-	l.digest = sha256.Sum256(fmt.Appendf(nil, "%x %q %d", l.digest, signal.ID, signal.Fence))
+	listed := *signal
+	listed.Payload = nil
+	at, _ := slices.BinarySearchFunc(l.First, listed.ID, func(s Signal, id string) int { return strings.Compare(id, s.ID) })
+	l.First = slices.Insert(l.First, at, listed)
+	l.First = l.First[:min(len(l.First), rerunsListed)]
+
+	hash := sha256.Sum256(fmt.Appendf(nil, "%q %d", signal.ID, signal.Fence))
+	subtle.XORBytes(l.digest[:], l.digest[:], hash[:])
 }
 
 func (l *rerunList) result() Reruns {

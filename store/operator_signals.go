@@ -25,6 +25,8 @@ type execution struct {
 	skipped map[string]int
 	// revived has the one signal of each fingerprint that may take it back.
 	revived map[identity]string
+	// heldUp has the writes that are left for last.
+	heldUp []heldWrite
 }
 
 func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
@@ -44,7 +46,7 @@ func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	return x.report, err
 }
 
-// eachPage passes the selection to do, newest first.
+// eachPage passes the selection to do. The signals of any one queue come newest first.
 func (x *execution) eachPage(ctx context.Context, do func([]*document) error) error {
 	if x.Filter.IDs != nil && len(x.Filter.IDs) == 0 { // a listing would take that for no condition
 		return nil
@@ -53,16 +55,24 @@ func (x *execution) eachPage(ctx context.Context, do func([]*document) error) er
 	if x.op.reruns && x.WithReviews { // a signal may be in review for its damaged payload
 		projection = forListing
 	}
-	for after := ""; ; {
-		page, next, err := x.store.page(ctx, x.Filter, after, maxPageSize, projection())
-		if err == nil {
-			err = do(page)
-		}
-		if err != nil || next == "" {
-			return err
-		}
-		after = next
+	p, err := x.store.plan(ctx, x.Filter, "")
+	if err != nil {
+		return err
 	}
+	for _, part := range p.parts() {
+		listing := x.store.newListing(part, projection)
+		for more := true; more; {
+			var page []*document
+			page, more, err = listing.next(ctx, maxPageSize)
+			if err == nil {
+				err = do(page)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (x *execution) run(ctx context.Context, reruns *rerunList) error {
@@ -83,6 +93,7 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 			}
 			moves = append(moves, move{document: d, t: t})
 		}
+		defer x.showProgress()
 		// Those that wait come first, or the ending of what they wait for would let them run.
 		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
 		apply := func(_ int, m move) error { return x.skip(x.apply(ctx, m), 1) }
@@ -92,9 +103,15 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 		return db.ForEachParallel(isWaiting[false], apply)
 	})
 	if missing > 0 && err == nil {
-		return x.skip(refusalOf(ErrNotFound), missing)
+		_ = x.skip(refusalOf(ErrNotFound), missing) // it is a refusal
 	}
-	return err
+	return x.finishHeldUp(ctx, err)
+}
+
+func (x *execution) showProgress() {
+	if x.OnProgress != nil {
+		x.OnProgress(summarize(x.report.Changed, x.skipped))
+	}
 }
 
 var errInReview = &refusal{ErrWrongPhase, "it awaits review, and the filter did not ask for those"}
@@ -117,70 +134,39 @@ func (x *execution) eligible(d *document) (transition, error) {
 	return t, cmp.Or(err, x.refuseUnlessInDoubt(&d.Signal))
 }
 
-// apply makes m. If its signal has changed since it was read, it reads it and decides again.
-func (x *execution) apply(ctx context.Context, m move) (err error) {
-	if x.DryRun {
-		if x.op.foresee != nil {
-			err = x.op.foresee(x.store, ctx, m.document)
-		}
-		return x.countUnless(err, m.document)
-	}
-	listed := m.document
-	for range maxRounds {
-		now, err := x.store.db.Now(ctx)
-		if err != nil {
-			return err
-		}
-		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, x.FromStart, x.StepsDone, now}, &x.Decision
-		written, err := x.op.write(x.store, ctx, m)
-		if written || err != nil {
-			return x.countUnless(err, m.document)
-		}
-		m, err = x.decideAgain(ctx, listed)
-		if err != nil {
-			return err
-		}
-	}
-	return &refusal{ErrWrongPhase, "it keeps changing"}
+// A change is what the report keeps of a signal that was changed, as it stood before.
+type change struct {
+	Sighting
+	atMostOnce bool
 }
 
-// decideAgain returns the move for a signal that has changed since it was listed, or a refusal.
-// A decision was never about a later spin, or about a review other than the one that was listed.
-func (x *execution) decideAgain(ctx context.Context, listed *document) (move, error) {
-	d, err := x.store.load(ctx, listed.ID)
-	if errors.Is(err, ErrNotFound) {
-		return move{}, refusalOf(ErrNotFound)
-	}
-	if err != nil {
-		return move{}, err
-	}
-	t, err := x.eligible(d)
-	if err == nil && x.op.reruns {
-		err = x.mayRerun(d)
-	}
-	spunSince := d.Fence != listed.Fence && (d.RequiresManualReview || !x.op.anyFence)
-	if err == nil && (spunSince || d.RequiresManualReview != listed.RequiresManualReview) {
-		err = refusalOf(ErrChanged)
-	}
-	return move{document: d, t: t}, err
-}
+func changeOf(d *document) change { return change{d.Sighting(), d.AtMostOnce} }
 
 // countUnless counts d as changed, unless there is an error. It returns that.
 func (x *execution) countUnless(err error, d *document) error {
-	if err != nil {
-		return err
+	if err == nil {
+		x.count(changeOf(d))
 	}
+	return err
+}
+
+func (x *execution) count(c change) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.report.Changed++
-	x.report.Phases[d.Phase]++
-	if d.AtMostOnce {
+	x.report.Phases[c.Phase]++
+	if c.atMostOnce {
 		x.report.AtMostOnce++
 	}
 	if len(x.report.Counted) < MaxCounted {
-		x.report.Counted = append(x.report.Counted, d.Sighting())
+		x.report.Counted = append(x.report.Counted, c.Sighting)
 	}
-	return nil
+}
+
+func (x *execution) countUnconfirmed(n int) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.report.Unconfirmed += n
 }
 
 // skip counts n signals as skipped if err is a refusal. It returns any other error.

@@ -8,11 +8,10 @@ import (
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
-	"github.com/signal-spindle/spindle/store/internal/dispatch"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
@@ -45,11 +44,12 @@ type QueueStats struct {
 	ReclaimRatio float64 `json:"reclaimRatio"`
 	// AwaitingReview counts the signals that await an operator's decision.
 	AwaitingReview int64 `json:"awaitingReview"`
-	// OldestPending is how long the oldest due signal has waited.
+	// OldestPending is the longest that a Pending signal has been both stored and due.
 	OldestPending Duration `json:"oldestPending"`
 }
 
-// Stats counts every stored signal, from an index: cache it if you ask often.
+// Stats counts every stored signal, from an index: cache it if you ask often. It sends
+// no more commands for many queues than for one.
 func (s *Store) Stats(ctx context.Context) (Stats, error) {
 	missing, err := s.missingIndexes(ctx)
 	if err != nil {
@@ -99,16 +99,21 @@ func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueS
 		queue(name).Rate, queue(name).ReclaimRatio = rate, rate.Ratio()
 	}
 	for _, phase := range Phases() {
-		names, err := s.queuesIn(ctx, phase)
+		counts, err := askEachQueue[namedCount](ctx, s, bson.M{"phase": phase}, bson.M{"$match": bson.M{"phase": phase}}, bson.M{"$count": "count"})
 		if err != nil {
 			return nil, err
 		}
-		for _, name := range names {
-			queue(name).Phases[phase], err = s.countPhase(ctx, name, phase)
-			if err != nil {
-				return nil, err
-			}
+		for _, count := range counts {
+			queue(count.Name).Phases[phase] = count.Count
 		}
+	}
+	waitingSince, err := s.oldestPending(ctx)
+	if err != nil {
+		return nil, err
+	}
+	now := s.db.At(time.Now())
+	for name, since := range waitingSince {
+		queue(name).OldestPending = Duration(max(now.Sub(since), 0))
 	}
 	paused, err := s.pausedQueues(ctx)
 	if err != nil {
@@ -117,7 +122,7 @@ func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueS
 	for _, name := range paused {
 		queue(name).Paused = true
 	}
-	reviews, err := db.Aggregate[namedCount](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.Review),
+	reviews, err := db.Aggregate[namedCount](ctx, s.db, s.db.Signals, through(schema.Review),
 		bson.M{"$match": bson.M{"requiresManualReview": true, "$expr": expr.IsA("$queue", "string")}}, bson.M{"$sortByCount": "$queue"})
 	if err != nil {
 		return nil, err
@@ -125,19 +130,7 @@ func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueS
 	for _, review := range reviews {
 		queue(review.Name).AwaitingReview = review.Count
 	}
-
-	queues := []QueueStats{}
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		q := queue(name)
-		if q.Phases[Pending] > 0 {
-			q.OldestPending, err = s.oldestPending(ctx, name)
-			if err != nil {
-				return nil, err
-			}
-		}
-		queues = append(queues, *q)
-	}
-	return queues, nil
+	return seq.Map(slices.Sorted(maps.Keys(byName)), func(name string) QueueStats { return *byName[name] }), nil
 }
 
 type namedCount struct {
@@ -145,45 +138,14 @@ type namedCount struct {
 	Count int64  `bson:"count"`
 }
 
-func (s *Store) queuesIn(ctx context.Context, phase Phase) ([]string, error) {
-	return s.db.Distinct(ctx, schema.ByPhase, "queue", bson.M{"phase": phase})
-}
-
-func (s *Store) countPhase(ctx context.Context, queue string, phase Phase) (int64, error) {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	return s.db.Signals.CountDocuments(ctx, bson.M{"phase": phase, "queue": queue}, options.Count().SetHint(schema.ByPhase))
-}
-
-// oldestPending looks at the first ready signal of each priority, and at the parked.
-func (s *Store) oldestPending(ctx context.Context, queue string) (Duration, error) {
-	var oldest time.Duration
-	consider := func(raw bson.Raw) {
-		if runAt, ok := raw.Lookup("runAt").TimeOK(); ok {
-			oldest = max(oldest, s.db.At(time.Now()).Sub(runAt))
-		}
-	}
-	for below := int64(maxPriority + 1); ; {
-		first, err := s.db.ReadAll(ctx, schema.Ready, dispatch.Ready(queue, bson.M{"priority": bson.M{"$lt": below}}),
-			db.Project("priority", "runAt").SetSort(dispatch.ClaimOrder).SetLimit(1))
-		if err != nil {
-			return 0, err
-		}
-		if len(first) == 0 {
-			break
-		}
-		consider(first[0])
-		priority, _ := first[0].Lookup("priority").AsInt64OK()
-		below = min(priority, below-1)
-		if below < -maxPriority {
-			break
-		}
-	}
-	parked, err := db.Aggregate[bson.Raw](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.TargetLine),
-		bson.M{"$match": bson.M{"parked": true, "phase": Pending, "queue": queue, "target": bson.M{"$gt": ""}}},
-		bson.M{"$group": bson.M{"_id": nil, "runAt": bson.M{"$min": "$runAt"}}})
-	for _, raw := range parked {
-		consider(raw)
-	}
-	return Duration(oldest), err
+// askEachQueue runs a pipeline on the signals of each queue that has some which match
+// among, all in one command. It returns the rows, each with its queue as its _id.
+//
+// Grouping the signals by queue would take one command too, but it costs several times as
+// much for each signal as a count does, and it cannot stop at a queue's first.
+func askEachQueue[Row any](ctx context.Context, s *Store, among bson.M, pipeline ...bson.M) ([]Row, error) {
+	return db.Aggregate[Row](ctx, s.db, s.db.Signals, through(schema.ByPhase), append(firstOfEachQueue(among, oldestFirst),
+		bson.M{"$lookup": bson.M{"from": schema.Signals, "localField": "_id", "foreignField": "queue", "pipeline": pipeline, "as": "row"}},
+		bson.M{"$unwind": "$row"},
+		bson.M{"$replaceWith": expr.Amend("$row", bson.M{"_id": "$_id"})})...)
 }

@@ -29,9 +29,10 @@ func TestStats(t *testing.T) {
 	r.spinning(store.Request{Target: "t"})
 	waiter := r.submit(store.Request{Target: "t"}).ID
 	require.Empty(t, r.claim(store.ClaimRequest{}))
-	r.set(bson.M{"runAt": ago(time.Hour)}, waiter)
+	r.set(bson.M{"createdAt": ago(time.Hour), "runAt": ago(time.Hour)}, waiter)
+	old := r.submit(store.Request{Queue: "mixed", Priority: -100}).ID
 	r.submit(store.Request{Queue: "mixed", Priority: 5})
-	r.set(bson.M{"runAt": ago(2 * time.Hour)}, r.submit(store.Request{Queue: "mixed", Priority: -100}).ID)
+	r.set(bson.M{"createdAt": ago(2 * time.Hour), "runAt": ago(2 * time.Hour)}, old)
 	r.submit(store.Request{Queue: "later", Delay: time.Hour})
 	require.NoError(t, second(r.Pause(ctx, "stopped")))
 

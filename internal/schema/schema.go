@@ -35,7 +35,8 @@ const (
 	ByFingerprint = "by_fingerprint"
 	ByTarget      = "by_target"
 	ByWorker      = "by_worker"
-	Troubled      = "troubled" // signals with a history
+	ByPastWorker  = "by_past_worker" // the workers in a history
+	Troubled      = "troubled"       // signals with a history
 	Review        = "review"
 	Expiry        = "expiry"
 )
@@ -45,7 +46,8 @@ const CheckAt = "check_at"
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{
-	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, Suspects, ByPhase, ByFingerprint, ByTarget, ByWorker, Troubled, Review, Expiry,
+	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, Suspects,
+	ByPhase, ByFingerprint, ByTarget, ByWorker, ByPastWorker, Troubled, Review, Expiry,
 }
 
 // UniqueIndexes lists those of them that keep work from happening twice.

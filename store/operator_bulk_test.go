@@ -1,0 +1,126 @@
+package store_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
+	"github.com/signal-spindle/spindle/store"
+)
+
+var cancelEverything = store.Decision{Action: store.ActionCancel, All: true}
+
+// keepLocked writes to signals in a transaction, which stays open until unlock.
+func (r *rig) keepLocked(ids ...string) (unlock func()) {
+	r.t.Helper()
+	ctx, session := begin(r.t)
+	require.NoError(r.t, second(r.signals().UpdateMany(ctx, bson.M{"_id": bson.M{"$in": ids}}, bson.M{"$set": bson.M{"beat": 1}})))
+	return func() { assert.NoError(r.t, session.AbortTransaction(ctx)) }
+}
+
+func TestABulkActionShowsProgress(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.submitN(2100, plain)
+	var shown []int
+	d := cancelEverything
+	d.OnProgress = func(done store.Summary) {
+		assert.Equal(t, done.Changed, r.count(bson.M{"phase": store.Cancelled}))
+		shown = append(shown, done.Changed)
+	}
+	r.act(d)
+	assert.Equal(t, []int{1000, 2000, 2100}, shown)
+}
+
+func TestAnInterruptedActionCountsAllThatItChanged(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.submitN(500, plain)
+	operator, link := r.throughProxy()
+	link.Delay(10 * time.Millisecond)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	var writes atomic.Int32
+	link.Set(proxy.Trap{
+		Request: func(command []byte) bool { return writesSignals(command) && writes.Add(1) == 100 },
+		Spring:  func([]byte) bool { interrupt(); return true },
+	})
+	report, err := operator.Act(ctx, cancelEverything)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, r.count(bson.M{"phase": store.Cancelled}), report.Changed)
+	assert.GreaterOrEqual(t, report.Changed, 100)
+	assert.Less(t, report.Changed, 500)
+	assert.Zero(t, report.Unconfirmed)
+}
+
+func TestAnActionCountsAWriteThatGotNoAnswer(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.submitN(20, plain)
+	operator, link := r.unretried(byURI)
+	lost := link.DropReply(writesSignals)
+	report, err := operator.Act(t.Context(), cancelEverything)
+	requireLost(t, lost)
+	require.Error(t, err)
+	assert.Positive(t, report.Unconfirmed)
+	cancelled := r.count(bson.M{"phase": store.Cancelled})
+	assert.Less(t, report.Changed, cancelled)
+	assert.GreaterOrEqual(t, report.Changed+report.Unconfirmed, cancelled)
+}
+
+func TestLockedSignalsDoNotStopABulkAction(t *testing.T) {
+	t.Parallel()
+	r := open(t, func(c *store.Config) { c.OpTimeout = 4 * time.Second })
+	ids := r.submitN(1100, plain)
+	locked := ids[1060:] // in the first page, and more than are written at once
+	unlock := r.keepLocked(locked...)
+	report, err := r.Act(t.Context(), cancelEverything)
+	require.ErrorIs(t, err, store.ErrSignalLocked)
+	assert.True(t, store.Retryable(err))
+	assert.Equal(t, store.Summary{Changed: 1060, Skipped: 40, Reasons: []store.SkipReason{{Reason: store.ErrSignalLocked.Error(), Count: 40}}}, report.Summary)
+	assert.Zero(t, report.Unconfirmed)
+	unlock()
+	assert.ElementsMatch(t, locked, r.listIDs(inPhases(store.Pending)))
+}
+
+func TestABulkActionComesBackToASignalThatWasLocked(t *testing.T) {
+	t.Parallel()
+	for _, action := range []store.Action{store.ActionCancel, store.ActionMarkDone} { // the second has a transaction of its own
+		t.Run(string(action), func(t *testing.T) {
+			r := open(t)
+			r.inReview(fingerprinted(1))
+			unlock := sync.OnceFunc(r.keepLocked(r.inReview(fingerprinted(2)).ID))
+			var shown []int
+			report := r.act(store.Decision{Action: action, Filter: store.Filter{Review: true}, OnProgress: func(done store.Summary) {
+				shown = append(shown, done.Changed)
+				unlock()
+			}})
+			assert.Equal(t, 1, shown[0])
+			assert.Equal(t, []int{2, 0, 0}, []int{report.Changed, report.Skipped, report.Unconfirmed})
+			assert.Empty(t, r.listIDs(store.Filter{Review: true}))
+		})
+	}
+}
+
+func TestAWriteThatWasGivenUpButStoredCountsAsAChange(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	id := r.failed(store.Request{}).ID
+	operator, link := r.throughProxy()
+	link.Set(proxy.Trap{
+		Request: writesSignals,
+		Reply:   func([]byte) bool { return true },
+		Spring:  func([]byte) bool { <-t.Context().Done(); return false },
+	})
+	report := operator.act(store.Decision{Action: store.ActionRetry, All: true})
+	assert.Equal(t, []int{1, 0, 0}, []int{report.Changed, report.Skipped, report.Unconfirmed})
+	assert.Equal(t, map[store.Phase]int{store.Failed: 1}, report.Phases)
+	assert.Len(t, r.get(id).Actions, 1)
+}

@@ -1,0 +1,98 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
+)
+
+// ErrSignalLocked means that an action has skipped signals which an open transaction keeps
+// locked, and has dealt with all the others. Repeat it once that transaction has ended.
+var ErrSignalLocked = errors.New("an open transaction has the signal locked")
+
+// A heldWrite is one that was given up because it waited, most likely behind somebody's transaction.
+type heldWrite struct {
+	listed listedSignal
+	// change is what to count if it was stored after all.
+	change change
+	// at is the time in its record, by which it can be known again.
+	at time.Time
+	// stopped says that the server has stopped it, so it cannot be stored later.
+	stopped bool
+}
+
+// maxHeldUp bounds the writes that wait for another try.
+const maxHeldUp = MaxCounted
+
+// leaveForLast lets the action go on with its other signals.
+func (x *execution) leaveForLast(w heldWrite) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if len(x.heldUp) == maxHeldUp {
+		x.report.Unconfirmed++
+		return fmt.Errorf("more than %d signals are locked: %w", maxHeldUp, db.ErrHeldUp)
+	}
+	x.heldUp = append(x.heldUp, w)
+	return nil
+}
+
+// finishHeldUp tries the writes that were held up again, for as long as one command may take.
+// If the action has already stopped with an error, it only finds out what became of them.
+func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
+	giveUpAt := time.Now().Add(x.store.db.OpTimeout())
+	reading, done := outlast(ctx, 2*answerGrace) // the writes under way have had the first half
+	defer done()
+	for len(x.heldUp) > 0 {
+		writes := x.heldUp
+		x.heldUp = nil
+		// Each is in doubt until its signal has been read.
+		x.countUnconfirmed(len(writes))
+		err := db.ForEachParallel(writes, func(_ int, w heldWrite) error {
+			again := stopped == nil && ctx.Err() == nil && time.Now().Before(giveUpAt)
+			d, err := x.reload(reading, w.listed.id)
+			switch {
+			case errors.Is(err, ErrNotFound):
+				x.countUnconfirmed(-1)
+			case err == nil:
+				err = x.resume(ctx, w, d, again)
+			}
+			return x.skip(err, 1)
+		})
+		stopped = cmp.Or(stopped, err, ctx.Err())
+		x.showProgress()
+	}
+	if stopped == nil && x.skipped[ErrSignalLocked.Error()] > 0 {
+		return ErrSignalLocked
+	}
+	return stopped
+}
+
+// resume settles w, whose signal now stands as d.
+func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again bool) error {
+	stored := slices.ContainsFunc(d.Actions, func(r ActionRecord) bool { return r.Action == x.Action && r.Actor == x.Actor && r.At.Equal(w.at) })
+	if stored {
+		if err := x.store.db.Ping(ctx); err != nil { // which takes the write to a majority with it
+			return err
+		}
+		x.countUnconfirmed(-1)
+		x.count(w.change)
+		return nil
+	}
+	if !again && !w.stopped {
+		return db.ErrHeldUp
+	}
+	x.countUnconfirmed(-1)
+	if !again {
+		return refusalOf(ErrSignalLocked)
+	}
+	m, err := x.decideAgain(w.listed, d)
+	if err != nil {
+		return err
+	}
+	return x.applyAs(ctx, w.listed, m)
+}

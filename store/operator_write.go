@@ -1,0 +1,112 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
+)
+
+// A listedSignal is what a decision rests on, beyond the signal as it stands.
+type listedSignal struct {
+	id       string
+	fence    int64
+	inReview bool
+}
+
+// apply makes m. If its signal has changed since it was read, it reads it and decides again.
+func (x *execution) apply(ctx context.Context, m move) (err error) {
+	if !x.DryRun {
+		return x.applyAs(ctx, listedSignal{m.ID, m.Fence, m.RequiresManualReview}, m)
+	}
+	if x.op.foresee != nil {
+		err = x.op.foresee(x.store, ctx, m.document)
+	}
+	return x.countUnless(err, m.document)
+}
+
+func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) error {
+	for range maxRounds {
+		now, err := x.store.db.Now(ctx)
+		if err := cmp.Or(ctx.Err(), err); err != nil {
+			return err
+		}
+		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, x.FromStart, x.StepsDone, now}, &x.Decision
+		written, err := x.write(ctx, m)
+		_, refused := errors.AsType[*refusal](err)
+		switch {
+		case written || refused:
+			return x.countUnless(err, m.document)
+		case errors.Is(err, db.ErrHeldUp):
+			return x.leaveForLast(heldWrite{listed, changeOf(m.document), now, errors.Is(err, db.ErrInterrupted)})
+		case err != nil:
+			x.countUnconfirmed(1)
+			return err
+		}
+		d, err := x.reload(ctx, listed.id)
+		if err != nil {
+			return err
+		}
+		m, err = x.decideAgain(listed, d)
+		if err != nil {
+			return err
+		}
+	}
+	return &refusal{ErrWrongPhase, "it keeps changing"}
+}
+
+// answerGrace is how long a write goes on once its action is cancelled. Its answer keeps the report exact.
+const answerGrace = 2 * time.Second
+
+// write sends m. It gives up with [db.ErrHeldUp] rather than wait behind a transaction.
+func (x *execution) write(ctx context.Context, m move) (written bool, err error) {
+	ctx, done := outlast(ctx, answerGrace)
+	defer done()
+	err = x.store.db.UnlessHeldUp(ctx, db.Load{Signals: 1, Bytes: MaxPayloadBytes}, func(ctx context.Context) (err error) {
+		written, err = x.op.write(x.store, ctx, m)
+		if db.Aborted(err) && errors.Is(context.Cause(ctx), db.ErrHeldUp) { // its own transaction met the lock at every try
+			return db.ErrInterrupted
+		}
+		return err
+	})
+	return written, err
+}
+
+// outlast returns a context that ends a while after ctx is cancelled, but keeps to its deadline.
+func outlast(ctx context.Context, while time.Duration) (_ context.Context, done func()) {
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, cancel) })
+	release := func() {}
+	if deadline, ok := ctx.Deadline(); ok {
+		lasting, release = context.WithDeadline(lasting, deadline)
+	}
+	return lasting, func() {
+		stop()
+		release()
+		cancel()
+	}
+}
+
+func (x *execution) reload(ctx context.Context, id string) (*document, error) {
+	d, err := x.store.load(ctx, id)
+	if errors.Is(err, ErrNotFound) {
+		return nil, refusalOf(ErrNotFound)
+	}
+	return d, err
+}
+
+// decideAgain returns the move for a signal that has become d since it was listed, or a refusal.
+// A decision was never about a later spin, or about a review other than the one that was listed.
+func (x *execution) decideAgain(listed listedSignal, d *document) (move, error) {
+	t, err := x.eligible(d)
+	if err == nil && x.op.reruns {
+		err = x.mayRerun(d)
+	}
+	spunSince := d.Fence != listed.fence && (d.RequiresManualReview || !x.op.anyFence)
+	if err == nil && (spunSince || d.RequiresManualReview != listed.inReview) {
+		err = refusalOf(ErrChanged)
+	}
+	return move{document: d, t: t}, err
+}
