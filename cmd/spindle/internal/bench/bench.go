@@ -57,6 +57,7 @@ var benchmarks = []benchmark{
 	{"heartbeat", (*run).heartbeat},
 	{"idle", (*run).idle},
 	{"waiters", (*run).idleWaiters},
+	{"dryrun", (*run).dryRun},
 }
 
 // Cases names the cases, in the order that they run.
