@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -76,13 +77,24 @@ func (s *server) onSignal(action store.Action) func(*call) error {
 			FromStart: in.FromStart, StepsDone: in.StepsDone,
 		})
 		switch {
+		case errors.Is(err, store.ErrSignalLocked):
+			return explained(err, "an open transaction has the signal locked, and nothing was changed: try again")
 		case err != nil:
 			return err
 		case report.Refusal != nil:
 			return fmt.Errorf("%s: %w", action, report.Refusal)
 		}
-		return s.get(c)
+		err = s.get(c)
+		if err != nil && problemOf(err).Code == codeStorage {
+			return explained(err, "the action took effect, but the signal could not be read afterwards: do not repeat it")
+		}
+		return err
 	}
+}
+
+// explained is trouble with the database whose outcome is known. The cause goes only to the log.
+func explained(cause error, detail string) error {
+	return fmt.Errorf("%w: %w", codeStorage.problem("%s", detail), cause)
 }
 
 type queueState struct {

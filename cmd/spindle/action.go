@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -49,16 +51,24 @@ func (a *app) actionCommand(action wire.Action) *cobra.Command {
 			return err
 		}
 		return a.withStore(cmd.Context(), func(st *store.Store) error {
+			progress := render.NewProgress(os.Stderr, isTerminal(os.Stderr), decision, action.Done)
+			decision.OnProgress = progress.Show
 			report, err := st.Act(cmd.Context(), decision)
+			progress.End()
+			stopped := err != nil && !errors.Is(err, store.ErrSignalLocked)
 			switch named := decision.Filter.IDs != nil || decision.Seen != nil; {
+			case stopped && decision.DryRun:
+				err = fmt.Errorf("the dry run stopped part of the way, so the counts fall short: %w", cmp.Or(context.Cause(cmd.Context()), err))
+			case stopped:
+				err = fmt.Errorf("stopped part of the way; repeat the command for the rest: %w", cmp.Or(context.Cause(cmd.Context()), err))
 			case err != nil:
-				err = fmt.Errorf("stopped part of the way, and the counts may fall short: %w", err)
+				err = errors.New("an open transaction has locked some of the signals; repeat the command once it has ended")
 			case named && report.Skipped > 0:
 				// A filter may well match what cannot be changed, but an ID was chosen.
 				err = errors.New("a signal that was named was skipped")
 			}
 			if f.asJSON {
-				return errors.Join(err, render.ReportJSON(os.Stdout, report))
+				return errors.Join(err, render.ReportJSON(os.Stdout, report, stopped))
 			}
 			_, printErr := fmt.Print(render.Report(decision, report, action.Done))
 			return errors.Join(err, printErr)

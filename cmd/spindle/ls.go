@@ -63,24 +63,17 @@ A narrow terminal gets fewer columns; "spindle show" and --json have everything.
 }
 
 func list(ctx context.Context, st *store.Store, filter store.Filter, limit int, listing render.Listing) (listed int, more bool, err error) {
-	for after := ""; ; {
-		size := 1000
-		if limit > 0 {
-			size = min(size, limit-listed)
+	for signal, err := range st.All(ctx, filter) {
+		if limit > 0 && listed == limit {
+			return listed, true, listing.End()
 		}
-		page, err := st.List(ctx, filter, after, size)
+		if err == nil {
+			err = listing.Add(signal)
+		}
 		if err != nil {
 			return listed, false, err
 		}
-		for _, signal := range page.Signals {
-			if err := listing.Add(signal); err != nil {
-				return listed, false, err
-			}
-			listed++
-		}
-		after = page.Next
-		if after == "" || limit > 0 && listed == limit {
-			return listed, after != "", listing.End()
-		}
+		listed++
 	}
+	return listed, false, listing.End()
 }

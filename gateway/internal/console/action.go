@@ -133,7 +133,7 @@ func (c *Console) onSignals(v verb) handler {
 			outdated = errors.Is(err, store.ErrChanged)
 			needsConsent := !confirmed(r) && errors.Is(report.Refusal, store.ErrNoConsent)
 			if !outdated && !needsConsent {
-				return c.conclude(w, r, v, report.Summary, err)
+				return c.conclude(w, r, v, report, err)
 			}
 		}
 
@@ -161,7 +161,7 @@ func (c *Console) onQueues(v verb) handler {
 		dryRun := len(queues) > 1 && !confirmed(r)
 		report, err := c.store.Act(r.Context(), store.Decision{Action: v.Name, Queues: queues, Actor: c.actor(r), DryRun: dryRun})
 		if !dryRun {
-			return c.conclude(w, r, v, report.Summary, err)
+			return c.conclude(w, r, v, report, err)
 		}
 		if err == nil {
 			c.showPreview(w, r, wire.Values{"queue": values["queue"]}, preview{Verb: v, Report: report})

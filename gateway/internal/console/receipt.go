@@ -3,6 +3,7 @@ package console
 import (
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -27,23 +28,28 @@ type receipt struct {
 }
 
 // conclude ends an action, which err may have cut short, by returning to the page it began on.
-func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done store.Summary, err error) error {
+func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done store.Report, err error) error {
+	locked := errors.Is(err, store.ErrSignalLocked) // it has reached every signal, and counts those as skipped
 	if err != nil && failureOf(err) != errStorage { // it was refused before it began
 		return err
 	}
 	c.stats.drop()
 	c.losses.drop()
-	c.cfg.Logger.Info().Str("action", v.Path()).Int("changed", done.Changed).Int("skipped", done.Skipped).
+	c.cfg.Logger.Info().Str("action", v.Path()).Int("changed", done.Changed).Int("skipped", done.Skipped).Int("unconfirmed", done.Unconfirmed).
 		Str("from", r.RemoteAddr).Err(err).Msg("an operator acted in the console")
 
 	rec := receipt{
 		Headline: fmt.Sprintf("%s: %s changed, %d skipped.", v.Label, text.Count(done.Changed, v.Noun), done.Skipped),
-		Reasons:  done.Reasons, Warn: done.Changed == 0,
+		Reasons:  done.Reasons, Warn: done.Changed == 0 || locked,
 	}
-	if err != nil {
+	if err != nil && !locked {
 		c.cfg.Report(err)
-		return &failure{http.StatusServiceUnavailable, "The action was cut short", rec.Headline +
-			" Then the database stopped answering, or time ran out. More may have changed: look, and repeat the action for the rest."}
+		doubt := "Nothing else was changed."
+		if done.Unconfirmed > 0 {
+			doubt = fmt.Sprintf("%d more may or may not have changed.", done.Unconfirmed)
+		}
+		return &failure{http.StatusServiceUnavailable, "The action was cut short",
+			rec.Headline + " Then the database stopped answering, or time ran out. " + doubt + " Repeat the action for the rest."}
 	}
 	if done.Changed > 0 {
 		rec.Note = v.Note

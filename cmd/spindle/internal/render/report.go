@@ -12,18 +12,25 @@ import (
 
 // Report says what a decision did, or would do. The verb is a past participle.
 func Report(d store.Decision, report store.Report, verb string) string {
-	changed := text.Count(report.Changed, "signal")
-	lines := fmt.Sprintf("%s %s, %d skipped.\n", changed, verb, report.Skipped)
-	if d.DryRun {
-		lines = fmt.Sprintf("Dry run: %s would be %s, %d skipped.\n", changed, verb, report.Skipped)
-	}
+	lines := headline(d, report.Summary, verb) + ".\n"
 	if report.Changed > 0 {
 		lines += "  " + wire.Breakdown(report) + "\n" + stepNotes(d, report)
 	}
 	for _, skip := range report.Reasons {
 		lines += fmt.Sprintf("  %d skipped: %s\n", skip.Count, text.Escape(skip.Reason))
 	}
+	if report.Unconfirmed > 0 {
+		lines += fmt.Sprintf("  %d more may or may not be %s: the database did not answer\n", report.Unconfirmed, verb)
+	}
 	return lines
+}
+
+func headline(d store.Decision, done store.Summary, verb string) string {
+	changed := text.Count(done.Changed, "signal")
+	if d.DryRun {
+		return fmt.Sprintf("Dry run: %s would be %s, %d skipped", changed, verb, done.Skipped)
+	}
+	return fmt.Sprintf("%s %s, %d skipped", changed, verb, done.Skipped)
 }
 
 // stepNotes says what a retry means for the steps of the signals that it changes.
@@ -47,12 +54,14 @@ func stepNotes(d store.Decision, report store.Report) (lines string) {
 	return lines
 }
 
-// ReportJSON writes a report's counts.
-func ReportJSON(w io.Writer, report store.Report) error {
+// ReportJSON writes a report's counts, and whether its action stopped before the end.
+func ReportJSON(w io.Writer, report store.Report, stopped bool) error {
 	return JSON(w, struct {
 		store.Summary
-		AtMostOnce int                 `json:"atMostOnce"`
-		Phases     map[store.Phase]int `json:"phases"`
-		Reruns     int                 `json:"reruns"`
-	}{report.Summary, report.AtMostOnce, report.Phases, report.Reruns.Count})
+		AtMostOnce  int                 `json:"atMostOnce"`
+		Phases      map[store.Phase]int `json:"phases"`
+		Reruns      int                 `json:"reruns"`
+		Unconfirmed int                 `json:"unconfirmed,omitempty"`
+		Stopped     bool                `json:"stopped,omitempty"`
+	}{report.Summary, report.AtMostOnce, report.Phases, report.Reruns.Count, report.Unconfirmed, stopped})
 }
