@@ -1,5 +1,6 @@
 // Package proxy puts a faulty network between MongoDB clients and one server:
-// it can swallow traffic, delay it, or hold or lose a chosen command or its reply.
+// it can swallow traffic, delay it, hold or lose a chosen command or its reply, or
+// show another clock.
 // It reads the wire protocol, so it cannot carry TLS, and it cannot match
 // commands that are compressed.
 package proxy
@@ -25,6 +26,7 @@ type Proxy struct {
 	restored chan struct{} // non-nil during a cut, and closed at its end
 	delay    time.Duration
 	traps    []*setTrap
+	disguise disguise
 	traffic  Traffic
 }
 
@@ -195,7 +197,7 @@ func (p *Proxy) relay(ctx context.Context, hangUp func(), from net.Conn, deliver
 				case <-ctx.Done():
 				}
 			})
-		case !deliver(message):
+		case !deliver(p.disguised(message)):
 			return
 		}
 	}

@@ -56,6 +56,14 @@ func (p *Proxy) DropReply(match func(command []byte) bool) <-chan struct{} {
 	return dropped
 }
 
+// Refuse makes the server refuse the next request that matches, with an error that the driver does not retry.
+func (p *Proxy) Refuse(match func(command []byte) bool) {
+	p.Set(Trap{Request: match, Spring: func(command []byte) bool {
+		command[nameOffset] = '_' // there is no such command
+		return true
+	}})
+}
+
 // catch returns the first trap that picks request, if any.
 func (p *Proxy) catch(request []byte) *catch {
 	command := commandOf(request)

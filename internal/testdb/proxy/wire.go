@@ -19,14 +19,15 @@ const (
 	maxMessageSize = 48_000_000
 )
 
+// nameOffset is where a command has its name: in its first key, after the document's length and the value's type.
+const nameOffset = 5
+
 // Command returns a match that picks a command by its name, such
 // as "findAndModify".
 func Command(name string) func(command []byte) bool {
-	// The name is the first key, after the document's length and the value's type.
-	const keyOffset = 5
 	key := []byte(name + "\x00")
 	return func(command []byte) bool {
-		return len(command) > keyOffset && bytes.HasPrefix(command[keyOffset:], key)
+		return len(command) > nameOffset && bytes.HasPrefix(command[nameOffset:], key)
 	}
 }
 
