@@ -20,7 +20,7 @@ type Config struct {
 	// whose worker relies on a longer window gets that. The default is 3 min.
 	ReclaimAfter time.Duration
 	// Heartbeat is how long workers are given to report, after the distributor
-	// starts or regains the database. The default is 30 s.
+	// starts, an outage ends, or the database's clock steps. The default is 30 s.
 	Heartbeat time.Duration
 	// SweepEvery defaults to 5 s.
 	SweepEvery time.Duration
@@ -50,8 +50,9 @@ func (c Config) withDefaults() Config {
 // Validate returns a [*store.InvalidError] if [New] would refuse c.
 func (c Config) Validate() error {
 	c = c.withDefaults()
+	const longest = 100 * 365 * 24 * time.Hour
 	span := func(field string, d time.Duration) error {
-		if d < time.Millisecond || d > never {
+		if d < time.Millisecond || d > longest {
 			return &store.InvalidError{Field: field, Reason: fmt.Sprintf("must be from 1ms to 100 years, not %v", d)}
 		}
 		return nil
@@ -67,5 +68,12 @@ func (c Config) Validate() error {
 	)
 }
 
-// roundEvery is how often the distributor sweeps, or less if its lease needs that.
-func (c Config) roundEvery() time.Duration { return min(c.SweepEvery, c.LeaderLease/3) }
+// campaignEvery is how often the lease is renewed or tried for.
+func (c Config) campaignEvery() time.Duration { return min(c.SweepEvery, c.LeaderLease/3) }
+
+// probeEvery is often enough to see any outage that could make a live claim look abandoned.
+func (c Config) probeEvery() time.Duration { return min(c.SweepEvery, c.Heartbeat/2) }
+
+// gracePeriod is how long workers are given to report after an outage. They may find that
+// the database is back a second after the distributor: the driver looks twice a second.
+func (c Config) gracePeriod() time.Duration { return max(c.Heartbeat, time.Second) }

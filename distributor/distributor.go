@@ -5,13 +5,14 @@
 // of one. A lease elects the one that sweeps, but safety does not rest on it:
 // two that overlap still reclaim each claim once.
 //
-// A distributor that has just started, or has just regained the database, reclaims
-// nothing for one heartbeat. Claims that grew old in an outage are not a sign of
-// dead workers, and the living ones get to say so first.
+// A distributor that has just started reclaims nothing for one heartbeat. Nor does
+// it after an outage of the database or of one shard, or after a step of the
+// database's clock. Claims that grew old that way are not a sign of dead workers,
+// and the living ones get to say so first. A leader that stays unable to reclaim
+// shows that in its metrics, and gives way to another.
 package distributor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,6 @@ import (
 	"time"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
@@ -34,14 +34,9 @@ type Distributor struct {
 	report  *report
 	running atomic.Bool
 
-	// These belong to the goroutine of Run.
-	lease     *store.Lock
-	leaseEnds time.Time
-	grace     grace
-	sweptAt   time.Time
-	// sweeps runs one sweep at a time, beside the rounds. A long one thus neither
-	// lets the lease lapse nor passes for an outage, which would put off reclaims.
-	sweeps errgroup.Group
+	// These are made by Run, and shared by its loops.
+	grace *grace
+	stall *stall
 }
 
 // New returns a distributor that is ready to [Distributor.Run].
@@ -71,62 +66,18 @@ func (d *Distributor) Run(ctx context.Context) error {
 	}
 	defer d.running.Store(false)
 	d.log.Info().Stringer("reclaimAfter", d.cfg.ReclaimAfter).Stringer("sweepEvery", d.cfg.SweepEvery).Msg("distributor started")
-	d.grace = grace{heartbeat: d.cfg.Heartbeat, roundEvery: d.cfg.roundEvery()}
+	d.grace, d.stall = newGrace(d.cfg), newStall(d.cfg)
 
-	var census sync.WaitGroup
-	elected := make(chan struct{}, 1)
-	census.Go(func() { d.keepCounting(ctx, elected) })
-
-	d.sweeps.SetLimit(1)
-	rounds := pace.Trouble{Log: d.log, Doing: "hold an election"}
-	sweeps := pace.Trouble{Log: d.log, Doing: "sweep"}
-	for more := true; more; more = pace.Sleep(ctx, d.cfg.roundEvery()) {
-		if err := d.runOnce(ctx, elected, &sweeps); ctx.Err() == nil {
-			rounds.Report(err)
-		}
-	}
-	_ = d.sweeps.Wait() // each has reported its error
-	census.Wait()
-	d.stepDown(ctx)
+	// Each has a loop of its own, so that a shard that is down, or a long count, does not let the lease lapse.
+	sweepNow, countNow := make(chan struct{}, 1), make(chan struct{}, 1)
+	c := candidate{Distributor: d, onElection: []chan<- struct{}{sweepNow, countNow}}
+	var loops sync.WaitGroup
+	loops.Go(func() { c.keepCampaigning(ctx) })
+	loops.Go(func() { newWatch(d).keepWatching(ctx, sweepNow) })
+	loops.Go(func() { d.keepCounting(ctx, countNow) })
+	loops.Wait()
+	c.stepDown(ctx)
 	return nil
-}
-
-// never is a window that no claim outlives.
-const never = 100 * 365 * 24 * time.Hour
-
-// runOnce campaigns, and as the leader starts a sweep if one is due.
-func (d *Distributor) runOnce(ctx context.Context, elected chan<- struct{}, trouble *pace.Trouble) error {
-	err := d.campaign(ctx, elected)
-	mayReclaim := d.grace.over(err == nil)
-	if err != nil || d.lease == nil || time.Since(d.sweptAt) < d.cfg.SweepEvery {
-		return err
-	}
-
-	window := d.cfg.ReclaimAfter
-	if !mayReclaim {
-		window = never // blocks and targets need not wait
-	}
-	if d.sweeps.TryGo(func() error {
-		if err := d.sweep(ctx, window); ctx.Err() == nil {
-			trouble.Report(err)
-		}
-		return nil
-	}) {
-		d.sweptAt = time.Now()
-	}
-	return nil
-}
-
-func (d *Distributor) sweep(ctx context.Context, window time.Duration) error {
-	// A sweep is seen through, so that every reclaim is counted and logged.
-	reclaims, sweepErr := d.store.Sweep(context.WithoutCancel(ctx), window)
-	d.report.sweep(reclaims, sweepErr == nil)
-
-	rates, err := d.store.Rates(ctx)
-	if err == nil {
-		d.report.rates(rates)
-	}
-	return cmp.Or(sweepErr, err)
 }
 
 // keepCounting refreshes the gauges that count signals. It has a loop of its

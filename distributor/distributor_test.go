@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -29,7 +30,11 @@ import (
 func TestMain(m *testing.M) { os.Exit(testdb.Main(m)) }
 
 func open(t *testing.T, uri, database string) *store.Store {
-	st, err := store.Open(t.Context(), store.Config{URI: uri, Database: database})
+	return openWith(t, store.Config{URI: uri, Database: database})
+}
+
+func openWith(t *testing.T, cfg store.Config) *store.Store {
+	st, err := store.Open(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = st.Close(context.Background()) })
 	return st
@@ -58,7 +63,12 @@ func start(t *testing.T, st *store.Store, cfg distributor.Config) *daemon {
 		cancel()
 		running.Wait()
 	}
-	t.Cleanup(d.stop)
+	t.Cleanup(func() {
+		d.stop()
+		if t.Failed() {
+			t.Log(d.log.String())
+		}
+	})
 	return d
 }
 
@@ -76,6 +86,32 @@ func (d *daemon) shows(lines ...string) {
 	}, time.Minute, 10*time.Millisecond)
 }
 
+// value returns a metric without labels, or 0 if it is absent.
+func (d *daemon) value(name string) (value float64) {
+	if _, rest, found := strings.Cut(d.scrape(), "\n"+name+" "); found {
+		_, _ = fmt.Sscan(rest, &value)
+	}
+	return value
+}
+
+func until(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(10 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
+}
+
+func get(t *testing.T, st *store.Store, id string) store.Signal {
+	signal, err := st.Get(t.Context(), id)
+	require.NoError(t, err)
+	return signal
+}
+
+func awaitReclaim(t *testing.T, st *store.Store, c *store.Claim) {
+	t.Helper()
+	until(t, "the claim is taken back", func() bool { return get(t, st, c.Signal.ID).Phase != store.Processing })
+}
+
 func claim(t *testing.T, st *store.Store, queue, worker string, n int) []*store.Claim {
 	_, err := st.SubmitBatch(t.Context(), slices.Repeat([]store.Request{{Queue: queue}}, n))
 	require.NoError(t, err)
@@ -88,9 +124,23 @@ func claim(t *testing.T, st *store.Store, queue, worker string, n int) []*store.
 // abandon makes every claim look as if its worker had died long ago.
 func abandon(t *testing.T, database string) {
 	long := time.Now().Add(-time.Hour)
-	_, err := testdb.Client(t).Database(database).Collection("signals").UpdateMany(t.Context(),
-		bson.M{"phase": store.Processing}, bson.M{"$set": bson.M{"claimedAt": long, "timeout": long}})
+	set(t, database, bson.M{"phase": store.Processing}, bson.M{"claimedAt": long, "timeout": long})
+}
+
+// set changes stored signals behind the store's back.
+func set(t *testing.T, database string, filter, fields bson.M) {
+	_, err := testdb.Client(t).Database(database).Collection("signals").UpdateMany(t.Context(), filter, bson.M{"$set": fields})
 	require.NoError(t, err)
+}
+
+// awaitReclaiming waits until a distributor is out of grace, and has made a whole sweep since the call.
+func awaitReclaiming(t *testing.T, st *store.Store, database string) {
+	t.Helper()
+	for range 2 {
+		c, long := claim(t, st, "bait-"+rand.Text(), "dead", 1)[0], time.Now().Add(-100*time.Hour)
+		set(t, database, bson.M{"_id": c.Signal.ID}, bson.M{"claimedAt": long, "timeout": long})
+		awaitReclaim(t, st, c)
+	}
 }
 
 func TestTheAlertIsOnOnlyAboveFivePercent(t *testing.T) {
@@ -136,7 +186,9 @@ func TestANewDistributorSweepsButWaitsToReclaim(t *testing.T) {
 
 	d := start(t, st, distributor.Config{Heartbeat: time.Hour})
 	d.shows("spindle_reclaimed_last_sweep 0", `spindle_signals{phase="Processing",queue="q"} 1`)
+	assert.NotContains(t, d.scrape(), "spindle_last_sweep_timestamp_seconds", "a sweep that leaves an abandoned claim is not whole")
 	assert.NoError(t, st.Complete(t.Context(), c))
+	until(t, "a sweep is recorded", func() bool { return d.value("spindle_last_sweep_timestamp_seconds") > 0 })
 }
 
 func TestSlowSweepsDoNotPassForAnOutage(t *testing.T) {
@@ -159,9 +211,7 @@ func TestOnlyTheLeaderPublishes(t *testing.T) {
 	claim(t, st, "q", "w", 1)
 	const census = `spindle_signals{phase="Processing",queue="q"} 1`
 
-	cutOff, err := store.Open(t.Context(), store.Config{URI: link.URI(), Database: database, OpTimeout: 2 * time.Second})
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = cutOff.Close(context.Background()) })
+	cutOff := openWith(t, store.Config{URI: link.URI(), Database: database, OpTimeout: 2 * time.Second})
 	first := start(t, cutOff, distributor.Config{LeaderLease: 3 * time.Second})
 	first.shows("spindle_leader 1", census)
 	second := start(t, st, distributor.Config{LeaderLease: time.Hour})

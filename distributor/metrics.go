@@ -20,13 +20,15 @@ const (
 
 type collectors struct {
 	*metrics.Set
-	reclaims *prometheus.CounterVec
-	leader   prometheus.Gauge
+	reclaims   *prometheus.CounterVec
+	leader     prometheus.Gauge
+	clockSteps prometheus.Counter
 
 	// These describe the whole database, so only the leader has any.
 	ratio, alert, recentReclaims   *gauges
 	lastSweep, reclaimedLastSweep  *gauges
 	signals, oldestPending, review *gauges
+	stalled                        *gauges
 }
 
 func newCollectors(registerer prometheus.Registerer) (*collectors, error) {
@@ -36,6 +38,8 @@ func newCollectors(registerer prometheus.Registerer) (*collectors, error) {
 		Set:                set,
 		reclaims:           set.Counter(metrics.Reclaimed),
 		leader:             set.Gauge(metrics.Leader).WithLabelValues(),
+		clockSteps:         set.Counter(metrics.ClockSteps).WithLabelValues(),
+		stalled:            family(metrics.ReclaimStalled),
 		ratio:              family(metrics.ReclaimRatio),
 		alert:              family(metrics.ReclaimAlert),
 		recentReclaims:     family(metrics.RecentReclaims),
@@ -63,7 +67,7 @@ func (m *collectors) startAtZero(queue string) {
 func (m *collectors) resign() {
 	m.leader.Set(0)
 	for _, family := range []*gauges{
-		m.ratio, m.alert, m.recentReclaims, m.lastSweep, m.reclaimedLastSweep, m.signals, m.oldestPending, m.review,
+		m.ratio, m.alert, m.recentReclaims, m.lastSweep, m.reclaimedLastSweep, m.signals, m.oldestPending, m.review, m.stalled,
 	} {
 		family.replace()
 	}

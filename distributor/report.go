@@ -47,6 +47,14 @@ func (r *report) leading() bool {
 	return r.leader
 }
 
+func (r *report) stalled(lasted time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.leader {
+		r.metrics.stalled.replace(sampleOf(lasted.Seconds()))
+	}
+}
+
 // loggedSignals is how many ids a log line gives of those that one worker lost.
 const loggedSignals = 10
 

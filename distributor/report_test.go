@@ -2,6 +2,7 @@ package distributor
 
 import (
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,7 @@ func TestADeposedLeaderCountsItsReclaimsButPublishesNoGauge(t *testing.T) {
 
 	d.report.sweep([]store.Reclaim{{Queue: "q", Worker: "w", Phase: store.Pending}}, true)
 	d.report.rates(store.Rates{ByQueue: map[string]store.Rate{"q": {Ended: 1, Reclaimed: 1}}, ByWorker: map[string]int64{"w": 1}})
+	d.report.stalled(time.Minute)
 	d.report.census([]store.QueueStats{{Name: "q"}})
 
 	families, err := registry.Gather()
@@ -28,5 +30,5 @@ func TestADeposedLeaderCountsItsReclaimsButPublishesNoGauge(t *testing.T) {
 	for _, family := range families {
 		names = append(names, family.GetName())
 	}
-	assert.ElementsMatch(t, []string{"spindle_leader", "spindle_reclaimed_total"}, names)
+	assert.ElementsMatch(t, []string{"spindle_leader", "spindle_clock_steps_total", "spindle_reclaimed_total"}, names)
 }

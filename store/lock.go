@@ -92,30 +92,65 @@ func (s *Store) lock(ctx context.Context, name string, lease time.Duration, wait
 // acquire takes the lock if it is new or has expired. The document is never
 // deleted, because it remembers the fence.
 func (l *Lock) acquire(ctx context.Context) (bool, error) {
-	ctx, done := l.store.db.WithDeadline(ctx)
-	defer done()
+	now, err := l.now(ctx)
+	if err != nil {
+		return false, ignoreRacer(err)
+	}
 	mine := bson.M{
-		"token": expr.Literal(l.token), "expiresAt": expr.FromNow(l.lease),
+		"token": expr.Literal(l.token), "expiresAt": l.endFrom(now),
+		"lease": expr.Literal(bson.M{"token": l.token, "ms": l.lease.Milliseconds()}),
 		"fence": bson.M{"$add": bson.A{bson.M{"$ifNull": bson.A{"$fence", 0}}, int64(1)}},
 	}
+	// After a step back of the clock, a dead holder must not keep the lock for the length of
+	// the step. The margin is for a renewal that overtakes this command. A holder of schema
+	// version 1 stores no lease, and leaves its predecessor's.
+	margin := l.store.cfg.OpTimeout.Milliseconds()
+	longest := expr.If(bson.M{"$eq": bson.A{"$lease.token", "$token"}}, bson.M{"$add": bson.A{now, "$lease.ms", margin}}, nil)
+	theirs := bson.M{"expiresAt": bson.M{"$min": bson.A{"$expiresAt", longest}}}
+
 	var stored struct {
 		Token string `bson:"token"`
 		Fence int64  `bson:"fence"`
 	}
-	err := l.store.db.Collection(schema.Locks).FindOneAndUpdate(ctx, bson.M{"_id": l.name},
-		[]bson.M{{"$replaceWith": bson.M{"$cond": bson.A{expr.Reached("$expiresAt"), expr.Amend("$$ROOT", mine), "$$ROOT"}}}},
+	ctx, done := l.store.db.WithDeadline(ctx)
+	defer done()
+	err = l.store.db.Collection(schema.Locks).FindOneAndUpdate(ctx, bson.M{"_id": l.name},
+		[]bson.M{{"$replaceWith": expr.If(bson.M{"$lte": bson.A{"$expiresAt", now}}, expr.Amend("$$ROOT", mine), expr.Amend("$$ROOT", theirs))}},
 		options.FindOneAndUpdate().SetUpsert(true).SetReturnDocument(options.After)).Decode(&stored)
-	if db.RefusedByIndex(err) { // a racer made the document first
-		return false, nil
-	}
 	l.Fence = stored.Fence
-	return stored.Token == l.token, err
+	return stored.Token == l.token, ignoreRacer(err)
 }
+
+// ignoreRacer returns nil if err says only that a racer made the document first.
+func ignoreRacer(err error) error {
+	if db.RefusedByIndex(err) {
+		return nil
+	}
+	return err
+}
+
+// now returns the pipeline expression for the time by which leases begin and end. Through a mongos,
+// $$NOW is the clock of that mongos. So there the shard first stamps its own time on the lock.
+func (l *Lock) now(ctx context.Context) (string, error) {
+	if !l.store.db.Sharded() {
+		return "$$NOW", nil
+	}
+	ctx, done := l.store.db.WithDeadline(ctx)
+	defer done()
+	_, err := l.store.db.Collection(schema.Locks).UpdateByID(ctx, l.name, bson.M{"$currentDate": bson.M{"now": true}}, options.UpdateOne().SetUpsert(true))
+	return "$now", err
+}
+
+func (l *Lock) endFrom(now string) bson.M { return bson.M{"$add": bson.A{now, l.lease.Milliseconds()}} }
 
 // Renew starts the lease afresh, or returns [ErrLockLost]. Count it from just
 // before the call.
 func (l *Lock) Renew(ctx context.Context) error {
-	return wrap("renew the lock", l.write(ctx, bson.M{"expiresAt": expr.FromNow(l.lease), "beat": beat()}))
+	now, err := l.now(ctx)
+	if err == nil {
+		err = l.write(ctx, bson.M{"expiresAt": l.endFrom(now), "beat": beat()})
+	}
+	return wrap("renew the lock", err)
 }
 
 // Release frees the lock. It returns [ErrLockLost], and changes nothing, if the

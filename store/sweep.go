@@ -3,14 +3,12 @@ package store
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // Sweep is one round of the distributor's work. It takes back the claims that
@@ -21,24 +19,17 @@ import (
 // It returns what it reclaimed, even with an error.
 //
 // Sweeps may overlap. But after an outage, workers need time to report before
-// the next one; package distributor sees to that.
+// the next one, and a step of the database's clock needs a [Sweeper]. Package
+// distributor sees to both.
 func (s *Store) Sweep(ctx context.Context, reclaimAfter time.Duration) ([]Reclaim, error) {
-	if reclaimAfter <= 0 {
-		return nil, invalid("ReclaimAfter", "must be above 0s, not %v", reclaimAfter)
-	}
 	began := time.Now()
 	if _, err := s.db.Now(ctx); err != nil {
 		return nil, wrap("sweep", err)
 	}
-	round := &sweep{Store: s, window: reclaimAfter, start: s.db.At(began)}
-	var failures error
-	for _, step := range sweepSteps {
-		failures = errors.Join(failures, wrap(step.name, step.run(round, ctx)))
-	}
-	if failures != nil {
-		return round.reclaims, failures
-	}
-	return round.reclaims, wrap("record the sweep", round.record(ctx))
+	at := s.db.At(began)
+	round := &sweep{Store: s, request: SweepRequest{ReclaimAfter: reclaimAfter, At: at, ReclaimAsOf: at}}
+	err := round.run(ctx)
+	return round.result.Reclaims, err
 }
 
 // sweepSteps run in order. One that fails does not stop the others.
@@ -47,6 +38,7 @@ var sweepSteps = []struct {
 	run  func(*sweep, context.Context) error
 }{
 	{"reclaim", (*sweep).reclaim},
+	{"mend a step of the clock", (*sweep).mendStepsBack},
 	{"end blocks", (*sweep).endBlocks},
 	{"expire", (*sweep).expireAll},
 	{"hand fingerprints over", (*sweep).handOverAll},
@@ -60,11 +52,32 @@ var sweepSteps = []struct {
 // A sweep is one call of Sweep.
 type sweep struct {
 	*Store
-	// window is the distributor's ReclaimAfter.
-	window time.Duration
-	// start is when the sweep began, by the database's clock.
-	start    time.Time
-	reclaims []Reclaim
+	request SweepRequest
+	steps   clockSteps
+	began   time.Time
+
+	result SweepResult
+	// heldBack says that an abandoned claim was left for a later ReclaimAsOf.
+	heldBack bool
+	// mended lists the steps back that need no more work.
+	mended []clockStep
+}
+
+func (s *sweep) run(ctx context.Context) error {
+	if s.request.ReclaimAfter <= 0 {
+		return invalid("ReclaimAfter", "must be above 0s, not %v", s.request.ReclaimAfter)
+	}
+	s.began = time.Now()
+	var failures error
+	for _, step := range sweepSteps {
+		failures = errors.Join(failures, wrap(step.name, step.run(s, ctx)))
+	}
+	if failures != nil || s.heldBack || s.request.Unhealthy {
+		return failures
+	}
+	err := s.record(ctx)
+	s.result.Recorded = err == nil
+	return wrap("record the sweep", err)
 }
 
 // wakeTargets wakes the waiters that a crash kept afterTransition from waking.
@@ -86,35 +99,4 @@ func (s *sweep) record(ctx context.Context) error {
 	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSweep,
 		bson.M{"$currentDate": bson.M{"at": true}}, options.UpdateOne().SetUpsert(true))
 	return err
-}
-
-// sweepPage bounds the memory of a sweep.
-const sweepPage = 2000
-
-// eachPage passes the signals that filter matches to mend, which must make them stop
-// matching. It reads again for as long as pages are full and mend makes progress.
-func (s *sweep) eachPage(ctx context.Context, index string, filter bson.M, mend func([]*document) (progress bool, err error)) error {
-	for {
-		page, err := s.loadAll(ctx, index, filter, withoutPayload().SetLimit(sweepPage))
-		if err != nil {
-			return err
-		}
-		progress, err := mend(page)
-		if err != nil || !progress || len(page) < sweepPage {
-			return err
-		}
-	}
-}
-
-// writeEach mends a page by one write to each of its signals.
-func writeEach(ctx context.Context, write func(context.Context, *document) (written bool, err error)) func([]*document) (bool, error) {
-	return func(page []*document) (progress bool, err error) {
-		var anyWritten atomic.Bool
-		err = db.ForEachParallel(page, func(_ int, d *document) error {
-			written, err := write(ctx, d)
-			anyWritten.CompareAndSwap(false, written)
-			return err
-		})
-		return anyWritten.Load(), err
-	}
 }

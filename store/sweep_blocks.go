@@ -24,5 +24,6 @@ func (s *Store) endBlock(ctx context.Context, d *document) (written bool, err er
 
 // endBlocks ends the blocks whose time is up.
 func (s *sweep) endBlocks(ctx context.Context) error {
-	return s.eachPage(ctx, schema.ByPhase, unblocking.matching(bson.M{"$expr": blockLapsed()}), writeEach(ctx, s.endBlock))
+	_, err := s.writeEach(ctx, paging{index: schema.ByPhase, filter: unblocking.matching(bson.M{"$expr": blockLapsed()}), write: s.unlessLocked(s.endBlock)})
+	return err
 }

@@ -45,7 +45,7 @@ func (s *sweep) dropLeftovers(ctx context.Context) (err error) {
 
 // checkLeftovers looks at one page, and reports whether there may be another.
 func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (more bool, err error) {
-	due := bson.M{"checkAt": bson.M{"$lte": s.start}}
+	due := bson.M{"checkAt": bson.M{"$lte": s.request.At}}
 	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal").SetLimit(sweepPage))
 	if len(page) == 0 {
 		return false, err
@@ -59,7 +59,7 @@ func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (mor
 	for _, raw := range signals {
 		runAt, _ := raw.Lookup("runAt").TimeOK()
 		expireAt, _ := raw.Lookup("expireAt").TimeOK()
-		earliestEnd := slices.MaxFunc([]time.Time{s.start, runAt, expireAt}, time.Time.Compare)
+		earliestEnd := slices.MaxFunc([]time.Time{s.request.At, runAt, expireAt}, time.Time.Compare)
 		nextCheck[db.StringAt(raw, "_id")] = earliestEnd.UTC().Truncate(recheckAfter / 4).Add(recheckAfter) // so that many share a statement
 	}
 

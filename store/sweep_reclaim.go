@@ -1,9 +1,11 @@
 package store
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // abandoned is the reclaim rule. A claim may be taken back only if
@@ -23,15 +26,17 @@ import (
 // the signal: see fateOf. The rule goes in the filter of the write that
 // reclaims, so a heartbeat or a finish that lands first wins.
 //
-// It must hold as of the sweep's start as well as now. Otherwise a sweep held up
-// by an outage would take claims that only the outage had made old.
-func abandoned(window time.Duration, sweepStart time.Time) bson.M {
-	now := bson.M{"$min": bson.A{"$$NOW", sweepStart}}
-	longerWindow := bson.M{"$max": bson.A{window.Milliseconds(), workersWindow(0)}}
-	return bson.M{"phase": Processing, "$expr": bson.M{"$and": bson.A{
-		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{now, longerWindow}}}},
-		bson.M{"$lt": bson.A{"$timeout", now}}, // null and missing are earlier than any date
-	}}}
+// It must hold as of asOf as well as now. Otherwise a sweep held up by an outage
+// would take claims that only the outage had made old, and so would one that a
+// step of the clock, or a mongos whose clock is fast, had misled. A time that was
+// stamped before a step forward is judged by the clock that stamped it.
+func (s *sweep) abandoned(asOf time.Time) bson.M {
+	now := bson.M{"$min": bson.A{"$$NOW", asOf}}
+	longerWindow := bson.M{"$max": bson.A{s.request.ReclaimAfter.Milliseconds(), workersWindow(0)}}
+	return bson.M{"phase": Processing, "$expr": expr.And(
+		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{s.steps.byClockOf("$claimedAt", now), longerWindow}}}},
+		bson.M{"$lt": bson.A{"$timeout", s.steps.byClockOf("$startedAt", now)}}, // null and missing are earlier than any date
+	)}
 }
 
 // workersWindow is the pipeline expression for the window that a claim's worker relies on, in milliseconds.
@@ -60,25 +65,68 @@ type Reclaim struct {
 	RequiresManualReview bool
 }
 
-// reclaim takes back every abandoned claim.
-func (s *sweep) reclaim(ctx context.Context) error {
-	rule := abandoned(s.window, s.start)
-	return s.eachPage(ctx, schema.ByPhase, rule, func(page []*document) (progress bool, err error) {
-		before := len(s.reclaims)
-		page, damageErr := s.dropDamaged(ctx, page, Processing, rule)
+// reclaim takes back every claim that was abandoned as of ReclaimAsOf, and notes whether others must wait.
+func (s *sweep) reclaim(ctx context.Context) (err error) {
+	asOf := s.request.ReclaimAsOf
+	if !asOf.IsZero() {
+		err = s.reclaimAll(ctx, s.abandoned(asOf))
+	}
+	if err == nil && asOf.Before(s.request.At) {
+		var waiting []bson.Raw
+		waiting, err = s.db.ReadAll(ctx, schema.ByPhase, s.abandoned(s.request.At), db.Project("_id").SetLimit(1))
+		s.heldBack = len(waiting) > 0
+	}
+	_, signalsOwn := errors.AsType[signalError](err)
+	s.result.CannotReclaim = err != nil && !signalsOwn
+	return err
+}
 
-		var mu sync.Mutex
-		err = db.ForEachParallel(page, func(_ int, d *document) error {
-			e := reclaimOf(d, s.start)
-			f, written, err := s.writeEnding(ctx, d, e, rule)
-			if written {
-				s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &d.Signal})
-				mu.Lock()
-				defer mu.Unlock()
-				s.reclaims = append(s.reclaims, Reclaim{d.ID, d.Queue, d.ClaimedBy, f.phase, f.review})
-			}
-			return err
-		})
-		return len(s.reclaims) > before, cmp.Or(err, damageErr)
+func (s *sweep) reclaimAll(ctx context.Context, rule bson.M) error {
+	var mu sync.Mutex
+	quarantine := s.unlessLocked(func(ctx context.Context, d *document) (bool, error) {
+		return true, s.quarantine(ctx, d, Processing, rule)
 	})
+	_, err := s.writeEach(ctx, paging{index: schema.ByPhase, filter: rule, write: func(ctx context.Context, d *document) (bool, error) {
+		if d.Damage != "" {
+			_, err := quarantine(ctx, d)
+			return false, err
+		}
+		reclaim, written, err := s.reclaimOne(ctx, d, rule)
+		if written {
+			mu.Lock()
+			defer mu.Unlock()
+			s.result.Reclaims = append(s.result.Reclaims, reclaim)
+		}
+		return written, err
+	}})
+	return err
+}
+
+func (s *sweep) reclaimOne(ctx context.Context, d *document, rule bson.M) (_ Reclaim, written bool, err error) {
+	e := reclaimOf(d, s.request.At.Add(time.Since(s.began)))
+	var f fate
+	err = s.db.UnlessHeldUp(ctx, sweepLoad, func(ctx context.Context) (err error) {
+		f, written, err = s.writeEnding(ctx, d, e, rule)
+		return err
+	})
+	if errors.Is(err, db.ErrHeldUp) {
+		f, written = s.findEnding(ctx, d, e)
+	}
+	if written {
+		s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &d.Signal})
+	}
+	return Reclaim{d.ID, d.Queue, d.ClaimedBy, f.phase, f.review}, written, err
+}
+
+// findEnding looks whether a reclaim that was given up had only been slow, since then it must be counted.
+// It tells this sweep's from an overlapping one's by the silence that it gives, which is to the millisecond.
+func (s *sweep) findEnding(ctx context.Context, d *document, e ending) (_ fate, found bool) {
+	c := d.claim(time.Time{})
+	stored, err := s.reload(ctx, c)
+	if err != nil {
+		return fate{}, false
+	}
+	r, ended := stored.receiptOf(c)
+	ours := slices.ContainsFunc(stored.History, func(a Attempt) bool { return a.Fence == d.Fence && strings.HasSuffix(a.Error, e.Error) })
+	return fate{r.Phase, stored.RequiresManualReview}, ended && ours
 }

@@ -49,7 +49,12 @@ func reclaims() *boardBuilder {
 			ScaleDistribution(common.NewScaleDistributionConfigBuilder().Type(common.ScaleDistributionLog).Log(10)).
 			OverrideByName("window", []dashboard.DynamicConfigValue{
 				{Id: "color", Value: dashboard.FieldColor{Mode: dashboard.FieldColorModeIdFixed, FixedColor: new("red")}},
-			}))
+			})).
+		WithPanel(graph("Unable to reclaim", units.Seconds, "How long the leader has been in grace, or failing. One heartbeat of it follows each start and each outage."+allQueues,
+			query{`max by (instance) (spindle_reclaim_stalled_seconds)`, "{{instance}}"})).
+		WithPanel(graph("Clock steps", units.Short, "Jumps of the database's clock, and the start of a disagreement among its servers. Each is treated as an outage."+allQueues,
+			query{`max(increase(spindle_clock_steps_total[$__rate_interval]))`, "steps"}).
+			DrawStyle(common.GraphDrawStyleBars).FillOpacity(80))
 }
 
 func alertStates() []dashboard.ValueMapping {

@@ -45,6 +45,27 @@ groups:
           summary: A distributor is running, but none is finishing its sweeps
           runbook_url: docs/runbook.md#spindlenorecentsweep
 
+      # A leader gives way after 70 s, so this means that no distributor does better.
+      - alert: SpindleReclaimsStalled
+        expr: |
+          (
+            max(spindle_reclaim_stalled_seconds)
+            or max(last_over_time(spindle_reclaim_stalled_seconds[2m]))
+          ) > 120
+        labels:
+          severity: critical
+        annotations:
+          summary: "The leading distributor has been unable to reclaim for {{ $value | humanizeDuration }}"
+          runbook_url: docs/runbook.md#spindlereclaimsstalled
+
+      - alert: SpindleClockStepped
+        expr: max(increase(spindle_clock_steps_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The database's clock has stepped, or its servers' clocks disagree
+          runbook_url: docs/runbook.md#spindleclockstepped
+
       - alert: SpindleBacklogOld
         expr: |
           (

@@ -23,6 +23,8 @@ tests:
     input_series:
       - {series: 'spindle_leader{instance="a"}', values: 1x80}
       - {series: 'spindle_last_sweep_timestamp_seconds{instance="a"}', values: 0+15x80}
+      - {series: 'spindle_reclaim_stalled_seconds{instance="a"}', values: 0 15 30 0x77}
+      - {series: 'spindle_clock_steps_total{instance="a"}', values: 0x80}
       - {series: 'spindle_reclaim_ratio{instance="a", queue="q"}', values: 0x80}
       - {series: 'spindle_oldest_pending_seconds{instance="a", queue="q"}', values: 0x80}
       - {series: 'spindle_awaiting_review{instance="a", queue="q"}', values: 0x80}
@@ -94,6 +96,45 @@ tests:
               runbook_url: docs/runbook.md#spindlenodistributor
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertname="SpindleNoRecentSweep"}[9m])', eval_time: 10m, exp_samples: []}
+
+  - name: a stalled leader that gives way to a healthy standby raises nothing
+    interval: 15s
+    input_series:
+      - {series: 'spindle_reclaim_stalled_seconds{instance="a"}', values: 0+15x5 stale}
+      - {series: 'spindle_reclaim_stalled_seconds{instance="b"}', values: _x7 0x33}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertname="SpindleReclaimsStalled"}[10m])', eval_time: 10m, exp_samples: []}
+
+  - name: a lone leader stays stalled through its giving way, and recovers at 5m
+    interval: 15s
+    input_series:
+      - {series: 'spindle_reclaim_stalled_seconds{instance="a"}', values: 0+15x5 stale 75+15x5 stale 150+15x5 0x4}
+    alert_rule_test:
+      - {eval_time: 2m30s, alertname: SpindleReclaimsStalled, exp_alerts: []}
+      - eval_time: 3m15s
+        alertname: SpindleReclaimsStalled
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The leading distributor has been unable to reclaim for 2m 30s
+              runbook_url: docs/runbook.md#spindlereclaimsstalled
+      - {eval_time: 5m, alertname: SpindleReclaimsStalled, exp_alerts: []}
+
+  - name: two distributors see one step of the clock at 2m
+    interval: 1m
+    input_series:
+      - {series: 'spindle_clock_steps_total{instance="a"}', values: 0 0 1x18}
+      - {series: 'spindle_clock_steps_total{instance="b"}', values: 0 0 1x18}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SpindleClockStepped, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SpindleClockStepped
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The database's clock has stepped, or its servers' clocks disagree
+              runbook_url: docs/runbook.md#spindleclockstepped
+      - {eval_time: 13m, alertname: SpindleClockStepped, exp_alerts: []}
 
   - name: the leader's sweeps fail from 2m to 8m
     interval: 15s

@@ -27,11 +27,12 @@ type clock struct {
 
 type reading struct{ database, local time.Time }
 
-const readingLasts = time.Second
+// ReadingLasts is how long [DB.Now] goes by one reading, and so how long it can miss a step of the clock.
+const ReadingLasts = time.Second
 
 // Now returns the database's time, and asks for it first if the last reading is old.
 func (d *DB) Now(ctx context.Context) (time.Time, error) {
-	if time.Since(d.clock.reading.Load().local) > readingLasts {
+	if time.Since(d.clock.reading.Load().local) > ReadingLasts {
 		if _, err := d.hello(ctx); err != nil {
 			return time.Time{}, err
 		}
