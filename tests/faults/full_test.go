@@ -51,10 +51,17 @@ var topologies = []struct {
 	site    func(*testing.T) site
 	faults  []fault
 }{
-	{"one-node", 28, func(t *testing.T) site {
+	{"one-node", 18, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 1, "")
 		return linked(t, c, c.URI+"&directConnection=true")
 	}, slices.Concat(onProcesses, onLinks, onCommits, batchTransactions)},
+
+	{"distant", 14, func(t *testing.T) site {
+		c := rig.ReplicaSet(t, 1, "")
+		s := linked(t, c, c.URI+"&directConnection=true")
+		s.delay = networkDelay
+		return s
+	}, slices.Concat(onProcesses, onLinks, onCommits)},
 
 	{"three-node", 18, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 3, "")
@@ -66,7 +73,7 @@ var topologies = []struct {
 		return direct(c, c.URI+"&w=1&journal=false&retryWrites=false&readPreference=secondary&readConcernLevel=available")
 	}, slices.Concat(onElections, []fault{workerKilled})},
 
-	{"standalone", 14, func(t *testing.T) site {
+	{"standalone", 10, func(t *testing.T) site {
 		c := rig.Standalone(t)
 		s := linked(t, c, c.URI)
 		s.standalone = true
@@ -79,7 +86,7 @@ var topologies = []struct {
 		require.NoError(t, err, output)
 		assertSpread(t, c, database, singleQueue, batchQueue)
 		return linked(t, c, c.URI)
-	}, slices.Concat(onProcesses, onLinks, onCommits, []fault{chunkMigration})},
+	}, slices.Concat(onProcesses, onLinks, onCommits, []fault{chunkMigration, shardOutage})},
 
 	{"mongodb-7", 7, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 1, rig.Mongod7(t))

@@ -61,7 +61,7 @@ func table(heading string, counts map[string]int) string {
 }
 
 func TestShortRun(t *testing.T) {
-	shared := site{uri: testdb.URI(t), database: testdb.Name(t), link: func() (*proxy.Proxy, string) {
+	shared := site{uri: testdb.URI(t), database: testdb.Name(t), delay: networkDelay, link: func() (*proxy.Proxy, string) {
 		link := testdb.Proxy(t)
 		return link.Proxy, link.URI()
 	}}

@@ -74,8 +74,9 @@ var delay = fault{"delay", 3, func(r *run, dice *rand.Rand) bool {
 	before := m.link.Traffic()
 	m.link.Delay(time.Duration(50+dice.IntN(1500)) * time.Millisecond)
 	time.Sleep(2 * heartbeat)
-	m.link.Delay(0)
-	return m.link.Traffic().Delayed > before.Delayed
+	during := m.link.Traffic()
+	m.link.Delay(r.delay)
+	return during.Delayed > before.Delayed
 }}
 
 var signalID = regexp.MustCompile(`\x00\x00\x00([0-9A-Z]{26})\x00`)

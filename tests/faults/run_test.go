@@ -26,11 +26,16 @@ type site struct {
 	uri, fleetURI, database string
 	// link, if set, gives each process a way of its own instead, which can be broken.
 	link func() (*proxy.Proxy, string)
+	// delay is what each link adds to every message, in each direction, when no fault says otherwise.
+	delay time.Duration
 	// cluster is nil if the servers are not the test's to break.
 	cluster *rig.Cluster
 	// standalone says that the server has no transactions, so the load uses no idempotency key.
 	standalone bool
 }
+
+// networkDelay shows the races that loopback hides.
+const networkDelay = 10 * time.Millisecond
 
 // A fault is one way to break a run.
 type fault struct {
@@ -98,6 +103,13 @@ func fork(dice *rand.Rand) *rand.Rand { return rand.New(rand.NewPCG(dice.Uint64(
 
 func newRun(t *testing.T, s site) *run {
 	s.fleetURI = cmp.Or(s.fleetURI, s.uri)
+	if newLink := s.link; newLink != nil {
+		s.link = func() (*proxy.Proxy, string) {
+			link, uri := newLink()
+			link.Delay(s.delay)
+			return link, uri
+		}
+	}
 	r := &run{T: t, site: s, ledger: ledger.Ledger(rig.Scratch(t))}
 	r.signals = schema.Durable(rig.Connect(t, s.uri), s.database).Collection(schema.Signals)
 	return r

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store"
+	"github.com/signal-spindle/spindle/tests/internal/ledger"
 	"github.com/signal-spindle/spindle/tests/internal/rig"
 )
 
@@ -49,10 +52,11 @@ func assertSpread(t *testing.T, c *rig.Cluster, database string, queues ...strin
 	}
 }
 
+var otherShard = map[string]string{"a": "b", "b": "a"}
+
 // moveLanes sends some lanes of a queue, from lane on, to the other shard.
 func moveLanes(t testing.TB, c *rig.Cluster, database, queue string, lane int) bool {
-	from := shardOf(t, c, database, queue, lane)
-	to := map[string]string{"a": "b", "b": "a"}[from]
+	to := otherShard[shardOf(t, c, database, queue, lane)]
 	_, err := rig.Admin(t, c.Client, "moveRange", database+"."+schema.Signals,
 		bson.E{Key: "min", Value: bson.D{{Key: "queue", Value: queue}, {Key: "lane", Value: lane}}},
 		bson.E{Key: "toShard", Value: to})
@@ -66,6 +70,48 @@ var chunkMigration = fault{"chunk migration", 10, func(r *run, dice *rand.Rand) 
 	defer r.blind()() // writes wait while the chunk changes hands
 	return moveLanes(r, r.cluster, r.database, pick(dice, r.workers).queue, dice.IntN(schema.Lanes))
 }}
+
+// shardOutage kills the shard that has only signals, so that the leader keeps its lease throughout.
+var shardOutage = fault{"outage of one shard", 1, func(r *run, _ *rand.Rand) bool {
+	defer r.blind()()
+	var home struct{ Primary string }
+	require.NoError(r, r.cluster.Client.Database("config").Collection("databases").FindOne(r.Context(), bson.M{"_id": r.database}).Decode(&home))
+	name := otherShard[home.Primary]
+	canaries, shard := r.startCanariesOn(name), r.cluster.Shards[name]
+
+	each(shard.Nodes, (*rig.Node).Kill)
+	time.Sleep(2 * window)
+	each(shard.Nodes, (*rig.Node).Start)
+	shard.AwaitWhole(r)
+
+	interrupted := false
+	for _, id := range canaries {
+		rig.Until(r, "a canary to finish", func() bool { return r.count(bson.M{"_id": id, "phase": unfinished["phase"]}) == 0 })
+		canary, err := r.store.Get(r.Context(), id)
+		require.NoError(r, err)
+		assert.Equal(r, store.Completed, canary.Phase, "a live worker must not lose its claim: %+v", canary.History)
+		interrupted = interrupted || len(canary.History) > 0
+	}
+	return interrupted
+}}
+
+// startCanariesOn is startCanaries for one shard.
+func (r *run) startCanariesOn(shard string) (ids []string) {
+	for _, queue := range slices.Repeat([]string{singleQueue, batchQueue}, 4) {
+		req := store.Request{Queue: queue, Priority: 100, MaxAttempts: 1, Payload: ledger.Script{FirstLasts: time.Hour}.JSON()}
+		rig.Until(r, "a lane on shard "+shard, func() bool {
+			req.Fingerprint = fmt.Sprint("canary-", rand.Uint64())
+			return shardOf(r, r.cluster, r.database, queue, schema.LaneOf(req.Fingerprint)) == shard
+		})
+		result, err := r.store.Submit(r.Context(), req)
+		require.NoError(r, err)
+		ids = append(ids, result.ID)
+	}
+	rig.Until(r, "the canaries to start", func() bool {
+		return r.count(bson.M{"_id": bson.M{"$in": ids}, "acknowledged": true}) == int64(len(ids))
+	})
+	return ids
+}
 
 func TestMigrateShard(t *testing.T) {
 	c := rig.Sharded(t)

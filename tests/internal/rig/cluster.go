@@ -25,6 +25,8 @@ type Cluster struct {
 	Client *mongo.Client
 	// Nodes are the servers that clients talk to.
 	Nodes []*Node
+	// Shards has the replica sets behind a mongos, by name.
+	Shards map[string]*Cluster
 }
 
 // A Node is a server that can be killed, and started again on its data and port.
@@ -171,13 +173,15 @@ func Sharded(t testing.TB) *Cluster {
 	t.Helper()
 	config := replicaSet(t, "config", 1, "", "--configsvr")
 	router := newNode(t, "", mongod.Router, "--configdb", "config/"+config.Nodes[0].Addr())
+	shards := map[string]*Cluster{}
 	for _, name := range []string{"a", "b"} {
 		// By default a range cannot return to a shard for 15 minutes.
 		shard := replicaSet(t, name, 1, "", "--shardsvr", "--setParameter", "orphanCleanupDelaySecs=0")
 		_, err := Admin(t, router.Client, "addShard", name+"/"+shard.Nodes[0].Addr())
 		require.NoError(t, err)
+		shards[name] = shard
 	}
-	return &Cluster{URI: "mongodb://" + router.Addr() + "/?directConnection=true", Client: router.Client, Nodes: []*Node{router}}
+	return &Cluster{URI: "mongodb://" + router.Addr() + "/?directConnection=true", Client: router.Client, Nodes: []*Node{router}, Shards: shards}
 }
 
 // Guarded starts a replica set of one that demands authentication.
