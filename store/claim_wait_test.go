@@ -2,11 +2,16 @@ package store_test
 
 import (
 	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -57,4 +62,192 @@ func TestWaitPollsWhenTheDatabaseIsAway(t *testing.T) {
 	defer cancel()
 	r.Wait(ctx, queue, tick)
 	assert.NoError(t, ctx.Err())
+}
+
+// idlers are claimers that wait for work, as long polls do. Each stops at its first claim.
+type idlers struct {
+	// wakeups counts the returns of WaitForWork.
+	wakeups atomic.Int64
+	claimed chan *store.Claim
+}
+
+// idle starts a claimer for each of queues, none of which has been claimed from yet.
+func (r *rig) idle(poll time.Duration, left store.Room, queues ...string) *idlers {
+	all := &idlers{claimed: make(chan *store.Claim, len(queues))}
+	var running sync.WaitGroup
+	r.t.Cleanup(running.Wait)
+	for _, name := range queues {
+		running.Go(func() {
+			for ctx := r.t.Context(); r.WaitForWork(ctx, name, poll); {
+				all.wakeups.Add(1)
+				if claims, _ := r.ClaimWithin(ctx, store.ClaimRequest{Queue: name, Worker: "w"}, left); len(claims) > 0 {
+					all.claimed <- claims[0]
+					return
+				}
+			}
+		})
+	}
+	return all
+}
+
+func (r *rig) awaitClaims(by *idlers, n int) (ids []string) {
+	r.t.Helper()
+	r.until("they have claimed", func() bool { return len(by.claimed) >= n })
+	for range n {
+		ids = append(ids, (<-by.claimed).Signal.ID)
+	}
+	return ids
+}
+
+// isPoll reports whether a command asks about a list of queues.
+func isPoll(command bson.Raw) bool { return !command.Lookup("filter", "queue", "$in").IsZero() }
+
+// duringPolls returns the commands that are sent until n polls have been.
+func (r *rig) duringPolls(tap *tap, n int) (sent []bson.Raw) {
+	r.t.Helper()
+	return tap.during(func() {
+		var polls atomic.Int64
+		tap.before(func(command bson.Raw) bool { return isPoll(command) && polls.Add(1) == int64(n) })
+		r.until("it has polled", func() bool { return polls.Load() == int64(n) })
+	})
+}
+
+func numbered(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("q", i)
+	}
+	return names
+}
+
+func TestIdleClaimersShareOnePoll(t *testing.T) {
+	t.Parallel()
+	r, tap := unopened(t).tapped()
+	queues := numbered(500)
+	r.submitN(5000, func(i int) store.Request {
+		return store.Request{Queue: queues[i%100], Delay: time.Hour + time.Duration(i)*time.Second}
+	})
+	r.submitN(1000, func(int) store.Request { return store.Request{Queue: "unserved"} })
+	all := r.idle(5*tick, nil, slices.Repeat(queues, 8)...)
+	r.duringPolls(tap, 5)
+
+	const polls = 10
+	reads := named("find", r.duringPolls(tap, polls))
+	assert.Less(t, len(reads), 2*polls)
+	assert.Zero(t, all.wakeups.Load())
+	for _, command := range explainable(t, reads[0]) {
+		assert.Less(t, r.examined(command), int64(2*len(queues)))
+	}
+}
+
+func TestThePollFindsWhatNoStreamTellsOf(t *testing.T) {
+	t.Parallel()
+	other := open(t)
+	queues := numbered(300)
+	paused := queues[:250]
+	_, err := other.Act(t.Context(), store.Decision{Action: store.ActionPause, Queues: paused})
+	require.NoError(t, err)
+	backlog := other.submitN(4*len(paused), func(i int) store.Request { return store.Request{Queue: paused[i%len(paused)]} })
+	delayed := other.submitN(50, func(i int) store.Request { return store.Request{Queue: queues[250+i], Delay: time.Hour} })
+
+	r, tap := other.tapped()
+	all := r.idle(5*tick, nil, queues...)
+	assert.Less(t, len(r.duringPolls(tap, 10)), 40, "paused backlogs cost a poll one more command in all")
+	assert.Zero(t, all.wakeups.Load())
+
+	other.set(bson.M{"runAt": ago(time.Second)}, delayed...)
+	assert.ElementsMatch(t, delayed, r.awaitClaims(all, len(delayed)))
+	require.NoError(t, second(other.Resume(t.Context(), paused[99])))
+	assert.Equal(t, backlog[99:100], r.awaitClaims(all, 1))
+}
+
+func TestOnlyAsManyAreWokenAsThereIsWorkFor(t *testing.T) {
+	t.Parallel()
+	const signals = 50
+	other := open(t)
+	r, tap := other.tapped()
+	all := r.idle(time.Hour, nil, slices.Repeat([]string{queue}, 1000)...)
+	r.submit(store.Request{})
+	r.awaitClaims(all, 1)
+
+	// With no poll to fall back on, a lost wake-up would leave a signal behind.
+	before := all.wakeups.Load()
+	reads := named("find", tap.during(func() {
+		assert.ElementsMatch(t, other.submitN(signals, plain), r.awaitClaims(all, signals))
+	}))
+	assert.LessOrEqual(t, all.wakeups.Load()-before, int64(signals+10))
+	assert.Less(t, len(reads), 3*signals)
+}
+
+// choosy is a room that says of no kind that it is full, and takes none.
+type choosy struct{}
+
+func (choosy) Full() []string   { return nil }
+func (choosy) Take(string) bool { return false }
+
+func TestWorkThatNobodyCanTakeWakesOneClaimerInAPoll(t *testing.T) {
+	t.Parallel()
+	for name, arrange := range map[string]func(*rig) store.Room{
+		"a full kind": func(r *rig) store.Room {
+			r.submitN(10, plain)
+			return room{"": 0}
+		},
+		"a claimer that turns all down": func(r *rig) store.Room {
+			r.submitN(10, plain)
+			return choosy{}
+		},
+		"a locked signal": func(r *rig) store.Room {
+			r.lockUntilEnded(r.submit(store.Request{}).ID)
+			return nil
+		},
+		"a line behind a locked signal": func(r *rig) store.Room {
+			r.lockUntilEnded(r.submitN(10, onTarget("t"))[0])
+			return nil
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, tap := unopened(t).tapped()
+			all := r.idle(10*tick, arrange(r), slices.Repeat([]string{queue}, 1000)...)
+			const polls = 20
+			r.duringPolls(tap, polls)
+			assert.LessOrEqual(t, all.wakeups.Load(), int64(3*polls))
+			assert.Empty(t, all.claimed)
+		})
+	}
+}
+
+func TestAWokenClaimerThatNeverClaimsKeepsNobodyWaiting(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	id := r.submit(store.Request{}).ID
+	require.True(t, r.WaitForWork(t.Context(), queue, tick))
+	assert.Equal(t, []string{id}, r.awaitClaims(r.idle(tick, nil, queue), 1))
+}
+
+func TestAReopenedStreamFindsWhatItMissed(t *testing.T) {
+	t.Parallel()
+	other := open(t)
+	r, link := other.throughProxy()
+	all := r.idle(time.Hour, nil, queue, queue)
+	other.submit(store.Request{})
+	r.awaitClaims(all, 1)
+
+	// The stream's connection loses the event, and is closed for that.
+	link.Cut()
+	id := other.submit(store.Request{}).ID
+	other.submitN(10, func(int) store.Request { return store.Request{Queue: "other"} })
+	link.Restore()
+	assert.Equal(t, []string{id}, r.awaitClaims(all, 1))
+}
+
+func TestAFailedPollLetsEachQueueLookForItself(t *testing.T) {
+	t.Parallel()
+	r, link := open(t).throughProxy()
+	link.Cut()
+	defer link.Restore()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	assert.True(t, r.WaitForWork(ctx, queue, tick))
+	assert.True(t, r.MayHaveWork(ctx, queue))
 }

@@ -84,19 +84,39 @@ func (d *Dispatcher) readWanted(ctx context.Context, q *queueState, began snapsh
 		return nil, err
 	}
 	if len(raws) == 0 {
-		return nil, d.unparkWanted(ctx, q.name, expr.Merge(want.Only, conditions))
+		d.startUnparkingWanted(q, expr.Merge(want.Only, conditions))
 	}
 	return raws, nil
+}
+
+// startUnparkingWanted runs unparkWanted in the background, where a long line or a locked
+// waiter holds up no pick. If one is running already, the next poll's claim asks again.
+func (d *Dispatcher) startUnparkingWanted(q *queueState, conditions bson.M) {
+	if !q.unparkingWanted.CompareAndSwap(false, true) {
+		return
+	}
+	d.db.GoBackground(func(ctx context.Context) {
+		defer q.unparkingWanted.Store(false)
+		if err := d.unparkWanted(ctx, q.name, conditions); err != nil {
+			d.log.Debug().Err(err).Msg("cannot wake the waiters behind a kind that is full")
+		}
+	})
 }
 
 // unparkWanted wakes the waiters that meet conditions. A target's line would otherwise
 // stand still behind a signal of a kind that nobody has room for.
 func (d *Dispatcher) unparkWanted(ctx context.Context, queue string, conditions bson.M) error {
+	busy, err := d.allBusyTargets(ctx, queue)
+	if err != nil {
+		return err
+	}
 	lines, err := db.Aggregate[bson.Raw](ctx, d.db, d.db.Signals, options.Aggregate().SetHint(schema.TargetLine),
-		bson.M{"$match": Ready(queue, expr.Merge(conditions, bson.M{"parked": true, "target": bson.M{"$gt": ""}}))},
+		bson.M{"$match": Ready(queue, expr.Merge(conditions, bson.M{"parked": true, "target": bson.M{"$gt": "", "$nin": busy}}))},
 		bson.M{"$group": bson.M{"_id": "$target"}})
 	if err != nil {
 		return err
 	}
-	return d.unparkFirst(ctx, queue, distinctTargets(seq.Map(lines, func(line bson.Raw) string { return db.StringAt(line, "_id") })), conditions)
+	targets := distinctNames(seq.Map(lines, func(line bson.Raw) string { return db.StringAt(line, "_id") }))
+	_, err = d.unparkFirst(ctx, queue, targets, conditions) // the next poll's claim tries a locked one again
+	return err
 }

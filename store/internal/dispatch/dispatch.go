@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/store/internal/batch"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/feed"
 )
@@ -30,16 +31,23 @@ type Rules struct {
 type Dispatcher struct {
 	db       *db.DB
 	rules    Rules
+	log      zerolog.Logger
 	arrivals *feed.Feed
+	poll     sharedPoll
+	// questions batches the calls of MayHaveWork.
+	questions batch.Group[string, bool]
 
 	mu     sync.Mutex
 	queues map[string]*queueState
+	// inUse is how many queues were left when the unused were last forgotten.
+	inUse int
 }
 
 // New starts nothing.
 func New(database *db.DB, rules Rules, log zerolog.Logger) *Dispatcher {
-	d := &Dispatcher{db: database, rules: rules, queues: map[string]*queueState{}}
-	d.arrivals = d.newArrivals(log)
+	d := &Dispatcher{db: database, rules: rules, log: log, queues: map[string]*queueState{}}
+	d.arrivals = d.newArrivals()
+	d.questions = batch.Group[string, bool]{Run: d.answer, Size: maxNames, Parallel: 1}
 	return d
 }
 
@@ -52,8 +60,9 @@ func (d *Dispatcher) acquire(queue string) *queueState {
 	defer d.mu.Unlock()
 	q := d.queues[queue]
 	if q == nil {
-		if len(d.queues) >= maxIdleQueues {
+		if len(d.queues) >= d.inUse+maxIdleQueues {
 			maps.DeleteFunc(d.queues, func(_ string, q *queueState) bool { return q.users == 0 })
+			d.inUse = len(d.queues)
 		}
 		q = newQueueState(queue)
 		d.queues[queue] = q
@@ -83,10 +92,13 @@ func (d *Dispatcher) ifKnown(queue string, do func(*queueState)) {
 	}
 }
 
-func (d *Dispatcher) notifyAll() {
+func (d *Dispatcher) queuesThat(match func(*queueState) bool) (names []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, q := range d.queues {
-		q.notify()
+	for name, q := range d.queues {
+		if match(q) {
+			names = append(names, name)
+		}
 	}
+	return names
 }

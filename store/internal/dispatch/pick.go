@@ -37,7 +37,9 @@ type Candidate struct {
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
 var candidateFields = append(schema.Keys(
 	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor", "suspicion",
-), bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}})
+), sizeProjection)
+
+var sizeProjection = bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}}
 
 // SizeField has the size of the whole document, in what [Rules.Decode] is given.
 const SizeField = "bytes"
@@ -53,8 +55,10 @@ type Selection struct {
 	// Locks are those of the queue.
 	Locks *Locks
 
-	// parked lists the targets whose waiters this round took out of the claim index.
-	parked        []string
+	// first is the id of the first signal that was read.
+	first string
+	// crowded lists the targets whose waiters this round met, and which are to be parked.
+	crowded       []string
 	metBusyTarget atomic.Bool
 }
 
@@ -75,8 +79,8 @@ func (d *Dispatcher) Offer(ctx context.Context, queue string, want Demand, claim
 		return false, err
 	}
 	won := claim(s)
-	q.unreserve(s.Candidates, won, s.metBusyTarget.Load())
-	_ = d.unparkFirst(context.WithoutCancel(ctx), queue, s.parked, nil) // if this fails, the sweep does it
+	q.unreserve(s, won)
+	d.parkAndLinger(ctx, queue, s.crowded)
 	return true, nil
 }
 
@@ -84,18 +88,39 @@ func (d *Dispatcher) Offer(ctx context.Context, queue string, want Demand, claim
 func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Selection, error) {
 	ctx, cancel := context.WithTimeout(ctx, d.db.OpTimeout())
 	defer cancel()
+	asked := time.Now()
 	if err := q.pickLock.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
 	defer q.pickLock.Release(1)
 
-	began := q.snapshot()
-	raws, err := d.read(ctx, q, began, want)
-	if err != nil || len(raws) == 0 {
-		return nil, err
+	q.turn.pickBegins()
+	if q.emptyAt.After(asked) { // one read answers all who were waiting to pick when it began
+		return nil, nil
 	}
 
-	s := &Selection{Locks: &q.locks}
+	readAt, wantsAny := time.Now(), want.Only == nil && want.Room == nil
+	past, err := d.targetsToPass(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	if len(past) > 0 {
+		want.Only = expr.Merge(want.Only, bson.M{"target": bson.M{"$nin": past}})
+	}
+	began := q.snapshot(past)
+	raws, err := d.read(ctx, q, began, want)
+	if err != nil {
+		return nil, err
+	}
+	if len(raws) == 0 {
+		if wantsAny {
+			q.emptyAt = readAt
+		}
+		q.foundNothing()
+		return nil, nil
+	}
+
+	s := &Selection{Locks: &q.locks, first: db.StringAt(raws[0], "_id")}
 	s.Now, err = d.db.Now(ctx)
 	if err != nil {
 		return nil, err
@@ -104,7 +129,7 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 	if err != nil {
 		return nil, err
 	}
-	s.Candidates, s.parked, err = d.parkWaiters(ctx, q, began, due)
+	s.Candidates, s.crowded, err = d.setWaitersAside(ctx, q, began, due)
 	if err != nil {
 		return nil, err
 	}
@@ -180,9 +205,9 @@ func (d *Dispatcher) readFromTop(ctx context.Context, q *queueState, began snaps
 // priority has come.
 //
 // It starts where the last read did, because the index before that point is full
-// of deleted entries, which the server steps over one by one. Where other processes
-// compete, it starts a random number of batches further on, so that they seldom
-// try for the same one.
+// of deleted entries, or of waiters yet to be parked, which the server steps over one
+// by one. Where other processes compete, it starts a random number of batches further
+// on, so that they seldom try for the same one.
 func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
 	at := began.cursor
 	if at == nil {
@@ -207,7 +232,7 @@ func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began sn
 			return err
 		}
 		// This reads the index backwards. Forwards, it would step over the deleted entries.
-		urgent, err = d.db.ReadAll(ctx, schema.Ready, Ready(q.name, bson.M{"priority": bson.M{"$gt": at.priority}}),
+		urgent, err = d.db.ReadAll(ctx, schema.Ready, Ready(q.name, expr.Merge(want.Only, bson.M{"priority": bson.M{"$gt": at.priority}})),
 			db.Project("_id").SetSort(schema.Keys("priority", "-runAt")).SetLimit(1))
 		return err
 	})

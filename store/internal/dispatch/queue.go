@@ -2,12 +2,15 @@ package dispatch
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/signal-spindle/spindle/internal/pace"
 )
 
 // A queueState is what this process knows about one queue.
@@ -17,8 +20,14 @@ type queueState struct {
 	users int
 	// wakeup holds a hint that the queue may have work.
 	wakeup chan struct{}
+	turn   turn
 	// pickLock lets one claimer pick at a time.
 	pickLock *semaphore.Weighted
+	// emptyAt is when the last read began that found nothing for any claimer, under pickLock.
+	emptyAt time.Time
+	parking parking
+	// unparkingWanted is set while unparkWanted runs.
+	unparkingWanted atomic.Bool
 	// checkTargets is set while claims keep running into busy targets.
 	checkTargets atomic.Bool
 	locks        Locks
@@ -37,6 +46,11 @@ type queueState struct {
 	backlogClaims int
 	// requeues counts the times that this process has put a signal back.
 	requeues int
+	// passed has the targets whose waiters the last pick read past, in order.
+	passed []string
+	// futileRounds counts the rounds in a row that began with the signal futileAt, and won nothing.
+	futileRounds int
+	futileAt     string
 }
 
 // A cursor is a position in the claim order.
@@ -45,10 +59,21 @@ type cursor struct {
 	runAt    time.Time
 }
 
+// cursorAt returns a document's position, or false if it has none.
+func cursorAt(raw bson.Raw) (cursor, bool) {
+	priority, hasPriority := raw.Lookup("priority").AsInt64OK()
+	runAt, hasRunAt := raw.Lookup("runAt").TimeOK()
+	return cursor{priority, runAt}, hasPriority && hasRunAt
+}
+
+func (c cursor) isBefore(other cursor) bool {
+	return c.priority > other.priority || c.priority == other.priority && c.runAt.Before(other.runAt)
+}
+
 const (
 	maxSkipRange = 16
 	// Picks read from the cursor once longBacklog signals have been claimed without
-	// a break, or other processes compete for them.
+	// a break, or other processes compete for them, or there are waiters to read past.
 	longBacklog = 1000
 	// cursorLasts is how often a pick reads from the top all the same. It is thus the
 	// longest that a signal which another process put back is passed over.
@@ -57,7 +82,7 @@ const (
 
 func newQueueState(name string) *queueState {
 	return &queueState{
-		name: name, wakeup: make(chan struct{}, 1), pickLock: semaphore.NewWeighted(1),
+		name: name, wakeup: make(chan struct{}, 1), turn: turn{taken: make(chan struct{}, 1)}, pickLock: semaphore.NewWeighted(1),
 		reserved: map[string]string{}, skipRange: 1,
 	}
 }
@@ -80,12 +105,19 @@ type snapshot struct {
 	requeues int
 }
 
-func (q *queueState) snapshot() snapshot {
+// snapshot begins a pick that reads past the waiters of these targets, which are sorted.
+func (q *queueState) snapshot(past []string) snapshot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	for _, target := range q.passed {
+		if _, stillPassed := slices.BinarySearch(past, target); !stillPassed {
+			q.cursor = nil // its first waiter may come before that
+		}
+	}
+	q.passed = past
 	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, requeues: q.requeues}
 	s.wereLocked = q.locks.setAside(s.reserved)
-	if (q.backlogClaims >= longBacklog || q.skipRange > 1) && time.Since(q.topReadAt) < cursorLasts {
+	if (q.backlogClaims >= longBacklog || q.skipRange > 1 || len(past) > 0) && time.Since(q.topReadAt) < cursorLasts {
 		s.cursor = q.cursor
 	}
 	return s
@@ -94,14 +126,13 @@ func (q *queueState) snapshot() snapshot {
 // foundBacklog moves the cursor to the first document of a read that got all that
 // it asked for. It does not if a signal was put back since the read began.
 func (q *queueState) foundBacklog(began snapshot, first bson.Raw, fromTop bool) {
-	priority, hasPriority := first.Lookup("priority").AsInt64OK()
-	runAt, hasRunAt := first.Lookup("runAt").TimeOK()
+	at, sound := cursorAt(first)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.requeues != began.requeues || !hasPriority || !hasRunAt {
+	if q.requeues != began.requeues || !sound {
 		return
 	}
-	q.cursor = &cursor{priority, runAt}
+	q.cursor = &at
 	if fromTop {
 		q.topReadAt = time.Now()
 	}
@@ -130,18 +161,47 @@ func (q *queueState) reserve(candidates []Candidate) {
 	}
 }
 
-// unreserve ends the reservations of candidates, and learns from how many were won.
-func (q *queueState) unreserve(candidates []Candidate, won int, metBusyTarget bool) {
+func (q *queueState) reservedTargets() []string {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, c := range candidates {
+	return slices.Collect(maps.Values(q.reserved))
+}
+
+func (q *queueState) foundNothing() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.futileRounds = 0
+}
+
+// rest returns how long to leave hints unheard, up to limit. It is 0 unless
+// claims keep being offered the same signals and win none.
+func (q *queueState) rest(limit time.Duration) time.Duration {
+	const tolerated, first = 4, 5 * time.Millisecond
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.futileRounds <= tolerated {
+		return 0
+	}
+	return pace.Backoff(q.futileRounds-tolerated, first, limit)
+}
+
+// unreserve ends the reservations of a selection, and learns from how many were won.
+func (q *queueState) unreserve(s *Selection, won int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range s.Candidates {
 		delete(q.reserved, c.ID)
 	}
+	if won > 0 || s.first != q.futileAt {
+		q.futileRounds, q.futileAt = 0, s.first
+	} else {
+		q.futileRounds++
+	}
 	q.backlogClaims += won
-	switch lost := len(candidates) - won; {
-	case metBusyTarget:
+	switch lost := len(s.Candidates) - won; {
+	case s.metBusyTarget.Load():
 		q.checkTargets.Store(true)
-	case lost*4 > len(candidates):
+	case lost*4 > len(s.Candidates):
 		q.skipRange = min(q.skipRange+2, maxSkipRange)
 	default:
 		q.skipRange = max(q.skipRange*0.95, 1)

@@ -1,10 +1,11 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -17,8 +18,8 @@ import (
 )
 
 // A unique index over the Processing signals of each target is all that exclusion
-// needs. This file only makes it cheap: it parks a busy target's waiters, which
-// takes them out of the claim index, and unparks them one at a time.
+// needs. The target files only make it cheap: they park a busy target's waiters, which
+// takes them out of the claim index, and unpark them one at a time.
 //
 // No waiter is forgotten, because each side writes and then reads. Whoever parks
 // then looks for the target's spin, and whoever ends a spin then looks for parked
@@ -26,19 +27,23 @@ import (
 
 func targetIn(targets []string) bson.M { return bson.M{"$gt": "", "$in": targets} }
 
-// distinctTargets sorts targets in place, and leaves out repeats and "".
-func distinctTargets(targets []string) []string {
-	slices.Sort(targets)
-	return slices.DeleteFunc(slices.Compact(targets), func(target string) bool { return target == "" })
+var anyTarget = bson.M{"$gt": ""}
+
+func lanesOf(targets []string) bson.M {
+	lanes := seq.Map(targets, func(target string) int { return schema.LaneOf(target) })
+	return expr.In(slices.Compact(slices.Sorted(slices.Values(lanes))))
 }
 
-// parkWaiters returns the candidates that have their target to themselves. It
-// parks the others, with all that are due behind them, and lists their targets.
+func targetsOf(raws []bson.Raw) []string {
+	return seq.Map(raws, func(raw bson.Raw) string { return db.StringAt(raw, "target") })
+}
+
+// setWaitersAside returns the candidates that have their target to themselves, and the targets of the others.
 //
 // It asks which targets are busy only while claims keep running into busy ones.
 // Otherwise the unique index is the cheaper way to find out.
-func (d *Dispatcher) parkWaiters(ctx context.Context, q *queueState, began snapshot, candidates []Candidate) (free []Candidate, parked []string, err error) {
-	targets := distinctTargets(seq.Map(candidates, func(c Candidate) string { return c.Target }))
+func (d *Dispatcher) setWaitersAside(ctx context.Context, q *queueState, began snapshot, candidates []Candidate) (free []Candidate, crowded []string, err error) {
+	targets := distinctNames(seq.Map(candidates, func(c Candidate) string { return c.Target }))
 	if len(targets) == 0 {
 		return candidates, nil, nil
 	}
@@ -50,89 +55,115 @@ func (d *Dispatcher) parkWaiters(ctx context.Context, q *queueState, began snaps
 		}
 		q.checkTargets.Store(len(taken) > 0)
 	}
-	spared := []string{}
-	for id, target := range began.reserved {
-		taken[target], spared = true, append(spared, id)
+	for _, target := range began.reserved {
+		taken[target] = true
 	}
-	crowded := map[string]bool{}
 	for _, c := range candidates {
 		if c.Target != "" && taken[c.Target] {
-			crowded[c.Target] = true
+			crowded = append(crowded, c.Target)
 			continue
 		}
 		taken[c.Target] = true
-		free, spared = append(free, c), append(spared, c.ID)
+		free = append(free, c)
 	}
-	if len(crowded) == 0 {
-		return free, nil, nil
-	}
+	return free, distinctNames(crowded), nil
+}
 
-	parked = slices.Collect(maps.Keys(crowded))
-	ctx, done := d.db.WithDeadline(ctx)
-	defer done()
-	_, err = d.db.Signals.UpdateMany(ctx, Ready(q.name, bson.M{"target": targetIn(parked), "_id": bson.M{"$nin": spared}}),
-		bson.M{"$set": bson.M{"parked": true}}, options.UpdateMany().SetHint(schema.TargetLine))
-	return free, parked, err
+// targetsToPass returns the targets whose waiters a pick reads past, so that it need not wait for
+// their parking. While none is under way there are none, and a pick finds the waiters to park.
+func (d *Dispatcher) targetsToPass(ctx context.Context, q *queueState) ([]string, error) {
+	if !q.parking.isUnderWay() {
+		return nil, nil
+	}
+	reserved := q.reservedTargets()
+	busy, err := d.allBusyTargets(ctx, q.name)
+	return distinctNames(append(busy, reserved...)), err
+}
+
+// allBusyTargets returns the targets that have a signal in Processing, up to maxNames.
+func (d *Dispatcher) allBusyTargets(ctx context.Context, queue string) ([]string, error) {
+	spinning, err := d.db.ReadAll(ctx, schema.TargetLock,
+		bson.M{"queue": queue, "target": anyTarget, "phase": schema.Processing}, db.Project("target").SetLimit(maxNames))
+	return targetsOf(spinning), err
 }
 
 // busyTargets returns those of targets that have a signal in Processing.
 func (d *Dispatcher) busyTargets(ctx context.Context, queue string, targets []string) (map[string]bool, error) {
-	lanes := seq.Map(targets, func(target string) int { return schema.LaneOf(target) })
 	spinning, err := d.db.ReadAll(ctx, schema.TargetLock,
-		bson.M{"queue": queue, "lane": expr.In(lanes), "target": targetIn(targets), "phase": schema.Processing}, db.Project("target"))
-	busy := map[string]bool{}
-	for _, raw := range spinning {
-		busy[db.StringAt(raw, "target")] = true
-	}
-	return busy, err
+		bson.M{"queue": queue, "lane": lanesOf(targets), "target": targetIn(targets), "phase": schema.Processing}, db.Project("target"))
+	return setOf(targetsOf(spinning)), err
 }
 
 // WakeTargets lets the next waiter of each of these targets be claimed, if the target is free.
 func (d *Dispatcher) WakeTargets(ctx context.Context, queue string, targets []string) error {
-	return d.wakeMatching(ctx, queue, targetIn(distinctTargets(targets)))
+	d.ifKnown(queue, func(q *queueState) {
+		if q.parking.isUnderWay() { // a pick may have read past waiters that are not parked
+			q.notify()
+		}
+	})
+	withLines, err := d.withParked(ctx, queue, targets)
+	if err != nil {
+		return err
+	}
+	return d.wake(ctx, queue, withLines)
 }
 
-// WakeAllTargets is WakeTargets for every target that has parked signals.
-func (d *Dispatcher) WakeAllTargets(ctx context.Context) error {
-	anyTarget := bson.M{"$gt": ""}
-	queues, err := d.db.Distinct(ctx, schema.TargetLine, "queue", bson.M{"parked": true, "phase": schema.Pending, "target": anyTarget})
-	for _, queue := range queues {
-		err = errors.Join(err, d.wakeMatching(ctx, queue, anyTarget))
+// withParked returns those of targets that have parked signals.
+func (d *Dispatcher) withParked(ctx context.Context, queue string, targets []string) (all []string, err error) {
+	for rest := distinctNames(targets); len(rest) > 0 && err == nil; {
+		var found []string
+		found, rest, err = d.findSome(ctx, schema.TargetLine, "target", rest, bson.M{"parked": true, "phase": schema.Pending, "queue": queue})
+		all = append(all, found...)
 	}
+	return all, err
+}
+
+// wake is unparkFirst, but leaves the targets whose first waiter is locked to be tried again in the background.
+func (d *Dispatcher) wake(ctx context.Context, queue string, targets []string) error {
+	locked, err := d.unparkFirst(ctx, queue, targets, nil)
+	d.park(queue, locked)
 	return err
 }
 
-func (d *Dispatcher) wakeMatching(ctx context.Context, queue string, target bson.M) error {
-	targets, err := d.db.Distinct(ctx, schema.TargetLine, "target",
-		bson.M{"parked": true, "phase": schema.Pending, "queue": queue, "target": target})
-	if err != nil {
-		return err
+// unparkFirst puts the first waiter of each free target that meets conditions back in the claim index.
+// If it is there already nothing changes, so a repeat does no harm. It returns the targets whose first
+// waiter a transaction has locked. Their lines keep their order, and so stand still until that ends.
+func (d *Dispatcher) unparkFirst(ctx context.Context, queue string, targets []string, conditions bson.M) (locked []string, err error) {
+	ctx = db.WithoutSession(ctx)
+	var mu sync.Mutex
+	for some := range slices.Chunk(targets, maxNames) {
+		busy, readErr := d.busyTargets(ctx, queue, some)
+		if readErr != nil {
+			return locked, readErr
+		}
+		free := slices.DeleteFunc(slices.Clone(some), func(target string) bool { return busy[target] })
+		err = cmp.Or(err, db.ForEachParallel(free, func(_ int, target string) error {
+			err := d.unparkFirstOf(ctx, queue, target, conditions)
+			if !errors.Is(err, db.ErrHeldUp) {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			locked = append(locked, target)
+			return nil
+		}))
 	}
-	return d.unparkFirst(ctx, queue, targets, nil)
+	return locked, err
 }
 
-// unparkFirst puts the first waiter of each free target that meets conditions back in the claim index.
-// If it is there already nothing changes, so a repeat does no harm.
-func (d *Dispatcher) unparkFirst(ctx context.Context, queue string, targets []string, conditions bson.M) error {
-	if len(targets) == 0 {
-		return nil
-	}
-	busy, err := d.busyTargets(ctx, queue, targets)
-	if err != nil {
-		return err
-	}
-	free := slices.DeleteFunc(slices.Clone(targets), func(target string) bool { return busy[target] })
-	return db.ForEachParallel(free, func(_ int, target string) error {
+func (d *Dispatcher) unparkFirstOf(ctx context.Context, queue, target string, conditions bson.M) error {
+	line := Ready(queue, expr.Merge(conditions, bson.M{"parked": expr.In([]bool{false, true}), "lane": schema.LaneOf(target), "target": target}))
+	err := d.db.UnlessHeldUp(ctx, db.Load{Signals: 1}, func(ctx context.Context) error {
 		ctx, done := d.db.WithDeadline(ctx)
 		defer done()
-		err := d.db.Signals.FindOneAndUpdate(ctx,
-			Ready(queue, expr.Merge(conditions, bson.M{"parked": expr.In([]bool{false, true}), "lane": schema.LaneOf(target), "target": target})),
-			bson.M{"$set": bson.M{"parked": false}},
+		return d.db.Signals.FindOneAndUpdate(ctx, line, bson.M{"$set": bson.M{"parked": false}},
 			options.FindOneAndUpdate().SetHint(schema.TargetLine).SetSort(ClaimOrder).SetProjection(bson.M{"_id": 1})).Err()
-		if errors.Is(err, mongo.ErrNoDocuments) {
-			return nil
-		}
-		d.Requeued(queue)
-		return err
 	})
+	if errors.Is(err, mongo.ErrNoDocuments) {
+		return nil
+	}
+	if err == nil {
+		d.Requeued(queue)
+	}
+	return err
 }
