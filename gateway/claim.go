@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +22,8 @@ const (
 	maxWait   = 10 * time.Minute
 	// claimTimeout bounds one try to claim, with its wait behind others on the queue.
 	claimTimeout = 15 * time.Second
+	// An answer's payloads take up to maxAnswerBytes. The first always fits, so no less than leastAnswerBytes is reserved.
+	leastAnswerBytes, maxAnswerBytes = mebibyte, 4 * mebibyte
 )
 
 type claimRequest struct {
@@ -50,8 +53,7 @@ func (s *server) claim(c *call) error {
 	defer cancel()
 	defer context.AfterFunc(s.running, cancel)()
 
-	host, _, _ := net.SplitHostPort(c.r.RemoteAddr)
-	claims, err := s.poll(ctx, req, host, wait)
+	claims, err := s.poll(ctx, c, req, wait)
 	switch {
 	case ctx.Err() != nil: // the client has gone, or could not come back to acknowledge
 		s.giveBack(claims)
@@ -76,52 +78,98 @@ func (s *server) readClaimRequest(body []byte) (req store.ClaimRequest, wait tim
 }
 
 // poll looks for work at least once, and until it has some or wait is over.
-func (s *server) poll(ctx context.Context, req store.ClaimRequest, host string, wait time.Duration) ([]*store.Claim, error) {
+func (s *server) poll(ctx context.Context, c *call, req store.ClaimRequest, wait time.Duration) ([]*store.Claim, error) {
 	waiting, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for {
-		claims, err := s.tryClaim(ctx, req, host)
-		if len(claims) > 0 || err != nil || waiting.Err() != nil {
+	host, _, _ := net.SplitHostPort(c.r.RemoteAddr)
+	worker := store.WorkerInfo{ID: req.Worker, Host: host, Queues: []string{req.Queue}}
+	if err := s.checkIn(ctx, worker); err != nil {
+		return nil, err
+	}
+	defer s.keepListed(worker)()
+
+	for woken := false; ; woken = true {
+		claims, err := s.tryClaim(ctx, c, req, woken)
+		if len(claims) > 0 || err != nil || waiting.Err() != nil || !s.store.WaitForWork(waiting, req.Queue, s.cfg.PollEvery) {
 			return claims, err
-		}
-		s.store.Wait(waiting, req.Queue, s.cfg.PollEvery)
-		if waiting.Err() != nil {
-			return nil, nil
 		}
 	}
 }
 
-func (s *server) tryClaim(ctx context.Context, req store.ClaimRequest, host string) ([]*store.Claim, error) {
+// tryClaim claims once, within the gateway's limits. What it returns has its memory reserved.
+func (s *server) tryClaim(ctx context.Context, c *call, req store.ClaimRequest, woken bool) ([]*store.Claim, error) {
 	ctx, cancel := context.WithTimeout(ctx, claimTimeout)
 	defer cancel()
+	// A crowd of polls that arrives at idle queues asks one question, and stands in nobody's way.
+	worthWaiting := sync.OnceValue(func() bool { return woken || s.store.MayHaveWork(ctx, req.Queue) })
+
 	weight := int64(max(req.Max, minClaimWeight))
-	if s.claiming.Acquire(ctx, weight) != nil {
-		return nil, overloaded("claims")
+	if !s.claiming.TryAcquire(weight) {
+		if !worthWaiting() {
+			return nil, nil
+		}
+		if s.claiming.Acquire(ctx, weight) != nil {
+			return nil, overloaded("claims")
+		}
 	}
 	defer s.claiming.Release(weight)
 
-	if queues, due := s.roster.note(req.Worker, req.Queue, s.cfg.Timing.Heartbeat); due {
-		if _, _, err := s.store.CheckIn(ctx, store.WorkerInfo{ID: req.Worker, Host: host, Queues: queues}); err != nil {
+	req.MaxBytes = c.reserveUpTo(min(req.Max*leastAnswerBytes, maxAnswerBytes))
+	if req.MaxBytes == 0 {
+		if !worthWaiting() {
+			return nil, nil
+		}
+		if err := admit(ctx, c.class.memory, leastAnswerBytes, "large "+c.class.name); err != nil {
 			return nil, err
 		}
+		req.MaxBytes, c.paid = leastAnswerBytes, c.paid+leastAnswerBytes
 	}
-	return s.store.Claim(ctx, req)
+	claims, err := s.store.Claim(ctx, req)
+	if len(claims) == 0 {
+		c.endReservation()
+	}
+	return claims, err
+}
+
+// reserveUpTo pays ahead for as much of an answer as the class has room for. It returns that, or 0.
+func (c *call) reserveUpTo(bytes int) int {
+	for ; bytes >= leastAnswerBytes; bytes /= 2 {
+		if c.class.memory.TryAcquire(int64(bytes)) {
+			c.paid += int64(bytes)
+			return bytes
+		}
+	}
+	return 0
+}
+
+// endReservation gives back what was paid ahead and has not been charged.
+func (c *call) endReservation() {
+	if unused := c.paid - max(c.bytes-freeBytes, 0); unused > 0 {
+		c.class.memory.Release(unused)
+		c.paid -= unused
+	}
 }
 
 // deliver hands claims over, or gives them back if the client cannot have them.
 // Once the answer is written they belong to the client, even if it then goes silent:
 // it may be spinning, and only the distributor may decide that it is not.
 func (s *server) deliver(c *call, claims []*store.Claim) error {
-	size := 0
-	answer := grants{seq.Map(claims, func(claim *store.Claim) grant {
-		size += sizeOf(claim.Signal)
-		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
-	})}
-	var body []byte
-	err := c.charge(size)
-	if err == nil {
-		body, err = encode(answer)
+	// Checkpoints and steps are not known before the claim, and can outgrow its reservation.
+	for i, claim := range claims {
+		if err := c.charge(sizeOf(claim.Signal)); err != nil {
+			s.giveBack(claims[i:])
+			if i == 0 {
+				return err
+			}
+			claims = slices.Delete(claims, i, len(claims))
+			break
+		}
 	}
+	c.endReservation()
+
+	body, err := encode(grants{seq.Map(claims, func(claim *store.Claim) grant {
+		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
+	})})
 	if err != nil || send(c.w, http.StatusOK, "application/json", body) != nil {
 		s.giveBack(claims)
 	}

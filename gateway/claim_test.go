@@ -4,14 +4,22 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/event"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -145,6 +153,80 @@ func TestCheckInsAreThrottled(t *testing.T) {
 	require.True(t, due("w", "b", time.Hour))
 	require.False(t, due("w", "a", time.Hour))
 	require.True(t, due("w", "a", 0))
+}
+
+// startCounting also returns the count of the commands that the gateway sends, and its workers' check-ins.
+func startCounting(t *testing.T, cfg Config) (_ *rig, sent *atomic.Int64, workers *mongo.Collection) {
+	sent, database := new(atomic.Int64), testdb.Name(t)
+	client, err := mongo.Connect(options.Client().ApplyURI(testdb.URI(t)).SetMonitor(&event.CommandMonitor{
+		Started: func(context.Context, *event.CommandStartedEvent) { sent.Add(1) },
+	}))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Disconnect(context.Background()) })
+	return startOn(t, store.Config{Client: client, Database: database}, cfg), sent, testdb.Client(t).Database(database).Collection(schema.Workers)
+}
+
+// pollAll starts n long polls on the default queue, each as a worker of its own. Their answers come as they end.
+func (r *rig) pollAll(n int) <-chan string {
+	answers, handler := make(chan string, n), r.handler()
+	var polling sync.WaitGroup
+	r.t.Cleanup(polling.Wait)
+	for i := range n {
+		polling.Go(func() {
+			body := strings.NewReader(fmt.Sprintf(`{"worker":"w%d","wait":"10m"}`, i))
+			answer := httptest.NewRecorder()
+			handler.ServeHTTP(answer, httptest.NewRequestWithContext(r.t.Context(), http.MethodPost, r.url+apiRoot+"/claims", body))
+			answers <- answer.Body.String()
+		})
+	}
+	return answers
+}
+
+// awaitCheckIns returns once n workers have all checked in after a time, and returns when the last did.
+func (r *rig) awaitCheckIns(workers *mongo.Collection, n int, after time.Time) (last time.Time) {
+	r.t.Helper()
+	require.Eventually(r.t, func() bool {
+		listed, _ := workers.CountDocuments(r.t.Context(), bson.M{"lastHeartbeat": bson.M{"$gt": after}})
+		return int(listed) == n
+	}, patience, 10*glance)
+	var latest store.WorkerStats
+	require.NoError(r.t, workers.FindOne(r.t.Context(), bson.M{}, options.FindOne().SetSort(bson.M{"lastHeartbeat": -1})).Decode(&latest))
+	return latest.LastHeartbeat
+}
+
+func TestACrowdOfIdlePollsSharesItsCommands(t *testing.T) {
+	t.Parallel()
+	const crowd = 2000
+	r, sent, workers := startCounting(t, Config{PollEvery: 200 * time.Millisecond, Timing: store.Timing{Heartbeat: 2 * time.Second}})
+	answers := r.pollAll(crowd)
+	arrived := r.awaitCheckIns(workers, crowd, time.Time{})
+	r.awaitCheckIns(workers, crowd, arrived) // they stay listed while they wait
+	require.Less(t, sent.Load(), int64(crowd/2))
+	require.Empty(t, answers)
+
+	id := r.add(`{"delay":"300ms"}`)
+	require.Contains(t, <-answers, id)
+	require.Less(t, sent.Load(), int64(crowd/2))
+}
+
+func TestAPollClaimsOnlyWhatItsAnswerHasRoomFor(t *testing.T) {
+	t.Parallel()
+	const budget = 128 * mebibyte
+	r := start(t, Config{})
+	for range 8 {
+		r.add(`{"payload":` + quoted(900_000) + `}`)
+	}
+	claim := func() response { return r.post("/claims", `{"worker":"w","max":100}`) }
+	require.Len(t, as[grants](claim(), 200).Claims, maxAnswerBytes/900_000)
+	require.NoError(t, r.polls.memory.Acquire(r.patiently(), budget-3*mebibyte))
+	require.Len(t, as[grants](claim(), 200).Claims, 2)
+
+	require.NoError(t, r.polls.memory.Acquire(r.patiently(), 3*mebibyte), "the answers have given theirs back")
+	claim().refused(503, codeOverloaded)
+	require.Empty(t, as[grants](r.post("/claims", `{"worker":"w","queue":"empty"}`), 200).Claims)
+	for _, signal := range r.find("phase=pending") {
+		require.Zero(t, signal.Fence, "it was claimed and given back")
+	}
 }
 
 func TestAClientThatLeavesDuringItsClaimStrandsNothing(t *testing.T) {
