@@ -58,6 +58,9 @@ var benchmarks = []benchmark{
 	{"idle", (*run).idle},
 	{"waiters", (*run).idleWaiters},
 	{"dryrun", (*run).dryRun},
+	{"queues", (*run).idleQueues},
+	{"polls", (*run).besidePolls},
+	{"waiting", (*run).behindWaiters},
 }
 
 // Cases names the cases, in the order that they run.

@@ -50,6 +50,7 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 		"naive loop", "batched floor", "claim batch 1", "8 processes", "a target each", "worker memory",
 		"insertMany", "handler start", "one fingerprint", "all different", "Heartbeat", "Idle worker",
 		"an output each", "Await, p50", "Await, p99", "Idle waiters, 1000",
+		"behind 1000 waiters", "beside 40 idle polls", "Idle worker, 500 queues",
 	} {
 		assert.Contains(t, table.String(), name)
 	}
