@@ -34,6 +34,7 @@ type subject struct {
 // crash can come before it, so an effect that must not be missed needs a step of the
 // sweep as its repair.
 func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...subject) {
+	ctx = db.Unwatched(ctx)
 	freedTargets := map[string][]string{}
 	var predecessors []identity
 	for _, signal := range subjects {

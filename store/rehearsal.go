@@ -119,6 +119,14 @@ func (r *Rehearsal) Complete(_ context.Context, c *Claim) error {
 	return nil
 }
 
+// CompleteWith is [Store.CompleteWith]. There is no transaction, so an error undoes nothing of work.
+func (r *Rehearsal) CompleteWith(ctx context.Context, c *Claim, work func(context.Context) error) error {
+	if err := work(ctx); err != nil {
+		return err
+	}
+	return r.Complete(ctx, c)
+}
+
 // Fail is [Store.Fail].
 func (r *Rehearsal) Fail(_ context.Context, c *Claim, failure Failure) (Phase, error) {
 	return r.end(c, failing(failure))

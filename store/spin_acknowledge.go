@@ -26,7 +26,11 @@ func (s *Store) Acknowledge(ctx context.Context, c *Claim, timeout time.Duration
 		return Signal{}, err
 	}
 	for range maxRounds {
-		signal, err := s.writeAcknowledgement(ctx, c, timeout)
+		var signal Signal
+		err := s.writeAlone(ctx, func() (err error) {
+			signal, err = s.writeAcknowledgement(ctx, c, timeout)
+			return err
+		})
 		if errors.Is(err, mongo.ErrNoDocuments) {
 			err = s.whyNotAcknowledged(ctx, c)
 		}

@@ -31,47 +31,50 @@ func (s *Store) Complete(ctx context.Context, c *Claim) error {
 		}
 		return wrap("complete", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
+	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
 	defer cancel()
-	failed, err := s.completions.Do(ctx, c)
-	return wrap("complete", cmp.Or(err, failed))
+	shared, err := s.completions.Do(waiting, c)
+	err = cmp.Or(err, shared.err)
+	if err == nil && !shared.stored {
+		err = s.writeAlone(ctx, func() error { return s.completeAlone(ctx, c) })
+	}
+	if err == nil && !shared.followedUp {
+		s.afterTransition(context.WithoutCancel(ctx), completing, subject{c.known(), c})
+	}
+	return wrap("complete", err)
 }
 
 func (d *document) completedBy(c *Claim) bool { return d.Token == c.Token && d.Phase == Completed }
 
-// completeBatch serves concurrent calls of Complete. One write does for most
-// claims, and any that it leaves are then completed one by one.
-func (s *Store) completeBatch(claims []*Claim) []error {
-	ctx, errs := s.db.Lifetime(), make([]error, len(claims))
-	unsettled, err := s.completeWithoutStreak(ctx, claims)
-	if err != nil {
-		return slices.Repeat([]error{err}, len(claims))
-	}
-	var left []int
-	for i := range claims {
-		if unsettled[i] {
-			left, errs[i] = append(left, i), errNotTried
-		}
-	}
-	_ = db.ForEachParallel(left, func(_, i int) error {
-		errs[i] = s.completeAlone(ctx, claims[i])
-		if errors.Is(errs[i], ErrClaimLost) || errors.Is(errs[i], ErrNotAcknowledged) || errors.Is(errs[i], ErrStepInDoubt) {
-			return nil // the database answered, so the rest are worth trying
-		}
-		return errs[i]
-	})
+// A completion says how far a batch has got with one claim. The rest is left to that
+// claim's own call, where it can wait without holding up the others.
+type completion struct {
+	stored, followedUp bool
+	err                error
+}
 
+// completeBatch serves concurrent calls of Complete. One write does for most claims.
+func (s *Store) completeBatch(claims []*Claim) []completion {
+	ctx, completions := s.db.Lifetime(), make([]completion, len(claims))
+	unsettled, err := s.completeWithoutStreak(ctx, claims)
+	switch {
+	case errors.Is(err, db.ErrHeldUp), db.RefusedInPart(err):
+		return completions
+	case err != nil:
+		return slices.Repeat([]completion{{err: err}}, len(claims))
+	}
 	completed := make([]subject, 0, len(claims))
 	for i, c := range claims {
-		if errs[i] == nil {
-			completed = append(completed, subject{c.known(), c})
+		signal := c.known()
+		// A hand-over writes to the successor, which may be locked.
+		completions[i] = completion{stored: !unsettled[i], followedUp: !unsettled[i] && !signal.rules().any()}
+		if completions[i].followedUp {
+			completed = append(completed, subject{signal, c})
 		}
 	}
 	s.afterTransition(ctx, completing, completed...)
-	return errs
+	return completions
 }
-
-var errNotTried = errors.New("the database is not answering")
 
 // completeWithoutStreak completes the claims whose fingerprint has no streak to reset, and
 // that bring little to store. For each of claims, it reports true unless that is now known to be complete.

@@ -87,25 +87,26 @@ func (s *Store) writeEnding(ctx context.Context, d *document, e ending, conditio
 		"token": expr.StringOrMissing(d.Token), "attempt": d.Attempt,
 		"acknowledged": expr.BoolOrMissing(d.Acknowledged), "cancelRequested": expr.BoolOrMissing(d.CancelRequested),
 	})
-	usual := e.fateOf(&d.Signal)
-	strike := d.Fingerprint != "" && e.isStrike(usual)
+	f = e.fateOf(&d.Signal)
+	strike := d.Fingerprint != "" && e.isStrike(f)
+	var st streak
+	if strike {
+		// The streak cannot change while the claim stands. It is read first, since a
+		// transaction that began with a read would lose to every duplicate in a storm.
+		st, err = s.extendedStreak(ctx, &d.Signal, now)
+		if err != nil {
+			return fate{}, false, err
+		}
+		if len(st.Signals) >= s.cfg.BlockAfter && !f.review {
+			f.phase = Blocked
+		}
+	}
+	t, err := allow(endingEvents[e.outcome], Processing, f.phase)
+	if err != nil {
+		return fate{}, false, err
+	}
 
 	err = s.db.AtomicallyIf(ctx, strike, func(ctx context.Context) (err error) {
-		var st streak
-		f = usual
-		if strike {
-			st, err = s.extendedStreak(ctx, &d.Signal, now)
-			if err != nil {
-				return err
-			}
-			if len(st.Signals) >= s.cfg.BlockAfter && !f.review {
-				f.phase = Blocked
-			}
-		}
-		t, err := allow(endingEvents[e.outcome], Processing, f.phase)
-		if err != nil {
-			return err
-		}
 		written, err = s.db.UpdateOne(ctx, d.where(t.matching(conditions)), t.update(s.endingFields(d, e, f, now)))
 		if written && strike {
 			return s.saveStreak(ctx, st)

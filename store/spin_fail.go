@@ -76,7 +76,12 @@ func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, e
 	d.Acknowledged = d.Acknowledged || e.outcome == OutcomeFailed
 	e.remarks = &c.remarks
 	for {
-		f, written, err := s.writeEnding(ctx, d, e, nil)
+		var f fate
+		var written bool
+		err := s.writeAlone(ctx, func() (err error) {
+			f, written, err = s.writeEnding(ctx, d, e, nil)
+			return err
+		})
 		if err != nil {
 			return "", err
 		}

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -25,28 +26,49 @@ const (
 	ClaimCancelRequested
 	// ClaimCompleted means that this claim has completed its signal, and needs no more heartbeats.
 	ClaimCompleted
+	// ClaimUnconfirmed comes only with an error. The claim may still stand, but do not count it as renewed.
+	ClaimUnconfirmed
 )
 
-// Heartbeat renews any number of claims with one write and one read, and
-// returns their standings in order. After an error, count none as renewed.
+// Heartbeat renews any number of claims, usually with one write and one read, and returns
+// their standings in order. It returns them with an error too: a signal that is locked, or
+// whose shard is down, is [ClaimUnconfirmed], and keeps no other from being renewed.
 func (s *Store) Heartbeat(ctx context.Context, claims ...*Claim) ([]Standing, error) {
 	if len(claims) == 0 {
 		return nil, nil
 	}
-	renew := bson.M{"$currentDate": bson.M{"claimedAt": true}, "$set": bson.M{"beat": beat()}}
-	if _, err := s.db.WriteAll(ctx, s.underClaims(claims, nil, renew)); err != nil {
-		return nil, wrap("heartbeat", err)
-	}
+	var mu sync.Mutex
+	learned := make(map[*Claim]Standing, len(claims))
+	err := s.isolating(ctx, claims, func(ctx context.Context, part []*Claim) error {
+		standings, err := s.renew(ctx, part)
+		mu.Lock()
+		defer mu.Unlock()
+		for i, standing := range standings {
+			learned[part[i]] = standing
+		}
+		return err
+	})
+	return seq.Map(claims, func(c *Claim) Standing {
+		if standing, ok := learned[c]; ok {
+			return standing
+		}
+		return ClaimUnconfirmed
+	}), wrap("heartbeat", err)
+}
 
+func (s *Store) renew(ctx context.Context, claims []*Claim) ([]Standing, error) {
+	renewal := bson.M{"$currentDate": bson.M{"claimedAt": true}, "$set": bson.M{"beat": beat()}}
+	if _, err := s.db.WriteAll(ctx, s.underClaims(claims, nil, renewal)); err != nil {
+		return nil, err
+	}
 	// A token is never used twice, so a claim that is valid now was valid for the write.
-	standings, err := s.standings(ctx, claims)
-	return standings, wrap("read the heartbeat's result", err)
+	return s.standings(ctx, claims)
 }
 
 // standings reads what has become of each claim.
 func (s *Store) standings(ctx context.Context, claims []*Claim) ([]Standing, error) {
-	ids := seq.Map(claims, func(c *Claim) string { return c.at.ID })
-	raws, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids)}, db.Project("token", "phase", "cancelRequested"))
+	addresses := seq.Map(claims, func(c *Claim) db.Address { return c.at })
+	raws, err := s.db.ReadAll(ctx, schema.ByID, s.db.AnyOf(addresses), db.Project("token", "phase", "cancelRequested"))
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/internal/seq"
 )
 
 // The limits of what a spin leaves on its signal.
@@ -68,25 +70,24 @@ func (c *Claim) SetProgress(p Progress) error {
 	return nil
 }
 
-// SaveProgress stores, with one command, the progress that has been set on any of claims
+// SaveProgress stores, usually with one command, the progress that has been set on any of claims
 // since it was last stored. A former owner's changes nothing, and is no error.
 func (s *Store) SaveProgress(ctx context.Context, claims ...*Claim) error {
+	changed := slices.DeleteFunc(slices.Clone(claims), func(c *Claim) bool { return c.remarks.unsavedProgress() == nil })
+	return wrap("save progress", s.isolating(ctx, changed, s.writeProgress))
+}
+
+func (s *Store) writeProgress(ctx context.Context, claims []*Claim) error {
 	var statements []mongo.WriteModel
-	saving := map[*Claim]*Progress{}
-	for _, c := range claims {
-		if p := c.remarks.unsavedProgress(); p != nil {
-			saving[c] = p
-			statements = append(statements, s.underClaims([]*Claim{c}, nil, bson.M{"$set": bson.M{"progress": p}})...)
-		}
-	}
-	if len(statements) == 0 {
-		return nil
+	saving := seq.Map(claims, func(c *Claim) *Progress { return c.remarks.progress.Load() })
+	for i, c := range claims {
+		statements = append(statements, s.underClaims([]*Claim{c}, nil, bson.M{"$set": bson.M{"progress": saving[i]}})...)
 	}
 	if _, err := s.db.WriteAll(ctx, statements); err != nil {
-		return wrap("save progress", err)
+		return err
 	}
-	for c, p := range saving {
-		c.remarks.savedProgress.Store(p)
+	for i, c := range claims {
+		c.remarks.savedProgress.Store(saving[i])
 	}
 	return nil
 }

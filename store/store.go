@@ -32,10 +32,14 @@ type Store struct {
 	// Requests with keys go apart, so that the others never wait for their transactions.
 	submissions, keyedSubmissions batch.Group[Request, submitted]
 	lookups                       batch.Group[string, lookedUp]
-	completions                   batch.Group[*Claim, error]
+	completions                   batch.Group[*Claim, completion]
 
 	// suspectTurns is by worker.
 	suspectTurns turns.Turns[string]
+	// fingerprintTurns keeps the duplicates of a locked signal from taking a connection each.
+	fingerprintTurns turns.Turns[identity]
+	// alone is the room of writeAlone.
+	alone *semaphore.Weighted
 
 	metrics                      *metrics.Set
 	lockMetrics                  lockMetrics
@@ -79,10 +83,15 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	s.tally = tally.New(s.db)
 	s.endings = feed.NewEndings(s.db, cfg.Logger, awaitedPhases)
 	s.bulky.room = semaphore.NewWeighted(parallelBulkyReads)
-	s.submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
-	s.keyedSubmissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2}
-	s.lookups = batch.Group[string, lookedUp]{Run: s.lookUpBatch, Size: maxBatch, Parallel: 2}
-	s.completions = batch.Group[*Claim, error]{Run: s.completeBatch, Size: maxBatch, Parallel: 2, Expect: func(c *Claim) int { return c.peers }}
+	s.alone = semaphore.NewWeighted(mostAlone)
+	for _, submissions := range []*batch.Group[Request, submitted]{&s.submissions, &s.keyedSubmissions} {
+		*submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2, Bytes: Request.size, MaxBytes: db.MaxBytes}
+	}
+	s.lookups = batch.Group[string, lookedUp]{Run: batch.AtOnce(s.lookUpBatch), Size: maxBatch, Parallel: 2}
+	s.completions = batch.Group[*Claim, completion]{
+		Run: batch.AtOnce(s.completeBatch), Size: maxBatch, Parallel: 2, Bytes: (*Claim).size, MaxBytes: db.MaxBytes,
+		Expect: func(c *Claim) int { return c.peers },
+	}
 
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close(ctx)

@@ -130,19 +130,25 @@ type submitted struct {
 
 // submitConcurrent serves concurrent calls of Submit with one batch. Besides
 // saving commands, that keeps a storm from fighting over its one document.
-func (s *Store) submitConcurrent(reqs []Request) []submitted {
-	all, out := make([]occurrence, len(reqs)), make([]submitted, len(reqs))
+func (s *Store) submitConcurrent(reqs []Request, answer func(int, submitted)) {
+	all, results := make([]occurrence, len(reqs)), make([]Result, len(reqs))
 	for i, req := range reqs {
-		all[i] = occurrence{Request: req, result: &out[i].result}
-	}
-	err := s.submitAll(s.db.Lifetime(), all)
-	for i := range out {
-		if out[i].result.ID == "" {
-			out[i].err = cmp.Or(out[i].result.Refusal, err)
+		all[i] = occurrence{Request: req, result: &results[i]}
+		if !all[i].hasKey() { // the result of a key is final only once its transaction has committed
+			all[i].stored = func() { answer(i, submitted{result: results[i]}) }
 		}
 	}
-	return out
+	err := s.submitAll(s.db.Lifetime(), all)
+	for i, result := range results {
+		out := submitted{result: result}
+		if result.ID == "" {
+			out.err = cmp.Or(result.Refusal, err)
+		}
+		answer(i, out)
+	}
 }
+
+func (r Request) size() int { return len(r.Payload) }
 
 // submitAll fills in the result of each occurrence that it stores or refuses.
 func (s *Store) submitAll(ctx context.Context, all []occurrence) error {
@@ -156,7 +162,7 @@ func (s *Store) submitAll(ctx context.Context, all []occurrence) error {
 // storeAll stores what siftByKey has left.
 func (s *Store) storeAll(ctx context.Context, fresh []occurrence, twins twins) error {
 	defer twins.answer()
-	for chunk := range slices.Chunk(fresh, insertChunk) {
+	for chunk := range db.Chunks(fresh, insertChunk, occurrence.size) {
 		err := s.requireIndexes(ctx, slices.ContainsFunc(chunk, func(o occurrence) bool { return o.Fingerprint != "" }))
 		if err != nil {
 			return err

@@ -133,3 +133,11 @@ func withTicket(id string) bson.M {
 	return expr.If(bson.M{"$lte": bson.A{bson.M{"$size": all}, most}}, all,
 		bson.M{"$concatArrays": bson.A{bson.M{"$slice": bson.A{all, 1}}, bson.M{"$slice": bson.A{all, 1 - most}}}})
 }
+
+// finishTicketed answers what is stored of b, whose first ticket has made a signal, and stores the rest.
+func (s *Store) finishTicketed(ctx context.Context, b burst) error {
+	if err := s.findStored(ctx, b); err != nil {
+		return err
+	}
+	return s.deduplicate(ctx, unanswered(b))
+}

@@ -9,6 +9,8 @@ import (
 type occurrence struct {
 	Request
 	result *Result
+	// stored, if set, is called once the result is filled in, so that its caller need not wait for the rest of a batch.
+	stored func()
 	// ticket is set in a [Batch].
 	ticket ticket
 }

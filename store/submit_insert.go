@@ -3,11 +3,13 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -18,32 +20,59 @@ func (s *Store) storeBursts(ctx context.Context, bursts []burst) error {
 	// Most of a batch is new, and an insert is the cheapest way to learn which part
 	// is not. But a refused insert aborts a transaction, and one burst gains nothing by it.
 	optimistic := len(bursts) > 1 && !db.Joined(ctx)
-	var fresh, doubtful []burst
+	var fresh []burst
+	var singles []single
 	for _, b := range bursts {
-		if optimistic || b[0].Fingerprint == "" {
+		if b[0].Fingerprint == "" || optimistic && !s.fingerprintTurns.Taken(b.identity()) {
 			fresh = append(fresh, b)
 		} else {
-			doubtful = append(doubtful, b)
+			singles = append(singles, single{b, s.deduplicate})
 		}
 	}
-	refused, err := s.insert(ctx, fresh)
+	left, err := s.insert(ctx, fresh)
 	if err != nil {
 		return err
 	}
-	doubtful = append(doubtful, refused...)
+	singles = append(singles, left...)
 	if !db.Joined(ctx) {
-		return db.ForEachParallel(doubtful, func(_ int, b burst) error { return s.deduplicate(ctx, b) })
+		return db.ForEachParallel(singles, func(_ int, one single) error { return s.storeInTurn(ctx, one) })
 	}
-	for _, b := range doubtful { // a session takes one command at a time
-		if err := s.deduplicate(ctx, b); err != nil {
+	for _, one := range singles { // a session takes one command at a time
+		if err := one.store(ctx, one.burst); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// insert makes a signal of each burst, and returns those whose fingerprint is held.
-func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, err error) {
+// A single is a burst with a fingerprint that needs writes of its own.
+type single struct {
+	burst burst
+	store func(context.Context, burst) error
+}
+
+// storeInTurn waits until no other write of this store's is under way for the fingerprint.
+func (s *Store) storeInTurn(ctx context.Context, one single) error {
+	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
+	defer cancel()
+	leave, err := s.fingerprintTurns.Take(waiting, one.burst.identity())
+	defer leave()
+	if err != nil {
+		return err
+	}
+	return one.store(ctx, one.burst)
+}
+
+// A draft is a burst, and the signal that it creates if nothing holds its fingerprint.
+type draft struct {
+	burst burst
+	*document
+}
+
+func (d draft) hasFingerprint() bool { return d.Fingerprint != "" }
+
+// insert makes a signal of each burst that it can, and returns what is left to do.
+func (s *Store) insert(ctx context.Context, bursts []burst) (left []single, err error) {
 	if len(bursts) == 0 {
 		return nil, nil
 	}
@@ -51,31 +80,86 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (refused []burst, er
 	if err != nil {
 		return nil, err
 	}
-	documents := seq.Map(bursts, func(b burst) *document { return s.newDocument(b, b[0], now) })
+	drafts := seq.Map(bursts, func(b burst) draft { return draft{b, s.newDocument(b, b[0], now)} })
+	var refused []burst
+	write := func(ctx context.Context) (err error) {
+		refused, err = s.insertDrafts(ctx, drafts)
+		return err
+	}
+	overBy := time.Now().Add(s.cfg.OpTimeout)
+	if slices.ContainsFunc(drafts, draft.hasFingerprint) { // only a fingerprint can be locked
+		err = s.db.UnlessHeldUp(ctx, db.LoadOf(drafts, func(d draft) int { return len(d.Payload) }), write)
+	} else {
+		err = write(ctx)
+	}
+	switch {
+	case errors.Is(err, db.ErrInterrupted):
+		return s.insertApart(ctx, drafts, s.deduplicate)
+	case errors.Is(err, db.ErrHeldUp):
+		// The insert may yet reach a duplicate, and by then find its fingerprint free. So that
+		// must not be counted elsewhere, nor be sent again before the insert's own deadline.
+		return s.insertApart(ctx, drafts, func(ctx context.Context, _ burst) error {
+			pace.Sleep(ctx, time.Until(overBy))
+			return db.ErrHeldUp
+		})
+	}
+	return seq.Map(refused, func(b burst) single { return single{b, s.deduplicate} }), err
+}
 
+// insertApart follows an insert that was held up, and has stored any part of drafts. Each
+// fingerprint is left to an insert of its own. One that another signal holds then goes to ifHeld.
+func (s *Store) insertApart(ctx context.Context, drafts []draft, ifHeld func(context.Context, burst) error) ([]single, error) {
+	byFingerprint := seq.GroupBy(drafts, draft.hasFingerprint)
+	_, err := s.insertDrafts(ctx, byFingerprint[false])
+	return seq.Map(byFingerprint[true], func(d draft) single {
+		return single{d.burst, func(ctx context.Context, b burst) error {
+			refused, err := s.insertDrafts(ctx, []draft{d})
+			if len(refused) == 0 {
+				return err
+			}
+			own, err := s.db.ReadAll(ctx, schema.ByID, d.where(nil), db.Project("_id"))
+			switch {
+			case err != nil:
+				return err
+			case len(own) == 0:
+				return ifHeld(ctx, b)
+			case d.Tickets != nil: // it may be an earlier try's, with only a part of b
+				return s.finishTicketed(ctx, b)
+			}
+			s.reportCreated(ctx, d)
+			return nil
+		}}
+	}), err
+}
+
+// insertDrafts is one command. It returns the bursts with fingerprints that a unique index refused.
+func (s *Store) insertDrafts(ctx context.Context, drafts []draft) (refused []burst, err error) {
+	if len(drafts) == 0 {
+		return nil, nil
+	}
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err = s.db.Signals.InsertMany(ctx, documents, options.InsertMany().SetOrdered(false))
+	_, err = s.db.Signals.InsertMany(ctx, seq.Map(drafts, func(d draft) *document { return d.document }), options.InsertMany().SetOrdered(false))
 	if err != nil && (!db.RefusedByIndex(err) || db.Joined(ctx)) {
 		return nil, err
 	}
+	created := slices.Clone(drafts)
 	exception, _ := errors.AsType[mongo.BulkWriteException](err)
 	for _, e := range exception.WriteErrors {
-		// With no fingerprint only its id can be taken, and then by an earlier try of its own Batch.
-		if bursts[e.Index][0].Fingerprint != "" {
-			refused = append(refused, bursts[e.Index])
-			documents[e.Index] = nil
+		// With no fingerprint only its id can be taken, and then by an earlier try to store the same request.
+		if d := drafts[e.Index]; d.hasFingerprint() {
+			refused, created[e.Index] = append(refused, d.burst), draft{}
 		}
 	}
-	created := make([]subject, 0, len(documents))
-	for i, d := range documents {
-		if d != nil {
-			s.report(bursts[i], d.ID, d)
-			created = append(created, subject{Signal: &d.Signal})
-		}
-	}
-	s.afterTransition(ctx, submitting, created...)
+	s.reportCreated(ctx, slices.DeleteFunc(created, func(d draft) bool { return d.document == nil })...)
 	return refused, nil
+}
+
+func (s *Store) reportCreated(ctx context.Context, drafts ...draft) {
+	s.afterTransition(ctx, submitting, seq.Map(drafts, func(d draft) subject { return subject{Signal: &d.Signal} })...)
+	for _, d := range drafts {
+		s.report(d.burst, d.ID, d.document)
+	}
 }
 
 // newDocument is the signal that b creates if nothing holds its fingerprint. It asks for what first does.
@@ -113,6 +197,9 @@ func (s *Store) report(b burst, proposedID string, stored *document) {
 		*o.result = Result{
 			ID: stored.ID, Duplicate: !created || i > 0,
 			OccurrenceCount: stored.Deduplication.OccurrenceCount - later, BeganStorm: began,
+		}
+		if o.stored != nil {
+			o.stored()
 		}
 	}
 }

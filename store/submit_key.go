@@ -112,15 +112,13 @@ func (s *Store) storeKeyed(ctx context.Context, bursts []burst) error {
 	}
 	// A transaction that met a stored signal could starve if it also waited for another. So
 	// each fingerprint gets its own, and only signals that are sure to be new share one.
-	const sharedBytes = 4 << 20
 	var keyless, shared, alone []burst
-	size := 0
 	for _, b := range bursts {
 		switch {
 		case !b.hasKey():
 			keyless = append(keyless, b)
-		case b[0].Fingerprint == "" && size+len(b[0].Payload) <= sharedBytes:
-			shared, size = append(shared, b), size+len(b[0].Payload)
+		case b[0].Fingerprint == "":
+			shared = append(shared, b)
 		default:
 			alone = append(alone, b)
 		}

@@ -30,6 +30,8 @@ type activeClaim struct {
 	leaveTarget func()
 	// completing says that the handler has called Complete itself.
 	completing atomic.Bool
+	// locked says that the handler's transaction holds the signal, under a timeout that stands in for heartbeats.
+	locked atomic.Bool
 	// result is how the handler ended. Only the spin's goroutine may use it.
 	result result
 
@@ -125,7 +127,7 @@ func (a *activeClaim) inspect() (renew, newlyStuck bool) {
 			newlyStuck = a.becomeStuck()
 		}
 	}
-	return (a.state != handlerStuck || a.keepIfStuck) && !a.over, newlyStuck
+	return (a.state != handlerStuck || a.keepIfStuck) && !a.over && !a.locked.Load(), newlyStuck
 }
 
 // becomeStuck reports whether the handler was not stuck before. The caller holds mu.

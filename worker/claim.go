@@ -17,7 +17,7 @@ const claimsInFlight = 2
 
 // keepClaiming is the queue's one claimer. It takes slots before it claims, and
 // passes each claim to start with one of them.
-func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store.Claim)) {
+func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(c *store.Claim, freeBytes func())) {
 	trouble := pace.Trouble{Log: p.log.With().Str("queue", queue).Logger(), Doing: "claim"}
 	claimed := p.metrics.claims(queue)
 	share := p.shares[queue]
@@ -27,16 +27,22 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 	}
 	var backlog atomic.Bool
 	claim := func(slots int) (int, error) {
-		claims, err := p.kinds.claim(func(room store.Room) ([]*store.Claim, error) {
-			return p.store.ClaimWithin(ctx, p.cfg.claimRequest(queue, slots), room)
-		})
+		allowance, err := p.held.reserve(ctx, slots)
+		if err != nil {
+			giveBack(slots)
+			return 0, err
+		}
+		defer allowance.close()
+		req := p.cfg.claimRequest(queue, slots)
+		req.MaxBytes = allowance.bytes
+		claims, err := p.kinds.claim(func(room store.Room) ([]*store.Claim, error) { return p.store.ClaimWithin(ctx, req, room) })
 		if ctx.Err() == nil {
 			trouble.Report(err)
 		}
 		backlog.Store(len(claims) == slots && slots >= defaults.MinBatch)
 		claimed.Add(float64(len(claims)))
 		for _, c := range claims {
-			start(c)
+			start(c, allowance.spend(c))
 		}
 		giveBack(slots - len(claims))
 		return len(claims), err
@@ -53,7 +59,7 @@ func (p *Pool) keepClaiming(ctx context.Context, queue string, start func(*store
 
 	for failures := 0; ; {
 		limit, trial := batch, p.suspension.admit(ctx)
-		if trial {
+		if trial || failures > 0 { // a queue whose claims time out must not keep the slots from the others
 			limit = 1
 		}
 		limit = share.take(ctx, limit)

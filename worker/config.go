@@ -31,6 +31,9 @@ type Config struct {
 	Kinds map[string]KindLimits
 	// Concurrency is how many spins may run at once. The default is 8.
 	Concurrency int
+	// MaxHeldBytes bounds the payloads of the pool's claims: with less than the largest payload
+	// to spare, it leaves slots empty. The default is 256 MiB, and the least is 2 MiB.
+	MaxHeldBytes int64
 	// ID names the worker to operators. The default is made of the host's name,
 	// the process id and a few random letters.
 	ID string
@@ -64,7 +67,10 @@ type KindLimits struct {
 	MaxRun time.Duration
 }
 
-const maxConcurrency = 100_000
+const (
+	maxConcurrency = 100_000
+	minHeldBytes   = 2 * store.MaxPayloadBytes
+)
 
 func (c Config) withDefaults() Config {
 	c.Logger = logs.Pick(c.Logger, c.Slog)
@@ -74,6 +80,7 @@ func (c Config) withDefaults() Config {
 	c.Queues = slices.Compact(slices.Sorted(slices.Values(c.Queues)))
 	c.Kinds = maps.Clone(c.Kinds)
 	c.Concurrency = cmp.Or(c.Concurrency, defaults.Concurrency)
+	c.MaxHeldBytes = cmp.Or(c.MaxHeldBytes, defaults.MaxHeldBytes)
 	if c.ID == "" {
 		c.ID = fmt.Sprintf("%s-%d-%s", hostname(), os.Getpid(), strings.ToLower(rand.Text()[:4]))
 	}
@@ -96,6 +103,8 @@ func (c Config) Validate() error {
 	switch {
 	case c.Concurrency < 1 || c.Concurrency > maxConcurrency:
 		return invalid("Concurrency", fmt.Sprintf("must be from 1 to %d, not %d", maxConcurrency, c.Concurrency))
+	case c.MaxHeldBytes < minHeldBytes:
+		return invalid("MaxHeldBytes", fmt.Sprintf("must be at least 2 MiB, which is two of the largest payloads, not %d bytes", c.MaxHeldBytes))
 	case c.PollEvery < 0:
 		return invalid("PollEvery", "must not be negative")
 	case c.MaxRun < 0:

@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -82,27 +81,4 @@ func (s *Spin) Slog() *slog.Logger {
 	}
 	cfg := &s.active.pool.cfg
 	return cfg.Slog.With("worker", cfg.ID, "signal", s.ID, "queue", s.Queue, "kind", s.Kind, "attempt", s.Attempt)
-}
-
-// Complete completes the signal inside the transaction that ctx carries, so that
-// the handler's own writes and the completion are stored together or not at all.
-// The store must have been opened on the transaction's client. Make that
-// transaction the handler's last step: its commit frees the signal's target. It
-// stores the output too, so call [Spin.SetOutput] first.
-//
-// If an earlier transaction has completed the signal, it returns [store.ErrAlreadyCompleted].
-// Return that from the transaction, so that its writes are not stored twice.
-func (s *Spin) Complete(ctx context.Context) error {
-	if s.active == nil {
-		return nil
-	}
-	s.active.completing.Store(true)
-	err := s.active.pool.keeper.Complete(ctx, s.active.claim)
-	switch {
-	case err == nil:
-		s.active.leaveTarget()
-	case errors.Is(err, store.ErrStepInDoubt):
-		return Permanent(fmt.Errorf("%w; a transaction that completes the signal happens once anyway, so take it out of the once step", err))
-	}
-	return s.active.noteLoss(err)
 }

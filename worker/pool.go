@@ -28,6 +28,7 @@ type Pool struct {
 
 	running atomic.Bool
 	slots   *slots
+	held    heldBytes
 	// shares has what is left to each queue that has a cap.
 	shares     map[string]*slots
 	kinds      *kindGate
@@ -86,7 +87,7 @@ func newPool(k keeper.Keeper, cfg Config, handler *Mux) (*Pool, error) {
 	}
 	return &Pool{
 		keeper: k, cfg: cfg, handler: handler, log: log, metrics: m,
-		slots: newSlots(cfg.Concurrency), shares: shares, kinds: newKindGate(cfg.Kinds, handler),
+		slots: newSlots(cfg.Concurrency), held: newHeldBytes(cfg.MaxHeldBytes), shares: shares, kinds: newKindGate(cfg.Kinds, handler),
 		suspension: newSuspension(), commands: newCommandState(), progressed: make(chan struct{}, 1),
 		unknownKindLog: log.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}),
 		writes:         pace.Trouble{Log: log, Doing: "store what spins have done"},
@@ -123,13 +124,16 @@ func (p *Pool) Run(ctx context.Context) error {
 	}
 	for _, queue := range p.cfg.Queues {
 		claimers.Go(func() {
-			p.keepClaiming(ctx, queue, func(c *store.Claim) {
+			p.keepClaiming(ctx, queue, func(c *store.Claim, freeBytes func()) {
 				a := newActiveClaim(spinning, p, c, p.cfg.Timing)
 				a.draining = ctx.Done()
 				if ctx.Err() != nil { // it landed after the pool was told to stop, and is only released
 					a.cancel(ErrShutdown)
 				}
-				spins.Go(func() { p.spin(spinning, a) })
+				spins.Go(func() {
+					defer freeBytes()
+					p.spin(spinning, a)
+				})
 			})
 		})
 	}

@@ -26,7 +26,8 @@ func (p *Pool) spin(spinning context.Context, a *activeClaim) {
 	c := a.claim
 	p.active.add(a)
 	moveSlot(p.metrics.free, p.metrics.busy)
-	p.metrics.waitTime.Observe(max(c.Signal.ClaimedAt.Sub(c.Signal.RunAt), 0).Seconds())
+	waited := min(c.Signal.ClaimedAt.Sub(c.Signal.RunAt), c.Signal.ClaimedAt.Sub(c.Signal.CreatedAt)) // a runAt may be in the past
+	p.metrics.waitTime.Observe(max(waited, 0).Seconds())
 
 	a.leaveTarget = p.targets.enter(a.ctx, &c.Signal)
 

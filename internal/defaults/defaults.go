@@ -53,10 +53,11 @@ const (
 
 // A worker.
 const (
-	Concurrency = 8
-	PollEvery   = time.Second
-	MaxRun      = time.Hour
-	Drain       = 30 * time.Second
+	Concurrency  = 8
+	MaxHeldBytes = 256 << 20
+	PollEvery    = time.Second
+	MaxRun       = time.Hour
+	Drain        = 30 * time.Second
 )
 
 // A distributor.

@@ -90,3 +90,9 @@ func (w *fragileWorker) Complete(ctx context.Context, c *store.Claim) error {
 	}
 	return w.Rehearsal.Complete(ctx, c)
 }
+
+// CompleteWith dies before work, since a crash at any time before the commit would undo that.
+func (w *fragileWorker) CompleteWith(ctx context.Context, c *store.Claim, work func(context.Context) error) error {
+	w.pass(CrashBeforeCompletion(), c)
+	return w.Rehearsal.CompleteWith(ctx, c, work)
+}

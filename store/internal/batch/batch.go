@@ -16,10 +16,13 @@ const patience = 250 * time.Millisecond
 
 // A Group batches calls of [Group.Do]. It runs goroutines only while it has work.
 type Group[In, Out any] struct {
-	// Run handles a batch, and returns a result for each item, in order.
-	Run func([]In) []Out
+	// Run handles a batch, and answers each item as soon as it can. Only the first answer to an item counts.
+	Run func(items []In, answer func(i int, out Out))
 	// Size is the most items in a batch, and Parallel the most batches at once.
 	Size, Parallel int
+	// Bytes, if set, weighs an item. A batch of several then has MaxBytes at most.
+	Bytes    func(In) int
+	MaxBytes int
 	// Expect, if set, says how many items tend to come with this one. A batch that
 	// it leads waits a moment for as many.
 	Expect func(In) int
@@ -31,6 +34,15 @@ type Group[In, Out any] struct {
 	// gathered, if set, is closed when expected items are waiting.
 	gathered chan struct{}
 	expected int
+}
+
+// AtOnce makes a [Group.Run] of a function that returns all its results together, in order.
+func AtOnce[In, Out any](run func([]In) []Out) func([]In, func(int, Out)) {
+	return func(items []In, answer func(int, Out)) {
+		for i, out := range run(items) {
+			answer(i, out)
+		}
+	}
 }
 
 type call[In, Out any] struct {
@@ -89,9 +101,12 @@ func (g *Group[In, Out]) runBatch() {
 	if len(items) == 0 {
 		return
 	}
-	for i, out := range g.Run(items) {
-		calls[i].out <- out
-	}
+	g.Run(items, func(i int, out Out) {
+		select {
+		case calls[i].out <- out:
+		default:
+		}
+	})
 }
 
 // take yields for as long as that makes the batch grow: callers tend to become
@@ -106,12 +121,23 @@ func (g *Group[In, Out]) take() []*call[In, Out] {
 		runtime.Gosched()
 		g.mu.Lock()
 	}
-	n := min(len(g.waiting), g.Size)
+	n := g.fitting()
 	calls := g.waiting[:n:n]
 	g.waiting = append([]*call[In, Out](nil), g.waiting[n:]...)
 	g.forming = false
 	g.dispatch()
 	return calls
+}
+
+// fitting returns how many of the waiting calls make a batch. The caller holds mu.
+func (g *Group[In, Out]) fitting() int {
+	n := min(len(g.waiting), g.Size)
+	for i, bytes := 0, 0; g.Bytes != nil && i < n; i++ {
+		if bytes += g.Bytes(g.waiting[i].in); bytes > g.MaxBytes {
+			return max(i, 1)
+		}
+	}
+	return n
 }
 
 // linger is the longest that a batch waits for the items that it expects.

@@ -47,7 +47,7 @@ func send(t *testing.T, g *batch.Group[int, int], items ...int) (wait func()) {
 func TestALoneCallGoesAtOnceAndLaterOnesTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, began := &recorder{takes: time.Millisecond}, time.Now()
-		send(t, &batch.Group[int, int]{Run: r.run, Size: 3, Parallel: 1}, 1, 2, 3, 4, 5, 6)()
+		send(t, &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 3, Parallel: 1}, 1, 2, 3, 4, 5, 6)()
 		assert.Equal(t, [][]int{{1}, {2, 3, 4}, {5, 6}}, r.batches)
 		assert.Equal(t, 3*time.Millisecond, time.Since(began))
 	})
@@ -56,7 +56,7 @@ func TestALoneCallGoesAtOnceAndLaterOnesTogether(t *testing.T) {
 func TestBatchesRunInParallel(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &recorder{takes: time.Millisecond}
-		send(t, &batch.Group[int, int]{Run: r.run, Size: 9, Parallel: 2}, 1, 2, 3, 4)()
+		send(t, &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 9, Parallel: 2}, 1, 2, 3, 4)()
 		assert.Equal(t, [][]int{{1}, {2}, {3, 4}}, r.batches)
 	})
 }
@@ -64,7 +64,7 @@ func TestBatchesRunInParallel(t *testing.T) {
 func TestAStuckBatchDoesNotHoldUpTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, began := &recorder{takes: time.Hour}, time.Now()
-		send(t, &batch.Group[int, int]{Run: r.run, Size: 9, Parallel: 1}, 1, 2)()
+		send(t, &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 9, Parallel: 1}, 1, 2)()
 		assert.Less(t, time.Since(began), time.Hour+time.Second)
 	})
 }
@@ -72,7 +72,7 @@ func TestAStuckBatchDoesNotHoldUpTheNext(t *testing.T) {
 func TestACallThatGivesUpInLineIsNotRun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &recorder{takes: 2 * time.Millisecond}
-		g := &batch.Group[int, int]{Run: r.run, Size: 9, Parallel: 1}
+		g := &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 9, Parallel: 1}
 		defer send(t, g, 1)()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
@@ -86,12 +86,21 @@ func TestACallThatGivesUpInLineIsNotRun(t *testing.T) {
 func TestABatchWaitsAMomentForWhatItExpects(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := new(recorder)
-		g := &batch.Group[int, int]{Run: r.run, Size: 10, Parallel: 2, Expect: func(int) int { return 3 }}
+		g := &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 10, Parallel: 2, Expect: func(int) int { return 3 }}
 		began := time.Now()
 		send(t, g, 1, 2, 3)()
 		assert.Zero(t, time.Since(began), "all had come")
 		send(t, g, 4, 5)()
 		assert.Equal(t, 2*time.Millisecond, time.Since(began), "one never came")
 		assert.Equal(t, [][]int{{1, 2, 3}, {4, 5}}, r.batches)
+	})
+}
+
+func TestABatchIsBoundedInBytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &recorder{takes: time.Millisecond}
+		g := &batch.Group[int, int]{Run: batch.AtOnce(r.run), Size: 9, Parallel: 1, Bytes: func(item int) int { return item }, MaxBytes: 10}
+		send(t, g, 1, 4, 6, 2, 30, 3)()
+		assert.Equal(t, [][]int{{1}, {4, 6}, {2}, {30}, {3}}, r.batches)
 	})
 }

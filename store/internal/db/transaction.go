@@ -44,6 +44,14 @@ func Join(ctx context.Context) (context.Context, bool) {
 // Joined reports whether commands on ctx run in its transaction.
 func Joined(ctx context.Context) bool { return ctx.Value(sessionUseKey{}) == joined }
 
+// Unwatched takes ctx out of the session of [DB.UnlessHeldUp], so that it can carry several commands at once.
+func Unwatched(ctx context.Context) context.Context {
+	if ctx.Value(sessionUseKey{}) == watched {
+		return WithoutSession(ctx)
+	}
+	return ctx
+}
+
 // WithoutSession takes ctx out of its session, if it has one.
 func WithoutSession(ctx context.Context) context.Context {
 	if mongo.SessionFromContext(ctx) == nil {
@@ -52,13 +60,15 @@ func WithoutSession(ctx context.Context) context.Context {
 	return context.WithValue(mongo.NewSessionContext(ctx, nil), sessionUseKey{}, nil)
 }
 
-const transientLabel = "TransientTransactionError"
+const transientLabel, unknownCommitLabel = "TransientTransactionError", "UnknownTransactionCommitResult"
+
+func hasLabel(err error, label string) bool {
+	labeled, ok := errors.AsType[mongo.LabeledError](err)
+	return ok && labeled.HasErrorLabel(label)
+}
 
 // Aborted reports whether err ended a transaction, which therefore wrote nothing.
-func Aborted(err error) bool {
-	labeled, ok := errors.AsType[mongo.LabeledError](err)
-	return ok && labeled.HasErrorLabel(transientLabel)
-}
+func Aborted(err error) bool { return hasLabel(err, transientLabel) }
 
 // Conflicted reports whether a transaction was [Aborted] by another write to one of its documents.
 func Conflicted(err error) bool { return Aborted(err) && hasCode(err, codeWriteConflict) }
@@ -101,7 +111,7 @@ func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Cont
 		// The driver's WithTransaction would ignore the deadline as it aborts and commits.
 		for failures := 1; ; failures++ {
 			err := commit(ctx, session, do)
-			if !Aborted(err) || !pace.Sleep(ctx, pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)) {
+			if !Aborted(err) || !pace.Sleep(ctx, conflictWait(failures)) {
 				return err
 			}
 		}
@@ -123,6 +133,49 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 		return err
 	}
 	return session.CommitTransaction(ctx)
+}
+
+// InCallersTransaction runs do, which is the caller's and may take as long as the server allows. It
+// begins again after a conflict, for retryFor. A commit with an unknown outcome is repeated until ctx ends.
+func (d *DB) InCallersTransaction(ctx context.Context, retryFor time.Duration, do func(context.Context) error) error {
+	for began, failures := time.Now(), 1; ; failures++ {
+		err := d.tryCallersTransaction(ctx, do)
+		if !Aborted(err) || time.Since(began) > retryFor || !pace.Sleep(ctx, conflictWait(failures)) {
+			return err
+		}
+	}
+}
+
+func (d *DB) tryCallersTransaction(ctx context.Context, do func(context.Context) error) error {
+	session, err := d.Client().StartSession()
+	if err != nil {
+		return err
+	}
+	seenThrough := func() (context.Context, func()) { return d.WithDeadline(context.WithoutCancel(ctx)) }
+	defer func() {
+		ctx, done := seenThrough()
+		defer done()
+		session.EndSession(ctx) // aborts what was not committed
+	}()
+	if err := session.StartTransaction(durableTransaction()); err != nil {
+		return err
+	}
+	if err := do(mongo.NewSessionContext(ctx, session)); err != nil {
+		return err
+	}
+	for failures := 1; ; failures++ {
+		command, done := seenThrough()
+		err := session.CommitTransaction(command)
+		done()
+		unknown := hasLabel(err, unknownCommitLabel) || mongo.IsTimeout(err) && !Aborted(err)
+		if !unknown || !pace.Sleep(ctx, conflictWait(failures)) {
+			return err
+		}
+	}
+}
+
+func conflictWait(failures int) time.Duration {
+	return pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)
 }
 
 // TransactionPays reports whether a write to n documents is quicker in a transaction: that has

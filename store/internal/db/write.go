@@ -81,6 +81,16 @@ func (d *DB) Updates(addresses []Address, conditions, update bson.M) []mongo.Wri
 	}
 }
 
+// AnyOf matches the addressed documents. Through a mongos it asks no shard that can have none of them.
+func (d *DB) AnyOf(addresses []Address) bson.M {
+	filter := bson.M{"_id": expr.In(seq.Map(addresses, func(a Address) string { return a.ID }))}
+	if d.topology == sharded {
+		filter["queue"] = expr.In(seq.Map(addresses, func(a Address) string { return a.Queue }))
+		filter["lane"] = expr.In(seq.Map(addresses, func(a Address) int { return a.Lane }))
+	}
+	return filter
+}
+
 // WriteAll sends statements as one command, and returns how many documents matched.
 func (d *DB) WriteAll(ctx context.Context, statements []mongo.WriteModel) (int, error) {
 	ctx, done := d.WithDeadline(ctx)
@@ -126,4 +136,10 @@ func RefusedByIndex(err error) bool {
 			func(e mongo.BulkWriteError) bool { return e.Code != codeDuplicateKey })
 	}
 	return mongo.IsDuplicateKeyError(err)
+}
+
+// RefusedInPart reports whether the server turned down some statements of a write, and not the whole.
+func RefusedInPart(err error) bool {
+	bulk, ok := errors.AsType[mongo.BulkWriteException](err)
+	return ok && bulk.WriteConcernError == nil && len(bulk.WriteErrors) > 0
 }

@@ -19,6 +19,7 @@ type Keeper interface {
 	AbandonStep(ctx context.Context, c *store.Claim, name string) error
 
 	Complete(ctx context.Context, c *store.Claim) error
+	CompleteWith(ctx context.Context, c *store.Claim, work func(context.Context) error) error
 	Fail(ctx context.Context, c *store.Claim, failure store.Failure) (store.Phase, error)
 	Release(ctx context.Context, c *store.Claim, reason string) (store.Phase, error)
 	ReleaseUnstarted(ctx context.Context, c *store.Claim, reason string) (store.Phase, error)
