@@ -2,18 +2,21 @@ package store
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
 )
 
 // decodeCandidates sets aside the signals that must not be claimed: the damaged, on which
 // a claim's write could fail; the overdue; and those that still wait for something.
 func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidates []dispatch.Candidate, err error) {
-	now, scratch, overdueIn := s.db.At(time.Now()), new(document), ""
+	now, scratch := s.db.At(time.Now()), new(document)
 	candidates = make([]dispatch.Candidate, 0, len(raws))
+	var overdue []dispatch.Candidate
 	for _, raw := range raws {
 		switch d := decodeInto(scratch, raw); {
 		case err != nil:
@@ -24,17 +27,26 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 			_, err = s.db.UpdateOne(ctx, d.where(holdingBack.matching(bson.M{"waitingFor": bson.M{"$exists": true}})), holdingBack.update(nil, nil))
 			s.afterTransition(ctx, holdingBack, subject{Signal: &d.Signal})
 		case d.canExpire() && !d.StartBy.After(now):
-			overdueIn = d.Queue
+			overdue = append(overdue, d.candidate(raw))
 		default:
-			bytes, _ := raw.Lookup(dispatch.SizeField).AsInt64OK()
-			candidates = append(candidates, dispatch.Candidate{
-				Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt, Bytes: int(bytes), Suspicion: string(d.Suspicion),
-				NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
-			})
+			candidates = append(candidates, d.candidate(raw))
 		}
 	}
-	if overdueIn != "" && err == nil {
-		err = s.expireSome(ctx, overdueIn, now)
+	if len(overdue) > 0 && err == nil {
+		err = s.expireSome(ctx, overdue[0].Queue, now)
+	}
+	if errors.Is(err, db.ErrHeldUp) {
+		// A claim finds out which is locked, and goes round it. One that it wins expires as it is acknowledged.
+		return append(candidates, overdue...), nil
 	}
 	return candidates, err
+}
+
+// candidate is given what d was decoded from.
+func (d *document) candidate(raw bson.Raw) dispatch.Candidate {
+	bytes, _ := raw.Lookup(dispatch.SizeField).AsInt64OK()
+	return dispatch.Candidate{
+		Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt, Bytes: int(bytes), Suspicion: string(d.Suspicion),
+		NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
+	}
 }

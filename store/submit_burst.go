@@ -9,7 +9,7 @@ import (
 type occurrence struct {
 	Request
 	result *Result
-	// stored, if set, is called once the result is filled in, so that its caller need not wait for the rest of a batch.
+	// stored, if set, is called once all is done for the result, so that its caller need not wait for the rest of a batch.
 	stored func()
 	// ticket is set in a [Batch].
 	ticket ticket
@@ -47,6 +47,15 @@ func groupIntoBursts(all []occurrence) []burst {
 		}
 	}
 	return bursts
+}
+
+// deliver tells the callers of those that are answered.
+func (b burst) deliver() {
+	for _, o := range b {
+		if o.stored != nil && o.answered() {
+			o.stored()
+		}
+	}
 }
 
 func (b burst) newest() time.Time { return b.latest(repeatRules{oncePerIncident: true}).OccurredAt }

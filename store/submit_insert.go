@@ -60,6 +60,7 @@ func (s *Store) storeInTurn(ctx context.Context, one single) error {
 	if err != nil {
 		return err
 	}
+	defer one.burst.deliver()
 	return one.store(ctx, one.burst)
 }
 
@@ -159,6 +160,7 @@ func (s *Store) reportCreated(ctx context.Context, drafts ...draft) {
 	s.afterTransition(ctx, submitting, seq.Map(drafts, func(d draft) subject { return subject{Signal: &d.Signal} })...)
 	for _, d := range drafts {
 		s.report(d.burst, d.ID, d.document)
+		d.burst.deliver()
 	}
 }
 
@@ -197,9 +199,6 @@ func (s *Store) report(b burst, proposedID string, stored *document) {
 		*o.result = Result{
 			ID: stored.ID, Duplicate: !created || i > 0,
 			OccurrenceCount: stored.Deduplication.OccurrenceCount - later, BeganStorm: began,
-		}
-		if o.stored != nil {
-			o.stored()
 		}
 	}
 }
