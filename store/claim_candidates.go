@@ -7,8 +7,11 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // decodeCandidates sets aside the signals that must not be claimed: the damaged, on which
@@ -49,4 +52,19 @@ func (d *document) candidate(raw bson.Raw) dispatch.Candidate {
 		Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt, Bytes: int(bytes), Suspicion: string(d.Suspicion),
 		NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
 	}
+}
+
+// expireSome cancels a page of a queue's overdue signals, so that a claim can get past them.
+func (s *Store) expireSome(ctx context.Context, queue string, now time.Time) error {
+	const most = 256
+	page, _, err := s.db.ReadPage(ctx, schema.StartBy, expr.Merge(overdueAt(now), bson.M{"queue": queue}), withoutPayload().SetLimit(most))
+	if err != nil {
+		return err
+	}
+	return db.ForEachParallel(seq.Map(page, decode), func(_ int, d *document) error {
+		return s.db.UnlessHeldUp(ctx, db.Load{Signals: 1}, func(ctx context.Context) error {
+			_, err := s.expire(ctx, d)
+			return err
+		})
+	})
 }

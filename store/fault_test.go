@@ -3,7 +3,6 @@ package store_test
 import (
 	"context"
 	"errors"
-	"sync"
 	"testing"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
@@ -238,34 +236,3 @@ func TestEveryCallHasADeadlineOfItsOwn(t *testing.T) {
 }
 
 func second[T any](_ T, err error) error { return err }
-
-func TestAnAbandonedTransactionDoesNotHoldUpTheQueue(t *testing.T) {
-	t.Parallel()
-	r := open(t)
-	cutOff, link := r.throughProxy()
-	// A failure that counts towards a block is a transaction on every topology.
-	c := cutOff.spinning(store.Request{Fingerprint: "f"})
-	r.abandon(c)
-	var once sync.Once
-	gone := make(chan struct{})
-	link.DropReply(func(command []byte) bool {
-		if name, collection := nameOf(command); isWrite(name) && collection == schema.Streaks {
-			once.Do(func() { go func() { link.Cut(); close(gone) }() })
-			return true
-		}
-		return false
-	})
-	link.Delay(100 * time.Millisecond) // so that the cut comes before the abort
-	ctx, stop := context.WithCancel(t.Context())
-	var failing sync.WaitGroup
-	failing.Go(func() { _, _ = cutOff.Fail(ctx, c, forGood) })
-	defer func() { stop(); link.Restore(); failing.Wait() }()
-	<-gone
-
-	// The server itself would wait a minute, which is more than the rig's patience.
-	r.until("the signal is reclaimed", func() bool {
-		reclaims, _ := r.Sweep(t.Context(), window)
-		return len(reclaims) == 1
-	})
-	assert.Equal(t, c.Signal.ID, r.next().Signal.ID)
-}

@@ -7,7 +7,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
@@ -35,19 +34,4 @@ func overdueAt(t time.Time) bson.M {
 func (s *sweep) expireAll(ctx context.Context) error {
 	_, err := s.writeEach(ctx, paging{index: schema.StartBy, filter: overdueAt(s.request.At), write: s.unlessLocked(s.expire)})
 	return err
-}
-
-// expireSome cancels a page of a queue's overdue signals, so that a claim can get past them.
-func (s *Store) expireSome(ctx context.Context, queue string, now time.Time) error {
-	const most = 256
-	page, _, err := s.db.ReadPage(ctx, schema.StartBy, expr.Merge(overdueAt(now), bson.M{"queue": queue}), withoutPayload().SetLimit(most))
-	if err != nil {
-		return err
-	}
-	return db.ForEachParallel(page, func(_ int, raw bson.Raw) error {
-		if _, err := s.unlessLocked(s.expire)(ctx, decode(raw)); !isLocked(err) {
-			return err
-		}
-		return nil
-	})
 }
