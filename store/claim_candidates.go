@@ -8,7 +8,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
 	"github.com/signal-spindle/spindle/store/internal/expr"
@@ -61,10 +60,8 @@ func (s *Store) expireSome(ctx context.Context, queue string, now time.Time) err
 	if err != nil {
 		return err
 	}
-	return db.ForEachParallel(seq.Map(page, decode), func(_ int, d *document) error {
-		return s.db.UnlessHeldUp(ctx, db.Load{Signals: 1}, func(ctx context.Context) error {
-			_, err := s.expire(ctx, d)
-			return err
-		})
+	return db.ForEachParallel(page, func(_ int, raw bson.Raw) error {
+		_, err := s.unlessLocked(s.expire)(ctx, decode(raw))
+		return err
 	})
 }

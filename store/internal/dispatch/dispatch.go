@@ -47,7 +47,7 @@ type Dispatcher struct {
 func New(database *db.DB, rules Rules, log zerolog.Logger) *Dispatcher {
 	d := &Dispatcher{db: database, rules: rules, log: log, queues: map[string]*queueState{}}
 	d.arrivals = d.newArrivals()
-	d.questions = batch.Group[string, bool]{Run: d.answer, Size: maxNames, Parallel: 1}
+	d.questions = batch.Group[string, bool]{Run: batch.AtOnce(d.answer), Size: maxNames, Parallel: 1}
 	return d
 }
 
