@@ -28,3 +28,11 @@ var cancelReasons = map[store.CancelReason]string{
 func WhyCancelled(reason store.CancelReason) string {
 	return cmp.Or(cancelReasons[reason], string(reason))
 }
+
+var suspicions = map[store.Suspicion]string{
+	store.SuspicionLow:  "low: its worker died in its last spin",
+	store.SuspicionHigh: "high: it may be what kills its workers, so it spins apart from other reclaimed signals",
+}
+
+// WhySuspected explains a suspicion.
+func WhySuspected(suspicion store.Suspicion) string { return cmp.Or(suspicions[suspicion], string(suspicion)) }
