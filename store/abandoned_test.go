@@ -138,7 +138,7 @@ func TestWhereAbortingIsRefusedTheLogSaysSoOnce(t *testing.T) {
 func TestAnAbandonedTransactionDoesNotKeepItsSignalFromBeingReclaimed(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	c := r.spinning(flaky)
+	c := r.spinning(fingerprinted(1))
 	r.abandon(c)
 	r.dieFailing(c)
 	r.until("the signal is reclaimed", func() bool {

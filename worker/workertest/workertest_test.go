@@ -302,3 +302,17 @@ func TestEverySpinSeesTheSameResult(t *testing.T) {
 	}), store.Request{}, workertest.CrashBeforeCompletion()).Again()
 	assert.Equal(t, []receipt{{ID: 1}, {ID: 1}}, seen)
 }
+
+func TestACrashUndoesTheWorkThatWasToCommitWithTheCompletion(t *testing.T) {
+	paid := 0
+	report := workertest.Run(t, worker.HandlerFunc(func(ctx context.Context, spin *worker.Spin) error {
+		return spin.CompleteWith(ctx, func(context.Context) error {
+			paid++
+			return spin.SetOutput(paid)
+		})
+	}), store.Request{}, workertest.CrashBeforeCompletion())
+	require.ErrorIs(t, report.Err, workertest.ErrCrashed)
+	report = report.Again()
+	assert.Equal(t, store.Completed, report.Phase)
+	assert.JSONEq(t, "1", string(report.Output))
+}
