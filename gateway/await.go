@@ -27,7 +27,7 @@ func checkWait(wait time.Duration) error {
 // getOrAwait answers with a signal: at once, when it has ended, or as it stands when the wait has.
 func (s *server) getOrAwait(c *call) error {
 	if c.query[waitParam.Name] == "" {
-		return s.get(c)
+		return withRoom(signalRoom, s.get)(c)
 	}
 	var wait time.Duration
 	if err := c.query.Read(waitParam.Name, (*wire.Duration)(&wait)); err != nil {

@@ -1,9 +1,7 @@
 package gateway
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"strconv"
@@ -31,6 +29,8 @@ type call struct {
 	class *class
 	// bytes is the memory that the call uses, and paid how much of that it has taken from its class.
 	bytes, paid int64
+	// room is the memory that it has reserved for its answer, and storing its part of the class's semaphore of that name.
+	room, storing int64
 }
 
 // begin admits the call and reads its input, cheapest refusals first.
@@ -44,17 +44,57 @@ func (c *call) begin(rt route) (err error) {
 		return err
 	}
 	c.class = class
-	if rt.takes != nil {
-		err = c.readBody(rt.bulk)
-		if err == nil && len(c.body) == 0 && !rt.bodyOptional {
-			return invalid("body", "is empty: it must be JSON")
+	if rt.takes == nil {
+		return nil
+	}
+	if err := c.readBody(rt.bulk); err != nil {
+		return err
+	}
+	if len(c.body) == 0 && !rt.bodyOptional {
+		return invalid("body", "is empty: it must be JSON")
+	}
+	if class.storing != nil && c.bytes > freeBytes {
+		if err := admitWithin(c.ctx, memoryWait, class.storing, c.bytes, "large "+class.name); err != nil {
+			return err
 		}
+		c.storing = c.bytes
+	}
+	return nil
+}
+
+// withRoom makes a route that reserves n bytes for its answer before it does anything.
+func withRoom(n int64, handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		if err := c.makeRoom(n); err != nil {
+			return err
+		}
+		return handle(c)
+	}
+}
+
+func (c *call) makeRoom(n int64) error {
+	err := admitWithin(c.ctx, memoryWait, c.class.memory, n, "large "+c.class.name)
+	if err == nil {
+		c.room += n
 	}
 	return err
 }
 
+// keepOnly gives back what the call needed to make an answer of this size, since its client may be slow to read that.
+func (c *call) keepOnly(answer int) {
+	if spare := c.room - int64(answer); spare > 0 {
+		c.class.memory.Release(spare)
+		c.room -= spare
+	}
+	if c.storing > 0 {
+		c.class.storing.Release(c.storing)
+		c.storing = 0
+	}
+}
+
 func (c *call) leave() {
 	if c.class != nil {
+		c.keepOnly(0)
 		c.class.memory.Release(c.paid)
 		c.class.slots.Release(1)
 	}
@@ -93,20 +133,10 @@ func sizeOf(signal store.Signal) int {
 func reply[T any](c *call, status int, v T) error {
 	body, err := encode(v)
 	if err == nil {
+		c.keepOnly(cap(body))
 		_ = send(c.w, status, "application/json", body)
 	}
 	return err
-}
-
-// encode leaves a payload as it was submitted, but for the space between its tokens.
-func encode[T any](v T) ([]byte, error) {
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		return nil, codeInternal.problem("cannot write the answer as JSON: %v", err)
-	}
-	return body.Bytes(), nil
 }
 
 // send writes a whole answer. After an error, the client cannot have got all of it.

@@ -47,11 +47,33 @@ func (s *server) admitToConsole(r *http.Request) (leave func(), err error) {
 	if r.Method == http.MethodPost {
 		class = s.forms
 	}
-	if err := admit(r.Context(), class.slots, 1, class.name); err != nil {
+	payer, room := s.roomForPage(r.Pattern)
+	err = admit(r.Context(), class.slots, 1, class.name)
+	if err == nil && room > 0 {
+		err = admitWithin(r.Context(), memoryWait, payer.memory, room, "large "+payer.name)
+		if err != nil {
+			class.slots.Release(1)
+		}
+	}
+	if err != nil {
 		if r.Context().Err() == nil {
 			s.overload.Report(err)
 		}
 		return nil, err
 	}
-	return func() { class.slots.Release(1) }, nil
+	return func() {
+		payer.memory.Release(room)
+		class.slots.Release(1)
+	}, nil
+}
+
+// roomForPage says how much memory a page reserves. It takes that from the API's routes that read the same.
+func (s *server) roomForPage(pattern string) (payer *class, room int64) {
+	switch {
+	case pattern == "GET /signals", pattern == "GET /review":
+		return s.listings, pageRoom
+	case strings.HasPrefix(pattern, "GET /signals/{id}"):
+		return s.actions, signalRoom
+	}
+	return s.pages, 0
 }

@@ -76,7 +76,7 @@ func (s *server) routes() []route {
 			takes: takes[claimRequest](), answers: gives[grants](200, "The claims, not yet acknowledged. There are none if the wait ended."),
 		}, {
 			method: "POST", path: "/signals/{id}/ack", name: "acknowledge", summary: "Say that the spin begins now",
-			class: s.spins, handle: underClaim(s, s.acknowledge), takes: takes[ackRequest](), answers: theSignal,
+			class: s.acks, handle: s.acknowledge, takes: takes[ackRequest](), answers: theSignal,
 		}, {
 			method: "POST", path: "/signals/{id}/heartbeat", name: "heartbeat", summary: "Renew a claim",
 			class: s.spins, handle: underClaim(s, s.heartbeat),
@@ -102,7 +102,7 @@ func (s *server) routes() []route {
 
 		{
 			method: "GET", path: "/signals", name: "listSignals", summary: "List signals, newest first",
-			class: s.listings, handle: s.list, params: listParams, answers: gives[store.Page](200, "A page. On the last, next is empty."),
+			class: s.listings, handle: withRoom(pageRoom, s.list), params: listParams, answers: gives[store.Page](200, "A page. On the last, next is empty."),
 		}, {
 			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal, or wait for its end",
 			class: s.actions, waitClass: s.waits, handle: s.getOrAwait, params: []wire.Param{waitParam}, answers: theSignal,
@@ -124,7 +124,7 @@ func (s *server) routes() []route {
 		}
 		routes = append(routes, route{
 			method: "POST", path: "/signals/{id}/" + string(action.Name), name: string(action.Name), summary: action.Summary,
-			class: s.actions, handle: s.onSignal(action.Name), takes: body, bodyOptional: true, answers: theSignal,
+			class: s.actions, handle: withRoom(signalRoom, s.onSignal(action.Name)), takes: body, bodyOptional: true, answers: theSignal,
 		})
 	}
 	return routes

@@ -102,6 +102,7 @@ func (s *server) endpoint(rt route) http.Handler {
 			s.storage.Report(nil)
 			return
 		}
+		c.keepOnly(0)
 		p := problemOf(err)
 		switch {
 		case c.ctx.Err() != nil: // the client's leaving may be the whole cause

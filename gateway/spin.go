@@ -64,17 +64,14 @@ type ending struct {
 	OutputDropped string      `json:"outputDropped,omitempty" doc:"Why the output of a completion could not be stored. The signal is Completed all the same."`
 }
 
-// underClaim makes a route that finds the claim which a request names, and passes it to do.
+// underClaim makes a route that finds the claim which a request names, and passes it to do. Its signal may lack its payload.
 func underClaim[In interface{ token() string }, Out any](s *server, do func(context.Context, *store.Claim, In) (Out, error)) func(*call) error {
 	return func(c *call) error {
-		var in In
-		if err := wire.Unmarshal(c.body, "body", &in); err != nil {
+		in, err := readUnderClaim[In](c)
+		if err != nil {
 			return err
 		}
-		if in.token() == "" {
-			return invalid("token", "is required: it came with the claim")
-		}
-		claim, err := s.store.FindClaim(c.ctx, c.r.PathValue("id"), in.token())
+		claim, _, err := s.store.FindClaimUpTo(c.ctx, c.r.PathValue("id"), in.token(), 0)
 		if err != nil {
 			return err
 		}
@@ -87,12 +84,39 @@ func underClaim[In interface{ token() string }, Out any](s *server, do func(cont
 	}
 }
 
-func (s *server) acknowledge(ctx context.Context, claim *store.Claim, in ackRequest) (store.Signal, error) {
+func readUnderClaim[In interface{ token() string }](c *call) (in In, err error) {
+	err = wire.Unmarshal(c.body, "body", &in)
+	if err == nil && in.token() == "" {
+		err = invalid("token", "is required: it came with the claim")
+	}
+	return in, err
+}
+
+// acknowledge answers with the whole signal, so for a large one it first waits for room.
+func (s *server) acknowledge(c *call) error {
+	in, err := readUnderClaim[ackRequest](c)
+	if err != nil {
+		return err
+	}
+	claim, whole, err := s.store.FindClaimUpTo(c.ctx, c.r.PathValue("id"), in.Token, freeBytes)
+	if err == nil && !whole {
+		err = c.makeRoom(signalRoom)
+		if err == nil {
+			claim, err = s.store.FindClaim(c.ctx, claim.Signal.ID, in.Token)
+		}
+	}
+	if err != nil {
+		return err
+	}
 	timeout := s.cfg.Timing.AckTimeout
 	if in.Timeout != nil {
 		timeout = time.Duration(*in.Timeout)
 	}
-	return s.store.Acknowledge(ctx, claim, timeout)
+	signal, err := s.store.Acknowledge(context.WithoutCancel(c.ctx), claim, timeout)
+	if err != nil {
+		return err
+	}
+	return reply(c, http.StatusOK, signal)
 }
 
 func (s *server) heartbeat(ctx context.Context, claim *store.Claim, in heartbeatRequest) (renewal, error) {

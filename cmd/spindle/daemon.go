@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/garbage"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/monitor"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -28,6 +29,7 @@ type daemon struct {
 // unless the settings say otherwise, are served from before that until after the drain.
 func (a *app) runDaemon(ctx context.Context, defaultListen string, run func(context.Context, *daemon) error) error {
 	outliveClosedOutput()
+	garbage.Bound()
 	if os.Getpid() == 1 {
 		go reapOrphans()
 	}

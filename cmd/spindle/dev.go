@@ -13,6 +13,7 @@ import (
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/dev/demo"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/garbage"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/telemetry"
 	"github.com/signal-spindle/spindle/internal/defaults"
@@ -73,6 +74,7 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 
 func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error) {
 	outliveClosedOutput()
+	garbage.Bound()
 	p, does, err := a.devPool(cmd, args, o.worker)
 	if err != nil {
 		return err
