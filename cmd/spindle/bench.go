@@ -55,7 +55,7 @@ It fails if a signal spins twice or not at all, but not for a missed target.`,
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&cfg.Signals, "signals", 100_000, "drain `N` signals; the other cases scale with it")
-	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog)")
+	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog and payloads)")
 	flags.BoolVar(&private, "private", false, "measure a private MongoDB, started for the run")
 	flags.BoolVar(&asJSON, "json", false, "print the figures as JSON")
 	flags.BoolVar(&asWorker, "as-worker", false, "be one of the benchmark's worker processes")

@@ -27,7 +27,7 @@ type Config struct {
 	URI string
 	// Signals sizes the main drain. The other cases scale with it.
 	Signals int
-	// Cases is some of [Cases], or empty for all but "backlog", which takes minutes.
+	// Cases is some of [Cases], or empty for all but "backlog" and "payloads", which take minutes.
 	Cases []string
 	// Worker is the command line of a program that calls [Work].
 	Worker []string
@@ -50,6 +50,7 @@ var benchmarks = []benchmark{
 	{"targets", (*run).drainTargets},
 	{"output", (*run).drainWithOutputs},
 	{"backlog", (*run).drainBacklog},
+	{"payloads", (*run).largePayloads},
 	{"submit", (*run).submit},
 	{"latency", (*run).latency},
 	{"await", (*run).awaitLatency},
@@ -120,7 +121,7 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 	}
 
 	for _, b := range benchmarks {
-		if slices.Contains(cfg.Cases, b.name) || len(cfg.Cases) == 0 && b.name != "backlog" {
+		if slices.Contains(cfg.Cases, b.name) || len(cfg.Cases) == 0 && b.name != "backlog" && b.name != "payloads" {
 			if err := b.run(r, ctx); err != nil {
 				return r.report, fmt.Errorf("%s: %w", b.name, err)
 			}

@@ -50,12 +50,12 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 		"naive loop", "batched floor", "claim batch 1", "8 processes", "a target each", "worker memory",
 		"insertMany", "handler start", "one fingerprint", "all different", "Heartbeat", "Idle worker",
 		"an output each", "Await, p50", "Await, p99", "Idle waiters, 1000",
-		"behind 1000 waiters", "beside 40 idle polls", "Idle worker, 500 queues",
+		"behind 1000 waiters", "beside 40 idle polls", "Idle worker, 500 queues", "Payloads of 1 MB",
 	} {
 		assert.Contains(t, table.String(), name)
 	}
 	for _, figure := range report.Figures {
-		if figure.Aspect != "write conflicts" && !strings.HasPrefix(figure.Case, "Idle waiters") { // which may be 0
+		if figure.Aspect != "write conflicts" && figure.Aspect != "spins cancelled" && !strings.HasPrefix(figure.Case, "Idle waiters") { // which may be 0
 			assert.Positive(t, figure.Value, "%s %s", figure.Case, figure.Aspect)
 		}
 	}

@@ -29,6 +29,7 @@ type fleet struct {
 	want      int
 	spun      map[string]bool
 	twice     int
+	cancelled int
 	memoryKiB int
 }
 
@@ -84,6 +85,10 @@ func (f *fleet) record(line string) {
 	if text, ok := strings.CutPrefix(line, memoryLine); ok {
 		kib, _ := strconv.Atoi(text)
 		f.memoryKiB = max(f.memoryKiB, kib)
+		return
+	}
+	if line == cancelledLine {
+		f.cancelled++
 		return
 	}
 	if f.spun[line] {

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/garbage"
+	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -22,6 +24,9 @@ type order struct {
 	URI, Database string
 	Slots, Batch  int
 	Outputs       bool
+	Timing        store.Timing
+	// Spin is how long each spin lasts.
+	Spin time.Duration
 }
 
 // An output is small, and differs from signal to signal.
@@ -32,13 +37,15 @@ type output struct {
 
 // The lines that a worker writes, besides the id of each signal that it spins.
 const (
-	readyLine  = "ready"
-	memoryLine = "memory "
+	readyLine     = "ready"
+	cancelledLine = "cancelled"
+	memoryLine    = "memory "
 )
 
 // Work is a benchmark's worker process. It reads its order from in, says that it
 // is ready, starts at the next line, and stops when in ends.
 func Work(ctx context.Context, in io.Reader, out io.Writer) error {
+	garbage.Bound() // as "spindle worker" does
 	lines := bufio.NewScanner(in)
 	lines.Scan()
 	var o order
@@ -52,8 +59,12 @@ func Work(ctx context.Context, in io.Reader, out io.Writer) error {
 	defer st.Close(ctx)
 
 	spun := make(chan string, 4096)
-	pool, err := worker.New(st, worker.Config{Queues: []string{queue}, Concurrency: o.Slots, ClaimBatch: o.Batch},
-		worker.HandlerFunc(func(_ context.Context, spin *worker.Spin) error {
+	pool, err := worker.New(st, worker.Config{Queues: []string{queue}, Concurrency: o.Slots, ClaimBatch: o.Batch, Timing: o.Timing},
+		worker.HandlerFunc(func(ctx context.Context, spin *worker.Spin) error {
+			if o.Spin > 0 && !pace.Sleep(ctx, o.Spin) {
+				spun <- cancelledLine
+				return context.Cause(ctx)
+			}
 			spun <- spin.ID
 			if o.Outputs {
 				return spin.SetOutput(output{Receipt: spin.ID, Cents: 4200})

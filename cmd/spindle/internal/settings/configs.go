@@ -33,7 +33,7 @@ func (s *Settings) Store() (store.Config, error) {
 func (s *Settings) Worker(id string, queues []string) (worker.Config, error) {
 	cfg := worker.Config{
 		ID: id, Queues: queues, Concurrency: s.Concurrency, Timing: s.timing(),
-		ClaimBatch: s.ClaimBatch, PollEvery: s.PollEvery, MaxRun: s.MaxRun,
+		MaxHeldBytes: int64(s.MaxHeldBytes), ClaimBatch: s.ClaimBatch, PollEvery: s.PollEvery, MaxRun: s.MaxRun,
 		Drain: cmp.Or(s.Drain, time.Nanosecond), // zero would ask for the default
 	}
 	return cfg, s.Explain(cfg.Validate())

@@ -38,11 +38,12 @@ type Settings struct {
 	ReclaimAlert float64       `env:"RECLAIM_ALERT" zero:"allowed"`
 	RateWindow   time.Duration `env:"RATE_WINDOW"`
 
-	Concurrency int           `env:"CONCURRENCY"`
-	ClaimBatch  int           `env:"CLAIM_BATCH"`
-	PollEvery   time.Duration `env:"POLL_EVERY"`
-	MaxRun      time.Duration `env:"MAX_RUN"`
-	Drain       time.Duration `env:"DRAIN" zero:"allowed"`
+	Concurrency  int           `env:"CONCURRENCY"`
+	MaxHeldBytes Bytes         `env:"MAX_HELD_BYTES"`
+	ClaimBatch   int           `env:"CLAIM_BATCH"`
+	PollEvery    time.Duration `env:"POLL_EVERY"`
+	MaxRun       time.Duration `env:"MAX_RUN"`
+	Drain        time.Duration `env:"DRAIN" zero:"allowed"`
 
 	RetryBase       time.Duration `env:"RETRY_BASE"`
 	RetryMax        time.Duration `env:"RETRY_MAX"`
@@ -79,7 +80,7 @@ func withDefaults() *Settings {
 		ReclaimAlert: defaults.ReclaimAlert, RateWindow: defaults.RateWindow,
 
 		Concurrency: defaults.Concurrency, ClaimBatch: defaults.ClaimBatch, PollEvery: defaults.PollEvery,
-		MaxRun: defaults.MaxRun, Drain: defaults.Drain,
+		MaxHeldBytes: defaults.MaxHeldBytes, MaxRun: defaults.MaxRun, Drain: defaults.Drain,
 
 		RetryBase: defaults.RetryBase, RetryMax: defaults.RetryMax, BlockAfter: defaults.BlockAfter, BlockFor: defaults.BlockFor,
 		StormThreshold: defaults.StormThreshold, StormQuiet: defaults.StormQuiet,
@@ -160,6 +161,8 @@ func describe(t reflect.Type) string {
 	switch t {
 	case reflect.TypeFor[time.Duration]():
 		return "a duration with a unit of ms, s, m or h, such as 30s"
+	case reflect.TypeFor[Bytes]():
+		return "a size, such as 256MiB or 1.5GB"
 	case reflect.TypeFor[bool]():
 		return "true or false"
 	case reflect.TypeFor[float64]():

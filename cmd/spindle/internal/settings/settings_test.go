@@ -137,3 +137,18 @@ func TestNoPartOfAPasswordIsTakenForAHost(t *testing.T) {
 		assert.NotContains(t, err.Error(), "hunter")
 	}
 }
+
+func TestASizeHasTheUsualSpellings(t *testing.T) {
+	for text, want := range map[string]int64{
+		"": 256 << 20, "268435456": 256 << 20, "64MiB": 64 << 20, "64Mi": 64 << 20, "64 mib": 64 << 20, "64MB": 64e6, "64M": 64e6, "1.5GiB": 3 << 29,
+	} {
+		cfg, err := load(t, "SPINDLE_MAX_HELD_BYTES="+text).Worker("", nil)
+		require.NoError(t, err, text)
+		assert.Equal(t, want, cfg.MaxHeldBytes, text)
+	}
+	for _, text := range []string{"lots", "MiB", "-1", "1,5GB", "256Mbit", "10EiB", "99999999999999999999"} {
+		assert.ErrorContains(t, refusal("SPINDLE_MAX_HELD_BYTES="+text), "SPINDLE_MAX_HELD_BYTES must be a size", text)
+	}
+	assert.ErrorContains(t, refusal("SPINDLE_MAX_HELD_BYTES=0"), "SPINDLE_MAX_HELD_BYTES must be above zero")
+	assert.ErrorContains(t, refusal("SPINDLE_MAX_HELD_BYTES=256"), "SPINDLE_MAX_HELD_BYTES must be at least")
+}
