@@ -157,6 +157,7 @@ func TestTheAlertIsOnOnlyAboveFivePercent(t *testing.T) {
 	claim(t, st, "wiped-out", "dead-2", 3)
 	_, err := st.Submit(t.Context(), store.Request{Queue: "quiet", RunAt: time.Now().Add(-time.Hour)})
 	require.NoError(t, err)
+	set(t, database, bson.M{"queue": "quiet"}, bson.M{"createdAt": time.Now().Add(-time.Hour)})
 	abandon(t, database)
 
 	d := start(t, st, distributor.Config{})

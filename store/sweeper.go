@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
@@ -39,10 +37,8 @@ type Probe struct {
 // shard that holds signals. It touches no signal, so a locked or damaged one has no effect on it.
 // Calls must not overlap.
 func (w *Sweeper) Probe(ctx context.Context) (Probe, error) {
-	// With no shard key this goes to each shard. Though it matches nothing, it
-	// waits until a majority has all that was written before it, heartbeats included.
-	if _, err := w.store.db.UpdateOne(ctx, bson.M{"_id": bson.MinKey{}}, bson.M{"$set": bson.M{"beat": beat()}}); err != nil {
-		return Probe{}, wrap("write where the signals are", err)
+	if err := w.store.db.ProbeSignals(ctx); err != nil {
+		return Probe{}, wrap("wait for a majority", err)
 	}
 	w.mu.Lock()
 	previous := w.clocks
