@@ -139,11 +139,9 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 	var suspects suspects
 	for round := range claimRounds {
 		if suspects.met && !suspects.known {
-			leave, err := s.learnSuspects(ctx, req.Worker, &suspects)
+			var leave func()
+			suspects, leave = s.learnSuspects(ctx, req.Worker)
 			defer leave()
-			if err != nil {
-				return nil, wrap("look for the worker's reclaimed signals", err)
-			}
 		}
 		var claims []*Claim
 		var claimErr error

@@ -18,7 +18,7 @@ func (s *Store) releaseOrphanedClaims(req ClaimRequest, token string, candidates
 	s.db.GoBackground(func(ctx context.Context) {
 		for try := 1; ; try++ {
 			settled := time.Since(began) > s.cfg.OpTimeout
-			orphans, err := s.loadAll(ctx, schema.ByID, claimedWith(token, candidates), withoutPayload())
+			orphans, err := s.loadAll(ctx, schema.ByID, s.claimedWith(token, candidates), withoutPayload())
 			if err == nil {
 				err = db.ForEachParallel(orphans, func(_ int, d *document) error {
 					_, err := s.Release(ctx, d.claim(began), "the reply to its claim was lost")

@@ -70,19 +70,27 @@ func (s *suspects) admissible() bson.M {
 	return bson.M{"suspicion": nil}
 }
 
-// learnSuspects reads what the worker holds. Until leave, no other call of this store claims a suspect for it.
-func (s *Store) learnSuspects(ctx context.Context, worker string, into *suspects) (leave func(), err error) {
+// learnSuspects reads what the worker holds. Until leave, no other call of this store claims a suspect for
+// it. If it cannot tell, as when a shard is down, it bars them all, so that other signals are still claimed.
+func (s *Store) learnSuspects(ctx context.Context, worker string) (_ suspects, leave func()) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	leave, err = s.suspectTurns.Take(ctx, worker)
-	if err != nil {
-		return leave, err
+	var held []bson.Raw
+	leave, err := s.suspectTurns.Take(ctx, worker)
+	if err == nil {
+		err = s.db.UnlessHeldUp(ctx, db.Load{}, func(ctx context.Context) (err error) {
+			held, err = s.db.ReadAll(ctx, schema.Suspects, bson.M{"claimedBy": worker, "phase": Processing, "suspicion": bson.M{"$gt": ""}},
+				db.Project("suspicion").SetSort(schema.Keys("suspicion")).SetLimit(1)) // "high" sorts first
+			return err
+		})
 	}
-	held, err := s.db.ReadAll(ctx, schema.Suspects, bson.M{"claimedBy": worker, "phase": Processing, "suspicion": bson.M{"$gt": ""}},
-		db.Project("suspicion").SetSort(schema.Keys("suspicion")).SetLimit(1)) // "high" sorts first
-	if len(held) > 0 {
-		into.held = Suspicion(db.StringAt(held[0], "suspicion"))
+	learned := suspects{known: true}
+	switch {
+	case err != nil:
+		s.cfg.Logger.Debug().Err(err).Msg("cannot look for a worker's reclaimed signals, so it is given none")
+		learned.held = SuspicionHigh
+	case len(held) > 0:
+		learned.held = Suspicion(db.StringAt(held[0], "suspicion"))
 	}
-	into.known = err == nil
-	return leave, err
+	return learned, leave
 }

@@ -165,7 +165,7 @@ func (r claimRound) claimBatch(ctx context.Context, candidates []dispatch.Candid
 	case err != nil:
 		return t.finish(ctx, nil, err)
 	}
-	won, err := r.loadAll(ctx, schema.ByID, claimedWith(t.token, candidates), options.Find())
+	won, err := r.loadAll(ctx, schema.ByID, r.claimedWith(t.token, candidates), options.Find())
 	return t.finish(ctx, won, err)
 }
 
@@ -180,7 +180,7 @@ func (t try) salvage(ctx context.Context) (_ []*Claim, err error) {
 	mark := bson.M{"beat": beat()}
 	_, err = t.db.WriteAll(ctx, t.db.Updates(addressesOf(t.candidates), underToken(t.token), bson.M{"$set": mark}))
 	if err == nil {
-		won, err = t.loadAll(ctx, schema.ByID, expr.Merge(claimedWith(t.token, t.candidates), mark), options.Find())
+		won, err = t.loadAll(ctx, schema.ByID, expr.Merge(t.claimedWith(t.token, t.candidates), mark), options.Find())
 	}
 	claims, err := t.finish(ctx, won, err)
 	rest := slices.DeleteFunc(slices.Clone(t.candidates), func(c dispatch.Candidate) bool {
@@ -215,8 +215,8 @@ func (t try) finish(ctx context.Context, won []*document, err error) ([]*Claim, 
 }
 
 // claimedWith matches those of candidates that a write with this token has claimed.
-func claimedWith(token string, candidates []dispatch.Candidate) bson.M {
-	return expr.Merge(underToken(token), bson.M{"_id": expr.In(seq.Map(candidates, func(c dispatch.Candidate) string { return c.ID }))})
+func (s *Store) claimedWith(token string, candidates []dispatch.Candidate) bson.M {
+	return expr.Merge(underToken(token), s.db.AnyOf(addressesOf(candidates)))
 }
 
 // claimOrQuarantine makes a Claim of a document that was just claimed. It returns nil if that must not spin.

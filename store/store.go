@@ -29,10 +29,11 @@ type Store struct {
 	endings  *feed.Endings
 	bulky    bulkyReads
 
-	// Requests with keys go apart, so that the others never wait for their transactions.
-	submissions, keyedSubmissions batch.Group[Request, submitted]
-	lookups                       batch.Group[string, lookedUp]
-	completions                   batch.Group[*Claim, completion]
+	// Requests with keys go apart, so that the others never wait for their transactions. So do
+	// those whose fingerprint has a write under way, which may be waiting for a lock.
+	submissions, keyedSubmissions, stormSubmissions batch.Group[Request, submitted]
+	lookups                                         batch.Group[string, lookedUp]
+	completions                                     batch.Group[*Claim, completion]
 
 	// suspectTurns is by worker.
 	suspectTurns turns.Turns[string]
@@ -84,7 +85,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	s.endings = feed.NewEndings(s.db, cfg.Logger, awaitedPhases)
 	s.bulky.room = semaphore.NewWeighted(parallelBulkyReads)
 	s.alone = semaphore.NewWeighted(mostAlone)
-	for _, submissions := range []*batch.Group[Request, submitted]{&s.submissions, &s.keyedSubmissions} {
+	for _, submissions := range []*batch.Group[Request, submitted]{&s.submissions, &s.keyedSubmissions, &s.stormSubmissions} {
 		*submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2, Bytes: Request.size, MaxBytes: db.MaxBytes}
 	}
 	s.lookups = batch.Group[string, lookedUp]{Run: batch.AtOnce(s.lookUpBatch), Size: maxBatch, Parallel: 2}

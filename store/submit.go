@@ -43,8 +43,11 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
 	defer cancel()
 	group := &s.submissions
-	if req.IdempotencyKey != "" {
+	switch {
+	case req.IdempotencyKey != "":
 		group = &s.keyedSubmissions
+	case req.Fingerprint != "" && s.fingerprintTurns.Taken(identity{req.Queue, req.Target, req.Fingerprint}):
+		group = &s.stormSubmissions
 	}
 	var out submitted
 	err = s.outlastRivals(ctx, func() (err error) { // outside the group, whose other calls need not wait for that

@@ -89,7 +89,9 @@ func (s *Store) insert(ctx context.Context, bursts []burst) (left []single, err 
 	}
 	overBy := time.Now().Add(s.cfg.OpTimeout)
 	if slices.ContainsFunc(drafts, draft.hasFingerprint) { // only a fingerprint can be locked
-		err = s.db.UnlessHeldUp(ctx, db.LoadOf(drafts, func(d draft) int { return len(d.Payload) }), write)
+		load := db.LoadOf(drafts, func(d draft) int { return len(d.Payload) })
+		load.Sent = true
+		err = s.db.UnlessHeldUp(ctx, load, write)
 	} else {
 		err = write(ctx)
 	}

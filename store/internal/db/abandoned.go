@@ -97,15 +97,15 @@ func (d *DB) admin() *mongo.Database { return schema.Durable(d.Client(), "admin"
 
 // noteRefusal logs the first time that the server forbids or lacks a command on sessions. It returns err.
 func (d *DB) noteRefusal(err error) error {
-	refusal, ok := errors.AsType[mongo.CommandError](err)
-	if ok && forbids(refusal) && d.refused.CompareAndSwap(false, true) {
+	if forbidden(err) && d.refused.CompareAndSwap(false, true) {
 		d.cfg.Logger.Warn().Err(err).Msg("this server does not let Spindle see or end its own sessions ($currentOp, killSessions): " +
 			"other work goes round locked signals, but those that a stopped process has locked wait for the server's own limit")
 	}
 	return err
 }
 
-func forbids(refusal mongo.CommandError) bool {
+func forbidden(err error) bool {
+	refusal, _ := errors.AsType[mongo.CommandError](err)
 	switch refusal.Code {
 	case codeUnauthorized, codeCommandNotFound, codeCommandNotSupported, codeAPIStrict, codeAtlas, codeUnknownStage:
 		return true

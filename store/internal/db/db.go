@@ -46,8 +46,9 @@ type DB struct {
 	// searching is set during a search for abandoned transactions, and refused once the server has forbidden one.
 	searching, refused atomic.Bool
 
-	trialMu sync.Mutex
-	trial   *trial
+	trialMu       sync.Mutex
+	trial         *trial
+	lastTrialTook time.Duration
 
 	lifetime     context.Context
 	endLifetime  context.CancelFunc

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -37,58 +38,85 @@ func (d *DB) UnlessHeldUp(ctx context.Context, load Load, do func(context.Contex
 	if err != nil {
 		return err
 	}
-	defer session.EndSession(ctx)
 	id := session.ID()
 
-	running, stop := context.WithCancelCause(ctx)
+	running, stop := context.WithCancelCause(context.WithValue(ctx, heldUpKey{}, new(atomic.Bool)))
 	defer stop(nil)
-	killed := make(chan bool, 1)
+	killed := make(chan killResult, 1)
 	watch := time.AfterFunc(load.patience(), func() { killed <- d.interruptIfHealthy(running, id, stop) })
 	err = do(withSession(running, session, watched))
 	stop(nil)
-	if watch.Stop() {
-		return err
+	kill := notKilled
+	if !watch.Stop() {
+		kill = <-killed
 	}
-	wasKilled := <-killed // the session must not be used again while a kill is on its way
+	if kill != killUnanswered { // or the kill could still land, on whoever is given the session next
+		session.EndSession(ctx)
+	}
 	switch {
-	case wasKilled && hasCode(err, codeInterrupted):
+	case kill == killTaken && hasCode(err, codeInterrupted):
 		return ErrInterrupted
-	case hasCode(err, codeInterrupted), errors.Is(err, context.Canceled) && errors.Is(context.Cause(running), ErrHeldUp):
+	case kill != notKilled && hasCode(err, codeInterrupted), errors.Is(err, context.Canceled) && errors.Is(context.Cause(running), ErrHeldUp):
 		return ErrHeldUp
 	}
 	return err
 }
 
-// interruptIfHealthy stops a session's command, unless the whole database is slow or running ends
-// first. It reports whether the server took the order. If that has no effect, it abandons the command.
-func (d *DB) interruptIfHealthy(running context.Context, session bson.Raw, abandon context.CancelCauseFunc) (killed bool) {
+// heldUpKey leads to a flag that tells a transaction to stop repeating itself. It has its own session, which no kill reaches.
+type heldUpKey struct{}
+
+func heldUpFlag(ctx context.Context) *atomic.Bool {
+	flag, _ := ctx.Value(heldUpKey{}).(*atomic.Bool)
+	return flag
+}
+
+// A killResult is what became of the last order to stop a session's command.
+type killResult int
+
+const (
+	notKilled killResult = iota // none was sent, or the server forbids it
+	killTaken
+	killUnanswered
+)
+
+// interruptIfHealthy stops a session's command, unless the whole database is slow or running
+// ends first. If the server does not take the order, it abandons the command.
+func (d *DB) interruptIfHealthy(running context.Context, session bson.Raw, abandon context.CancelCauseFunc) killResult {
 	usual, ok := d.timeTrivialWrite(running)
 	if !ok || !pace.Sleep(running, 3*usual) {
-		return false
+		return notKilled
 	}
+	heldUpFlag(running).Store(true)
 	d.SuspectAbandonedTransactions()
 	allowed := time.Second + 3*usual
-	ctx, cancel := context.WithTimeout(d.lifetime, allowed)
-	defer cancel()
-	killed = d.killSessions(ctx, session) == nil
-	if killed {
-		pace.Sleep(running, allowed)
+	for { // a kill does nothing to a command that is still on its way
+		ctx, cancel := context.WithTimeout(d.lifetime, allowed)
+		err := d.killSessions(ctx, session)
+		cancel()
+		if err != nil {
+			abandon(ErrHeldUp)
+			if forbidden(err) {
+				return notKilled
+			}
+			return killUnanswered
+		}
+		if !pace.Sleep(running, allowed) {
+			return killTaken
+		}
 	}
-	abandon(ErrHeldUp)
-	return killed
 }
 
 // A trial is a trivial write under way.
 type trial struct {
-	began time.Time
+	began, overdue time.Time
 	// ended is closed once took and err are set.
 	ended chan struct{}
 	took  time.Duration
 	err   error
 }
 
-// shardIsDown is how long a trial may go unanswered through a mongos, before that says no more than
-// that its own shard is down. The others may be well.
+// shardIsDown is how much longer than the last one a trial may go unanswered through a
+// mongos, before that says only that its own shard is down. The others may be well.
 const shardIsDown = 3 * time.Second
 
 // timeTrivialWrite returns how long a majority write takes now, or false in an outage.
@@ -96,7 +124,7 @@ func (d *DB) timeTrivialWrite(ctx context.Context) (took time.Duration, ok bool)
 	t := d.joinTrial()
 	var unanswered <-chan time.Time
 	if d.topology == sharded {
-		unanswered = time.After(shardIsDown - time.Since(t.began))
+		unanswered = time.After(time.Until(t.overdue))
 	}
 	select {
 	case <-t.ended:
@@ -115,7 +143,7 @@ func (d *DB) joinTrial() *trial {
 	if d.trial != nil {
 		return d.trial
 	}
-	t := &trial{began: time.Now(), ended: make(chan struct{})}
+	t := &trial{began: time.Now(), overdue: time.Now().Add(shardIsDown + 2*d.lastTrialTook), ended: make(chan struct{})}
 	d.trial = t
 	d.GoBackground(func(ctx context.Context) {
 		t.err = d.Ping(ctx)
@@ -123,6 +151,9 @@ func (d *DB) joinTrial() *trial {
 		d.trialMu.Lock()
 		defer d.trialMu.Unlock()
 		d.trial = nil
+		if t.err == nil {
+			d.lastTrialTook = t.took
+		}
 		close(t.ended)
 	})
 	return t

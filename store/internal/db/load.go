@@ -10,7 +10,11 @@ import (
 const MaxBytes = 8 << 20
 
 // A Load is what a write touches.
-type Load struct{ Signals, Bytes int }
+type Load struct {
+	Signals, Bytes int
+	// Sent says that the bytes must cross the network too.
+	Sent bool
+}
 
 // LoadOf adds up items of one signal each.
 func LoadOf[T any](items []T, size func(T) int) Load {
@@ -23,7 +27,11 @@ func LoadOf[T any](items []T, size func(T) int) Load {
 
 // patience is several times what a healthy server needs for l.
 func (l Load) patience() time.Duration {
-	const least, perSignal, perByte = 250 * time.Millisecond, 250 * time.Microsecond, 25 * time.Nanosecond
+	const least, perSignal = 250 * time.Millisecond, 250 * time.Microsecond
+	perByte := 25 * time.Nanosecond
+	if l.Sent {
+		perByte = 500 * time.Nanosecond
+	}
 	return least + time.Duration(l.Signals)*perSignal + time.Duration(l.Bytes)*perByte
 }
 

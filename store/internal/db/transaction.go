@@ -111,6 +111,9 @@ func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Cont
 		// The driver's WithTransaction would ignore the deadline as it aborts and commits.
 		for failures := 1; ; failures++ {
 			err := commit(ctx, session, do)
+			if heldUp := heldUpFlag(ctx); heldUp != nil && heldUp.Load() && Conflicted(err) {
+				return ErrInterrupted
+			}
 			if !Aborted(err) || !pace.Sleep(ctx, conflictWait(failures)) {
 				return err
 			}
