@@ -35,7 +35,7 @@ func (d *DB) ReadClocks(ctx context.Context) (Clocks, error) {
 	c := Clocks{Time: server.LocalTime, asked: asked, answered: time.Now()}
 	if len(shards) > 0 {
 		c.Time = slices.MinFunc(shards, time.Time.Compare)
-		all := append(shards, server.LocalTime)
+		all := slices.Concat(shards, []time.Time{server.LocalTime})
 		spread := slices.MaxFunc(all, time.Time.Compare).Sub(slices.MinFunc(all, time.Time.Compare))
 		if spread > ClockTolerance+c.answered.Sub(asked) {
 			c.Skew = spread
