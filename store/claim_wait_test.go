@@ -44,7 +44,7 @@ func TestWaitWakesForAnotherProcessesWork(t *testing.T) {
 					consumer.Wait(ctx, "unused", time.Hour)
 				}
 			}()
-			consumer.Wait(ctx, name, 2*time.Second) // returns as the stream opens
+			consumer.Wait(ctx, name, 2*time.Second) // long enough for the stream to open
 			makeWork()
 			consumer.Wait(ctx, name, time.Hour)
 			require.NoError(t, ctx.Err())
