@@ -100,14 +100,13 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 	}
 
 	readAt, wantsAny := time.Now(), want.Only == nil && want.Room == nil
-	past, err := d.targetsToPass(ctx, q)
-	if err != nil {
+	if err := d.updatePassed(ctx, q); err != nil {
 		return nil, err
 	}
-	if len(past) > 0 {
-		want.Only = expr.Merge(want.Only, bson.M{"target": bson.M{"$nin": past}})
+	if len(q.passed) > 0 {
+		want.Only = expr.Merge(want.Only, bson.M{"target": bson.M{"$nin": q.passed}})
 	}
-	began := q.snapshot(past)
+	began := q.snapshot()
 	raws, err := d.read(ctx, q, began, want)
 	if err != nil {
 		return nil, err
@@ -135,7 +134,7 @@ func (d *Dispatcher) pick(ctx context.Context, q *queueState, want Demand) (*Sel
 	}
 	free := len(s.Candidates)
 	s.Candidates = want.take(s.Candidates)
-	if taken := len(s.Candidates); taken > 0 && (taken < free || len(raws) >= want.Max) {
+	if taken := len(s.Candidates); taken > 0 && (taken < free || len(raws) >= want.Max || began.cursor != nil) {
 		q.notify() // there may be work for the next waiter too
 	}
 	for i, c := range s.Candidates {
@@ -239,7 +238,9 @@ func (d *Dispatcher) readFromCursor(ctx context.Context, q *queueState, began sn
 	skip := want.Max * int(rand.Float64()*began.skipRange)
 	raws, full, err := d.readUnreserved(ctx, began, onward, skip, want.Max)
 	err = cmp.Or(err, checks.Wait())
-	if err != nil || paused || len(urgent) > 0 || !full {
+	// To fill the batch from the top would mean reading past all the waiters again.
+	enough := full || len(q.passed) > 0 && len(raws) > 0
+	if err != nil || paused || len(urgent) > 0 || !enough {
 		return nil, err
 	}
 	if skip == 0 {

@@ -25,6 +25,8 @@ type queueState struct {
 	pickLock *semaphore.Weighted
 	// emptyAt is when the last read began that found nothing for any claimer, under pickLock.
 	emptyAt time.Time
+	// passed has the targets whose waiters picks read past, under pickLock.
+	passed  []string
 	parking parking
 	// unparkingWanted is set while unparkWanted runs.
 	unparkingWanted atomic.Bool
@@ -46,8 +48,6 @@ type queueState struct {
 	backlogClaims int
 	// requeues counts the times that this process has put a signal back.
 	requeues int
-	// passed has the targets whose waiters the last pick read past, in order.
-	passed []string
 	// futileRounds counts the rounds in a row that began with the signal futileAt, and won nothing.
 	futileRounds int
 	futileAt     string
@@ -105,19 +105,13 @@ type snapshot struct {
 	requeues int
 }
 
-// snapshot begins a pick that reads past the waiters of these targets, which are sorted.
-func (q *queueState) snapshot(past []string) snapshot {
+// snapshot needs pickLock.
+func (q *queueState) snapshot() snapshot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, target := range q.passed {
-		if _, stillPassed := slices.BinarySearch(past, target); !stillPassed {
-			q.cursor = nil // its first waiter may come before that
-		}
-	}
-	q.passed = past
 	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, requeues: q.requeues}
 	s.wereLocked = q.locks.setAside(s.reserved)
-	if (q.backlogClaims >= longBacklog || q.skipRange > 1 || len(past) > 0) && time.Since(q.topReadAt) < cursorLasts {
+	if (q.backlogClaims >= longBacklog || q.skipRange > 1 || len(q.passed) > 0) && time.Since(q.topReadAt) < cursorLasts {
 		s.cursor = q.cursor
 	}
 	return s
@@ -142,6 +136,12 @@ func (q *queueState) backlogEnded() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.cursor, q.backlogClaims = nil, 0
+}
+
+func (q *queueState) forgetCursor() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.cursor = nil
 }
 
 // requeued notes that a signal is ready again, perhaps before the cursor.

@@ -69,15 +69,34 @@ func (d *Dispatcher) setWaitersAside(ctx context.Context, q *queueState, began s
 	return free, distinctNames(crowded), nil
 }
 
-// targetsToPass returns the targets whose waiters a pick reads past, so that it need not wait for
-// their parking. While none is under way there are none, and a pick finds the waiters to park.
-func (d *Dispatcher) targetsToPass(ctx context.Context, q *queueState) ([]string, error) {
-	if !q.parking.isUnderWay() {
-		return nil, nil
+// updatePassed finds the targets whose waiters a pick reads past, so that it need not wait for their
+// parking. While none is under way there are none, and a pick meets the waiters that are to be parked.
+func (d *Dispatcher) updatePassed(ctx context.Context, q *queueState) error {
+	var passed []string
+	if q.parking.isUnderWay() {
+		reserved := q.reservedTargets()
+		busy, err := d.allBusyTargets(ctx, q.name)
+		if err != nil {
+			return err
+		}
+		passed = distinctNames(append(busy, reserved...))
 	}
-	reserved := q.reservedTargets()
-	busy, err := d.allBusyTargets(ctx, q.name)
-	return distinctNames(append(busy, reserved...)), err
+	if len(q.passed) == 0 && len(passed) > 0 {
+		q.forgetCursor() // it is among the waiters, where a read may find nothing else of its priority
+	}
+	freed := slices.DeleteFunc(q.passed, func(target string) bool {
+		_, stillPassed := slices.BinarySearch(passed, target)
+		return stillPassed
+	})
+	q.passed = passed
+	if len(freed) == 0 {
+		return nil
+	}
+	waiter, err := d.db.ReadAll(ctx, schema.TargetLine, Ready(q.name, bson.M{"target": targetIn(freed)}), db.Project("_id").SetLimit(1))
+	if err != nil || len(waiter) > 0 {
+		q.forgetCursor() // it may have been moved past that one
+	}
+	return err
 }
 
 // allBusyTargets returns the targets that have a signal in Processing, up to maxNames.

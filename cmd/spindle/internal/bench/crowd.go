@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"slices"
@@ -28,40 +29,40 @@ import (
 
 // behindWaiters times a few signals that come after the line of one busy target, and after none.
 func (r *run) behindWaiters(ctx context.Context) error {
-	var took [2]float64
-	for i, waiters := range []int{0, min(r.Signals, 100_000)} {
-		name := fmt.Sprintf("%d signals start, behind %d waiters", fewSignals, waiters)
-		r.say("%s", name)
+	waiters := min(r.Signals, 100_000)
+	name := fmt.Sprintf("%d signals start, behind %d waiters", fewSignals, waiters)
+	r.say("%s", name)
+	var ms [3]float64
+	for i, line := range []struct{ waiters, priority int }{{0, 0}, {waiters, 0}, {waiters, 1}} {
 		err := r.inScratch(ctx, func(s scratch) error {
-			d, err := r.timeStarts(ctx, s, waiters)
-			took[i] = float64(d) / float64(time.Millisecond)
+			took, err := r.timeStarts(ctx, s, line.waiters, line.priority)
+			ms[i] = float64(took) / float64(time.Millisecond)
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		if waiters == 0 {
-			r.report.add("Baseline: "+name, took[0], "ms")
-		} else {
-			r.report.addChecked(name, took[1], "ms", atMost(max(1000, float64(int(3*took[0])))))
-		}
 	}
+	target := atMost(max(1000, math.Floor(3*ms[0])))
+	r.report.add(fmt.Sprintf("Baseline: %d signals start", fewSignals), ms[0], "ms")
+	r.report.addChecked(name, ms[1], "ms", target)
+	r.report.check("of a higher priority", ms[2], "ms", target)
 	return nil
 }
 
 const fewSignals = 20
 
 // timeStarts returns how long a new pool takes to start the signals that are behind waiters.
-func (r *run) timeStarts(ctx context.Context, s scratch, waiters int) (took time.Duration, err error) {
+func (r *run) timeStarts(ctx context.Context, s scratch, waiters, priority int) (took time.Duration, err error) {
 	const target = "crowded"
-	if err := s.submitAlike(ctx, 1+waiters, store.Request{Queue: queue, Target: target, Payload: payload}); err != nil {
+	if err := s.submitAlike(ctx, 1+waiters, store.Request{Queue: queue, Target: target, Priority: priority, Payload: payload}); err != nil {
 		return 0, err
 	}
 	holder, err := s.store.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "holder", Acknowledge: true})
 	if err != nil || len(holder) == 0 {
 		return 0, errors.Join(errors.New("the target could not be claimed"), err)
 	}
-	if err := s.fill(ctx, fewSignals, false); err != nil {
+	if err := s.fill(ctx, fewSignals, true); err != nil {
 		return 0, err
 	}
 	started := make(chan string, fewSignals+waiters)
