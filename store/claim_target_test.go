@@ -123,6 +123,12 @@ func (r *rig) lockUntilEnded(id string) (end func()) {
 	return end
 }
 
+// dueInOrder makes signals due a millisecond apart, since shards break a tie as they like.
+func (r *rig) dueInOrder(ids ...string) {
+	r.t.Helper()
+	r.set(bson.M{"runAt": bson.M{"$add": bson.A{time.Unix(1e9, 0), bson.M{"$indexOfArray": bson.A{ids, "$_id"}}}}}, ids...)
+}
+
 // awaitParked claims in vain until n signals are parked.
 func (r *rig) awaitParked(n int) {
 	r.t.Helper()
@@ -182,19 +188,17 @@ func TestClaimsGoOnInOrderWhileALongLineIsParked(t *testing.T) {
 	r := open(t)
 	holder := r.spinning(store.Request{Target: "t"})
 	line := r.submitN(5, func(int) store.Request { return store.Request{Target: "t", Priority: 2} })
-	r.multiply(line[0], waiters, bson.M{"priority": 1})
 	low, level := r.submitN(5, plain), r.submitN(5, func(int) store.Request { return store.Request{Priority: 1} })
-	next := func() *store.Claim {
-		c := r.next()
-		require.Less(t, r.count(bson.M{"parked": true}), waiters, "the claim has waited for the parking")
-		return r.ack(c)
-	}
+	r.dueInOrder(slices.Concat(line, low, level)...)
+	r.multiply(line[0], waiters, bson.M{"priority": 1})
+	other, next := r.another(), func() *store.Claim { return r.ack(r.next()) }
 
 	assert.Equal(t, level[0], next().Signal.ID)
-	urgent := r.another().submit(store.Request{Priority: 3}).ID
+	require.Less(t, r.count(bson.M{"parked": true}), waiters, "the claim has waited for the parking")
+	urgent := other.submit(store.Request{Priority: 3}).ID
 	assert.Equal(t, urgent, next().Signal.ID)
 	for i, id := range line {
-		r.another().complete(holder)
+		other.complete(holder)
 		holder = next()
 		assert.Equal(t, id, holder.Signal.ID, "the freed target outranks the rest")
 		if i > 0 {
@@ -207,7 +211,8 @@ func TestClaimsGoOnInOrderWhileALongLineIsParked(t *testing.T) {
 func TestALineKeepsItsOrderAsItIsParked(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	line := r.submitN(2000, func(i int) store.Request { return store.Request{Target: "t", RunAt: time.Unix(int64(1e9+i), 0)} })
+	line := r.submitN(2000, onTarget("t"))
+	r.dueInOrder(line...)
 	for _, id := range line[:60] {
 		c := r.awaitNext()
 		require.Equal(t, id, c.Signal.ID)

@@ -147,7 +147,7 @@ func TestThePollFindsWhatNoStreamTellsOf(t *testing.T) {
 	paused := queues[:250]
 	_, err := other.Act(t.Context(), store.Decision{Action: store.ActionPause, Queues: paused})
 	require.NoError(t, err)
-	backlog := other.submitN(4*len(paused), func(i int) store.Request { return store.Request{Queue: paused[i%len(paused)]} })
+	other.submitN(4*len(paused), func(i int) store.Request { return store.Request{Queue: paused[i%len(paused)]} })
 	delayed := other.submitN(50, func(i int) store.Request { return store.Request{Queue: queues[250+i], Delay: time.Hour} })
 
 	r, tap := other.tapped()
@@ -158,7 +158,7 @@ func TestThePollFindsWhatNoStreamTellsOf(t *testing.T) {
 	other.set(bson.M{"runAt": ago(time.Second)}, delayed...)
 	assert.ElementsMatch(t, delayed, r.awaitClaims(all, len(delayed)))
 	require.NoError(t, second(other.Resume(t.Context(), paused[99])))
-	assert.Equal(t, backlog[99:100], r.awaitClaims(all, 1))
+	assert.Equal(t, paused[99], other.get(r.awaitClaims(all, 1)[0]).Queue)
 }
 
 func TestOnlyAsManyAreWokenAsThereIsWorkFor(t *testing.T) {
