@@ -77,7 +77,7 @@ func TestAnActionCountsAWriteThatGotNoAnswer(t *testing.T) {
 
 func TestLockedSignalsDoNotStopABulkAction(t *testing.T) {
 	t.Parallel()
-	r := open(t, func(c *store.Config) { c.OpTimeout = 4 * time.Second })
+	r := open(t)
 	ids := r.submitN(1100, plain)
 	locked := ids[1060:] // in the first page, and more than are written at once
 	unlock := r.keepLocked(locked...)

@@ -65,7 +65,7 @@ func TestManyQueuesCostAFewKeysForEachSignal(t *testing.T) {
 						page, err := r.List(t.Context(), filter, after, 0)
 						require.NoError(t, err)
 						assert.Equal(t, want, pluck(page.Signals, func(s store.Signal) string { return s.ID }))
-					}), 2*queues+1000, "a page of %+v", filter)
+					}), 3*queues+1000, "a page of %+v", filter)
 				}
 				assert.Less(t, r.examinedBy(tap, func() {
 					assert.Equal(t, signals, r.act(store.Decision{Action: store.ActionCancel, Filter: filter, DryRun: true}).Changed)
@@ -181,7 +181,9 @@ func TestStatsSendsNoMoreCommandsForMoreQueues(t *testing.T) {
 		}
 		return n
 	}
-	assert.Equal(t, commands(2), commands(500))
+	few := commands(2)
+	assert.LessOrEqual(t, commands(100), few)
+	assert.LessOrEqual(t, commands(500), few)
 }
 
 func TestAWaitBeginsWhenASignalIsBothStoredAndDue(t *testing.T) {
@@ -207,9 +209,12 @@ func TestAWaitBeginsWhenASignalIsBothStoredAndDue(t *testing.T) {
 				r.submit(store.Request{Queue: name, Priority: s.priority, Target: "t"}).ID)
 		}
 	}
-	stats := r.stats()
-	require.Len(t, stats.Queues, len(queues))
-	for _, q := range stats.Queues {
-		assert.InDelta(t, queues[q.Name].want, time.Duration(q.OldestPending).Hours(), 0.1, q.Name)
+	for _, others := range []int{0, 200} { // many small queues are read in another way
+		r.spread(others, others)
+		stats := r.stats()
+		require.Len(t, stats.Queues, len(queues)+others)
+		for _, q := range stats.Queues {
+			assert.InDelta(t, queues[q.Name].want, time.Duration(q.OldestPending).Hours(), 0.1, q.Name)
+		}
 	}
 }

@@ -2,8 +2,6 @@ package store
 
 import (
 	"context"
-	"maps"
-	"math"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -12,7 +10,6 @@ import (
 	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
-	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
@@ -153,74 +150,4 @@ func scansOfIDs(ids []string, query bson.M) (scans []*scan) {
 		scans = append(scans, sc)
 	}
 	return scans
-}
-
-// maxMergedRanges is how many ranges of an index the server will merge in order. Given
-// more, it reads all of them to the end, and sorts.
-const maxMergedRanges = 200
-
-// scansOfQueues returns scans of the index by phase, which has a range for each phase of each
-// queue. It groups the queues by their newest signals, so that a first page needs few of the scans.
-func (s *Store) scansOfQueues(ctx context.Context, phases []Phase, query bson.M) (scans []*scan, err error) {
-	newest, err := s.newestByQueue(ctx, phases, query)
-	if err != nil {
-		return nil, err
-	}
-	queues := slices.SortedFunc(maps.Keys(newest), func(a, b string) int { return compareIDs(newest[b], newest[a]) })
-	for some := range slices.Chunk(queues, maxMergedRanges/len(phases)) {
-		sc := &scan{index: schema.ByPhase, query: expr.Merge(query, bson.M{"queue": expr.In(some)})}
-		if len(scans) > 0 {
-			sc.ceiling = newest[some[0]]
-		}
-		scans = append(scans, sc)
-	}
-	return scans, nil
-}
-
-// newestByQueue returns the newest id that each queue has in any of phases, among the ids that query allows.
-func (s *Store) newestByQueue(ctx context.Context, phases []Phase, query bson.M) (map[string]bson.RawValue, error) {
-	type head struct {
-		Queue string        `bson:"_id"`
-		ID    bson.RawValue `bson:"id"`
-	}
-	ids := maps.Clone(query)
-	maps.DeleteFunc(ids, func(key string, _ any) bool { return key != "_id" && key != "$and" })
-	newest := map[string]bson.RawValue{}
-	for _, phase := range phases {
-		heads, err := db.Aggregate[head](ctx, s.db, s.db.Signals, through(schema.ByPhase),
-			firstOfEachQueue(expr.Merge(ids, bson.M{"phase": phase}), newestFirst)...)
-		if err != nil {
-			return nil, err
-		}
-		for _, h := range heads {
-			if id, known := newest[h.Queue]; !known || compareIDs(h.ID, id) > 0 {
-				newest[h.Queue] = h.ID
-			}
-		}
-	}
-	return newest, nil
-}
-
-var newestFirst, oldestFirst = schema.Keys("-_id"), schema.Keys("_id")
-
-// firstOfEachQueue is the pipeline for a row from each queue: its name as _id, and the id and
-// fields of its first signal that filter matches. If filter has one phase, and otherwise only
-// queues and ids, the server seeks through the index by phase, and examines one key a queue.
-func firstOfEachQueue(filter bson.M, order bson.D, fields ...string) []bson.M {
-	row := bson.M{"_id": "$queue", "id": bson.M{"$first": "$_id"}}
-	for _, field := range fields {
-		row[field] = bson.M{"$first": "$" + field}
-	}
-	return []bson.M{
-		{"$match": filter},
-		{"$sort": append(bson.D{{Key: "queue", Value: order[0].Value}}, order...)},
-		{"$group": row},
-		// This drops damaged queues. The server would move a $match to the front, and then could not seek.
-		{"$redact": expr.If(expr.IsA("$_id", "string"), "$$KEEP", "$$PRUNE")},
-	}
-}
-
-// through runs a pipeline on an index, in as few round trips as it can.
-func through(index string) *options.AggregateOptionsBuilder {
-	return options.Aggregate().SetHint(index).SetBatchSize(math.MaxInt32)
 }

@@ -48,8 +48,8 @@ type QueueStats struct {
 	OldestPending Duration `json:"oldestPending"`
 }
 
-// Stats counts every stored signal, from an index: cache it if you ask often. It sends
-// no more commands for many queues than for one.
+// Stats counts every stored signal, from an index: cache it if you ask often. The number
+// of commands that it sends does not grow with the number of queues.
 func (s *Store) Stats(ctx context.Context) (Stats, error) {
 	missing, err := s.missingIndexes(ctx)
 	if err != nil {
@@ -98,18 +98,18 @@ func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueS
 	for name, rate := range rates {
 		queue(name).Rate, queue(name).ReclaimRatio = rate, rate.Ratio()
 	}
+	var waitingSince waits
 	for _, phase := range Phases() {
-		counts, err := askEachQueue[namedCount](ctx, s, bson.M{"phase": phase}, bson.M{"$match": bson.M{"phase": phase}}, bson.M{"$count": "count"})
+		counts, readAll, err := s.countByQueue(ctx, phase)
+		if err == nil && phase == Pending {
+			waitingSince, err = s.oldestPending(ctx, readAll)
+		}
 		if err != nil {
 			return nil, err
 		}
 		for _, count := range counts {
 			queue(count.Name).Phases[phase] = count.Count
 		}
-	}
-	waitingSince, err := s.oldestPending(ctx)
-	if err != nil {
-		return nil, err
 	}
 	now := s.db.At(time.Now())
 	for name, since := range waitingSince {
@@ -138,14 +138,36 @@ type namedCount struct {
 	Count int64  `bson:"count"`
 }
 
-// askEachQueue runs a pipeline on the signals of each queue that has some which match
-// among, all in one command. It returns the rows, each with its queue as its _id.
-//
-// Grouping the signals by queue would take one command too, but it costs several times as
-// much for each signal as a count does, and it cannot stop at a queue's first.
-func askEachQueue[Row any](ctx context.Context, s *Store, among bson.M, pipeline ...bson.M) ([]Row, error) {
-	return db.Aggregate[Row](ctx, s.db, s.db.Signals, through(schema.ByPhase), append(firstOfEachQueue(among, oldestFirst),
-		bson.M{"$lookup": bson.M{"from": schema.Signals, "localField": "_id", "foreignField": "queue", "pipeline": pipeline, "as": "row"}},
-		bson.M{"$unwind": "$row"},
-		bson.M{"$replaceWith": expr.Amend("$row", bson.M{"_id": "$_id"})})...)
+// countByQueue counts the signals of a phase, in one of two ways. Going through every
+// signal costs several times as much for each as a count of one queue does, but asking a
+// queue has a price of its own. It reports whether it went through every signal.
+func (s *Store) countByQueue(ctx context.Context, phase Phase) (counts []namedCount, readAll bool, err error) {
+	inPhase := bson.M{"phase": phase}
+	readAll, err = s.cheaperToReadAll(ctx, inPhase)
+	switch {
+	case err != nil:
+	case readAll:
+		counts, err = db.Aggregate[namedCount](ctx, s.db, s.db.Signals, through(schema.ByPhase),
+			bson.M{"$match": inPhase}, bson.M{"$group": bson.M{"_id": "$queue", "count": bson.M{"$sum": 1}}}, soundQueues)
+	default:
+		counts, err = askEachQueue[namedCount](ctx, s, inPhase, bson.M{"$match": inPhase}, bson.M{"$count": "count"})
+	}
+	return counts, readAll, err
+}
+
+// cheaperToReadAll reports whether the signals that filter matches are in many small queues. It is
+// always true through a mongos, where a count reads each signal anyway, and asking a queue takes a round trip.
+func (s *Store) cheaperToReadAll(ctx context.Context, filter bson.M) (bool, error) {
+	const fewQueues, signalsForOneAsking = 100, 100
+	if s.db.Sharded() {
+		return true, nil
+	}
+	queues, err := db.Aggregate[namedCount](ctx, s.db, s.db.Signals, through(schema.ByPhase), append(eachQueue(filter), bson.M{"$count": "count"})...)
+	if err != nil || len(queues) == 0 || queues[0].Count <= fewQueues {
+		return false, err
+	}
+	ctx, done := s.db.WithDeadline(ctx)
+	defer done()
+	signals, err := s.db.Signals.EstimatedDocumentCount(ctx)
+	return signals < signalsForOneAsking*queues[0].Count, err
 }

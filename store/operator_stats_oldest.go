@@ -40,10 +40,13 @@ func (w waits) note(queue string, began time.Time) {
 }
 
 // oldestPending finds when the longest wait of each queue began, which may be in the future.
-// A wait begins once the signal is both stored and due. No index is in that order, so it
-// tries the two orders that there are, and reads a whole queue only if neither settles it.
-func (s *Store) oldestPending(ctx context.Context) (waits, error) {
+// A wait begins once the signal is both stored and due. No index is in that order. So unless it is
+// to read all, it tries the two orders that there are, and reads a whole queue only if neither settles it.
+func (s *Store) oldestPending(ctx context.Context, readAll bool) (waits, error) {
 	found := waits{}
+	if readAll {
+		return found, s.noteAll(ctx, found, schema.ByPhase, bson.M{"phase": Pending})
+	}
 	unsettled, err := s.noteFirstStored(ctx, found)
 	if err != nil || len(unsettled) == 0 {
 		return found, err
