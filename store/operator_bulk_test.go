@@ -124,3 +124,38 @@ func TestAWriteThatWasGivenUpButStoredCountsAsAChange(t *testing.T) {
 	assert.Equal(t, map[store.Phase]int{store.Failed: 1}, report.Phases)
 	assert.Len(t, r.get(id).Actions, 1)
 }
+
+func TestAnOperatorActsDuringAStorm(t *testing.T) {
+	t.Parallel()
+	req := store.Request{Fingerprint: "storm"}
+	inReview := func(r *rig) string { return r.inReview(req).ID }
+	for action, arrange := range map[store.Action]func(*rig) string{
+		store.ActionRetry: inReview, store.ActionCancel: inReview, store.ActionMarkDone: inReview,
+		store.ActionReclaim: func(r *rig) string {
+			c := r.spinning(store.Request{Fingerprint: req.Fingerprint, MaxAttempts: 1})
+			r.abandon(c)
+			return c.Signal.ID
+		},
+	} {
+		t.Run(string(action), func(t *testing.T) {
+			r := open(t)
+			id := arrange(r)
+			operator, link := r.throughProxy()
+			link.Delay(10 * time.Millisecond)
+			ctx, calm := context.WithTimeout(t.Context(), patience)
+			var storm sync.WaitGroup
+			defer storm.Wait()
+			defer calm()
+			for range 4 {
+				storm.Go(func() {
+					for ctx.Err() == nil {
+						_, _ = r.Submit(ctx, req) // the last one is cut short
+					}
+				})
+			}
+			r.until("the storm is under way", func() bool { return r.get(id).Deduplication.OccurrenceCount > 20 })
+			assert.Equal(t, 1, operator.act(store.Decision{Action: action, Filter: store.Filter{IDs: []string{id}}, Rerun: true}).Changed)
+			assert.NoError(t, ctx.Err(), "the storm was still on")
+		})
+	}
+}

@@ -20,8 +20,6 @@ type heldWrite struct {
 	listed listedSignal
 	// change is what to count if it was stored after all.
 	change change
-	// at is the time in its record, by which it can be known again.
-	at time.Time
 	// stopped says that the server has stopped it, so it cannot be stored later.
 	stopped bool
 }
@@ -74,20 +72,15 @@ func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
 
 // resume settles w, whose signal now stands as d.
 func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again bool) error {
-	stored := slices.ContainsFunc(d.Actions, func(r ActionRecord) bool { return r.Action == x.Action && r.Actor == x.Actor && r.At.Equal(w.at) })
-	if stored {
-		if err := x.store.db.Ping(ctx); err != nil { // which takes the write to a majority with it
-			return err
-		}
-		x.countUnconfirmed(-1)
-		x.count(w.change)
-		return nil
-	}
-	if !again && !w.stopped {
-		return db.ErrHeldUp
+	stored := x.storedAfterAll(w.listed, d)
+	if !stored && !again && !w.stopped {
+		return db.ErrHeldUp // it stays in doubt
 	}
 	x.countUnconfirmed(-1)
-	if !again {
+	switch {
+	case stored:
+		return x.countLate(ctx, w.change)
+	case !again:
 		return refusalOf(ErrSignalLocked)
 	}
 	m, err := x.decideAgain(w.listed, d)
@@ -95,4 +88,21 @@ func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again 
 		return err
 	}
 	return x.applyAs(ctx, w.listed, m)
+}
+
+// storedAfterAll reports whether d has the record of a write that was given up.
+func (x *execution) storedAfterAll(listed listedSignal, d *document) bool {
+	return slices.ContainsFunc(d.Actions, func(r ActionRecord) bool {
+		return r.Action == x.Action && r.Actor == x.Actor && slices.ContainsFunc(listed.givenUp, r.At.Equal)
+	})
+}
+
+// countLate counts a change whose own write was never answered, once a majority has it.
+func (x *execution) countLate(ctx context.Context, c change) error {
+	if err := x.store.db.Ping(ctx); err != nil {
+		x.countUnconfirmed(1)
+		return err
+	}
+	x.count(c)
+	return nil
 }

@@ -14,12 +14,14 @@ type listedSignal struct {
 	id       string
 	fence    int64
 	inReview bool
+	// givenUp has the time in the record of each write to it that was given up.
+	givenUp []time.Time
 }
 
 // apply makes m. If its signal has changed since it was read, it reads it and decides again.
 func (x *execution) apply(ctx context.Context, m move) (err error) {
 	if !x.DryRun {
-		return x.applyAs(ctx, listedSignal{m.ID, m.Fence, m.RequiresManualReview}, m)
+		return x.applyAs(ctx, listedSignal{id: m.ID, fence: m.Fence, inReview: m.RequiresManualReview}, m)
 	}
 	if x.op.foresee != nil {
 		err = x.op.foresee(x.store, ctx, m.document)
@@ -40,7 +42,8 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		case written || refused:
 			return x.countUnless(err, m.document)
 		case errors.Is(err, db.ErrHeldUp):
-			return x.leaveForLast(heldWrite{listed, changeOf(m.document), now, errors.Is(err, db.ErrInterrupted)})
+			listed.givenUp = append(listed.givenUp, now)
+			return x.leaveForLast(heldWrite{listed, changeOf(m.document), errors.Is(err, db.ErrInterrupted)})
 		case err != nil:
 			x.countUnconfirmed(1)
 			return err
@@ -48,6 +51,9 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		d, err := x.reload(ctx, listed.id)
 		if err != nil {
 			return err
+		}
+		if x.storedAfterAll(listed, d) {
+			return x.countLate(ctx, changeOf(m.document))
 		}
 		m, err = x.decideAgain(listed, d)
 		if err != nil {
