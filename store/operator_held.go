@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
@@ -39,6 +40,14 @@ func (x *execution) leaveForLast(w heldWrite) error {
 	return nil
 }
 
+func (x *execution) successorIsHeldUp(id string) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return slices.ContainsFunc(x.heldUp, func(w heldWrite) bool { return w.waits() && w.listed.predecessor == id })
+}
+
+func (w heldWrite) waits() bool { return w.change.Phase == Waiting }
+
 // finishHeldUp tries the writes that were held up again, for as long as one command may take.
 // If the action has already stopped with an error, it only finds out what became of them.
 func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
@@ -50,7 +59,7 @@ func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
 		x.heldUp = nil
 		// Each is in doubt until its signal has been read.
 		x.countUnconfirmed(len(writes))
-		err := db.ForEachParallel(writes, func(_ int, w heldWrite) error {
+		settle := func(_ int, w heldWrite) error {
 			again := stopped == nil && ctx.Err() == nil && time.Now().Before(giveUpAt)
 			d, err := x.reload(reading, w.listed.id)
 			switch {
@@ -60,8 +69,11 @@ func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
 				err = x.resume(ctx, w, d, again)
 			}
 			return x.skip(err, 1)
-		})
-		stopped = cmp.Or(stopped, err, ctx.Err())
+		}
+		isWaiting := seq.GroupBy(writes, heldWrite.waits)
+		for _, some := range [][]heldWrite{isWaiting[true], isWaiting[false]} {
+			stopped = cmp.Or(stopped, db.ForEachParallel(some, settle), ctx.Err())
+		}
 		x.showProgress()
 	}
 	if stopped == nil && x.skipped[ErrSignalLocked.Error()] > 0 {
@@ -99,6 +111,8 @@ func (x *execution) storedAfterAll(listed listedSignal, d *document) bool {
 
 // countLate counts a change whose own write was never answered, once a majority has it.
 func (x *execution) countLate(ctx context.Context, c change) error {
+	ctx, done := outlast(ctx, answerGrace)
+	defer done()
 	if err := x.store.db.Ping(ctx); err != nil {
 		x.countUnconfirmed(1)
 		return err

@@ -11,19 +11,23 @@ import (
 
 // A listedSignal is what a decision rests on, beyond the signal as it stands.
 type listedSignal struct {
-	id       string
-	fence    int64
-	inReview bool
+	id          string
+	fence       int64
+	inReview    bool
+	predecessor string
 	// givenUp has the time in the record of each write to it that was given up.
 	givenUp []time.Time
 }
 
 // apply makes m. If its signal has changed since it was read, it reads it and decides again.
 func (x *execution) apply(ctx context.Context, m move) (err error) {
-	if !x.DryRun {
-		return x.applyAs(ctx, listedSignal{id: m.ID, fence: m.Fence, inReview: m.RequiresManualReview}, m)
-	}
-	if x.op.foresee != nil {
+	listed := listedSignal{id: m.ID, fence: m.Fence, inReview: m.RequiresManualReview, predecessor: m.Predecessor}
+	switch {
+	case x.successorIsHeldUp(m.ID): // which this one's ending would let run
+		return x.leaveForLast(heldWrite{listed, changeOf(m.document), true})
+	case !x.DryRun:
+		return x.applyAs(ctx, listed, m)
+	case x.op.foresee != nil:
 		err = x.op.foresee(x.store, ctx, m.document)
 	}
 	return x.countUnless(err, m.document)

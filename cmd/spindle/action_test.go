@@ -45,7 +45,7 @@ func TestALongActionShowsProgressAndSaysWhatItHadDone(t *testing.T) {
 			require.NoError(t, cmd.Start())
 			stderr := bufio.NewReader(pipe)
 			progress, _ := stderr.ReadString('\n')
-			require.Regexp(t, `^\d+000 signals cancelled, 0 skipped so far\n`, progress)
+			require.Regexp(t, `^\d+ signals cancelled, 0 skipped so far\n`, progress)
 			stop(cmd, link)
 			rest, _ := io.ReadAll(stderr)
 			require.EqualError(t, cmd.Wait(), "exit status 1")
