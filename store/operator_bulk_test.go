@@ -136,6 +136,8 @@ func TestAWriteThatWasGivenUpButStoredCountsAsAChange(t *testing.T) {
 		Reply:   func([]byte) bool { return true },
 		Spring:  func([]byte) bool { <-t.Context().Done(); return false },
 	})
+	// With no answer to its kill, the store abandons the write.
+	link.Set(proxy.Trap{Request: proxy.Command("killSessions"), Spring: func([]byte) bool { return false }})
 	report := operator.act(store.Decision{Action: store.ActionRetry, All: true})
 	assert.Equal(t, []int{1, 0, 0}, []int{report.Changed, report.Skipped, report.Unconfirmed})
 	assert.Equal(t, map[store.Phase]int{store.Failed: 1}, report.Phases)

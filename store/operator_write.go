@@ -76,9 +76,6 @@ func (x *execution) write(ctx context.Context, m move) (written bool, err error)
 	defer done()
 	err = x.store.db.UnlessHeldUp(ctx, db.Load{Signals: 1, Bytes: MaxPayloadBytes}, func(ctx context.Context) (err error) {
 		written, err = x.op.write(x.store, ctx, m)
-		if db.Aborted(err) && errors.Is(context.Cause(ctx), db.ErrHeldUp) { // its own transaction met the lock at every try
-			return db.ErrInterrupted
-		}
 		return err
 	})
 	return written, err
