@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
@@ -45,7 +47,7 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		switch {
 		case written || refused:
 			return x.countUnless(err, m.document)
-		case errors.Is(err, db.ErrHeldUp):
+		case errors.Is(err, db.ErrHeldUp), x.timedOutAlone(ctx, err):
 			listed.givenUp = append(listed.givenUp, now)
 			return x.leaveForLast(heldWrite{listed, changeOf(m.document), errors.Is(err, db.ErrInterrupted)})
 		case err != nil:
@@ -65,6 +67,12 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		}
 	}
 	return &refusal{ErrWrongPhase, "it keeps changing"}
+}
+
+// timedOutAlone reports whether a write has timed out although the database is well, and the action has
+// other signals. Many writes that wait for locks slow the server down, which can hide that they are held up.
+func (x *execution) timedOutAlone(ctx context.Context, err error) bool {
+	return mongo.IsTimeout(err) && len(x.Filter.IDs) != 1 && x.store.db.Ping(ctx) == nil
 }
 
 // answerGrace is how long a write goes on once its action is cancelled. Its answer keeps the report exact.
