@@ -24,6 +24,8 @@ const (
 	claimTimeout = 15 * time.Second
 	// An answer's payloads take up to maxAnswerBytes. The first always fits, so no less than leastAnswerBytes is reserved.
 	leastAnswerBytes, maxAnswerBytes = mebibyte, 4 * mebibyte
+	// Until an answer is made, each of its bytes is in the database's reply, in a signal and in JSON.
+	answerCopies = 3
 )
 
 type claimRequest struct {
@@ -119,10 +121,10 @@ func (s *server) tryClaim(ctx context.Context, c *call, req store.ClaimRequest, 
 		if !worthWaiting() {
 			return nil, nil
 		}
-		if err := admit(ctx, c.class.memory, leastAnswerBytes, "large "+c.class.name); err != nil {
+		if err := admit(ctx, c.class.memory, answerCopies*leastAnswerBytes, "large "+c.class.name); err != nil {
 			return nil, err
 		}
-		req.MaxBytes, c.paid = leastAnswerBytes, c.paid+leastAnswerBytes
+		req.MaxBytes, c.paid = leastAnswerBytes, c.paid+answerCopies*leastAnswerBytes
 	}
 	claims, err := s.store.Claim(ctx, req)
 	if len(claims) == 0 {
@@ -134,8 +136,8 @@ func (s *server) tryClaim(ctx context.Context, c *call, req store.ClaimRequest, 
 // reserveUpTo pays ahead for as much of an answer as the class has room for. It returns that, or 0.
 func (c *call) reserveUpTo(bytes int) int {
 	for ; bytes >= leastAnswerBytes; bytes /= 2 {
-		if c.class.memory.TryAcquire(int64(bytes)) {
-			c.paid += int64(bytes)
+		if cost := int64(answerCopies * bytes); c.class.memory.TryAcquire(cost) {
+			c.paid += cost
 			return bytes
 		}
 	}
@@ -165,11 +167,10 @@ func (s *server) deliver(c *call, claims []*store.Claim) error {
 			break
 		}
 	}
-	c.endReservation()
-
 	body, err := encode(grants{seq.Map(claims, func(claim *store.Claim) grant {
 		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
 	})})
+	c.endReservation() // the client may be slow to read
 	if err != nil || send(c.w, http.StatusOK, "application/json", body) != nil {
 		s.giveBack(claims)
 	}

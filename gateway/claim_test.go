@@ -218,10 +218,10 @@ func TestAPollClaimsOnlyWhatItsAnswerHasRoomFor(t *testing.T) {
 	}
 	claim := func() response { return r.post("/claims", `{"worker":"w","max":100}`) }
 	require.Len(t, as[grants](claim(), 200).Claims, maxAnswerBytes/900_000)
-	require.NoError(t, r.polls.memory.Acquire(r.patiently(), budget-3*mebibyte))
+	require.NoError(t, r.polls.memory.Acquire(r.patiently(), budget-7*mebibyte))
 	require.Len(t, as[grants](claim(), 200).Claims, 2)
 
-	require.NoError(t, r.polls.memory.Acquire(r.patiently(), 3*mebibyte), "the answers have given theirs back")
+	require.NoError(t, r.polls.memory.Acquire(r.patiently(), 7*mebibyte), "the answers have given theirs back")
 	claim().refused(503, codeOverloaded)
 	require.Empty(t, as[grants](r.post("/claims", `{"worker":"w","queue":"empty"}`), 200).Claims)
 	for _, signal := range r.find("phase=pending") {
