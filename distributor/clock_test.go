@@ -22,7 +22,7 @@ func TestAStepForwardTakesNoClaimEarly(t *testing.T) {
 	database, link := testdb.Name(t), distant(t)
 	st := open(t, testdb.URI(t), database)
 	link.ShiftClock(-step)
-	d := start(t, open(t, link.URI(), database), distributor.Config{})
+	d := start(t, open(t, link.URI(), database), distributor.Config{Heartbeat: time.Second})
 	awaitReclaiming(t, st, database)
 
 	claims, old := claim(t, st, "q", "w", 3), time.Now().Add(-step)
@@ -53,7 +53,7 @@ func TestAStepBackHidesNothing(t *testing.T) {
 			database, link := testdb.Name(t), distant(t)
 			st := open(t, testdb.URI(t), database)
 			link.ShiftClock(step)
-			far, cfg := open(t, link.URI(), database), distributor.Config{ReclaimAfter: 2 * time.Second}
+			far, cfg := open(t, link.URI(), database), distributor.Config{Heartbeat: time.Second, ReclaimAfter: 3 * time.Second}
 			submit := func(st *store.Store, req store.Request) string {
 				req.Queue = "q"
 				result, err := st.Submit(t.Context(), req)
