@@ -170,7 +170,10 @@ func (s *server) deliver(c *call, claims []*store.Claim) error {
 	body, err := encode(grants{seq.Map(claims, func(claim *store.Claim) grant {
 		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
 	})})
-	c.endReservation() // the client may be slow to read
+	for _, claim := range claims { // a slow reader must not keep them in memory beside the body
+		claim.Signal.Payload, claim.Signal.Checkpoint, claim.Signal.Steps = nil, nil, nil
+	}
+	c.endReservation()
 	if err != nil || send(c.w, http.StatusOK, "application/json", body) != nil {
 		s.giveBack(claims)
 	}

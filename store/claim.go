@@ -179,15 +179,5 @@ func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error)
 	if err != nil {
 		return nil, wrap("find the claim", err)
 	}
-	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence, bytes: len(d.Payload) + len(d.Log)}
-	if token != "" && d.isUnder(c) {
-		return c, nil
-	}
-	r, hasReceipt := d.receiptOf(c)
-	endedByWorker := d.completedBy(c) || hasReceipt && r.Outcome != OutcomeReclaimed
-	if token == "" || !endedByWorker {
-		return nil, ErrClaimLost
-	}
-	c.counted.Store(true)
-	return c, nil
+	return d.claimWith(token, len(d.Payload)+len(d.Log))
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -94,19 +93,6 @@ func checkDecoded(raw bson.Raw, d *document) error {
 		return errors.New("output is not JSON")
 	}
 	return nil
-}
-
-// dropDamaged returns the sound documents. It quarantines the others, if they are
-// still in phase and meet conditions.
-func (s *Store) dropDamaged(ctx context.Context, documents []*document, phase Phase, conditions bson.M) ([]*document, error) {
-	var err error
-	sound := slices.DeleteFunc(documents, func(d *document) bool {
-		if d.Damage != "" && err == nil {
-			err = s.quarantine(ctx, d, phase, conditions)
-		}
-		return d.Damage != ""
-	})
-	return sound, err
 }
 
 // quarantine sets a damaged signal aside for review, out of the way of the rest. The

@@ -85,7 +85,7 @@ func TestAHeartbeatRenewsAllButTheLocked(t *testing.T) {
 func TestClaimsGoRoundLockedSignals(t *testing.T) {
 	for _, most := range []int{1, 8, 64} {
 		t.Run(fmt.Sprint(most, " at a time"), func(t *testing.T) {
-			onEveryClient(t, func(t *testing.T, r, far *rig, mayInterrupt bool) {
+			onEveryClient(t, func(t *testing.T, r, far *rig, _ bool) {
 				ids := r.submitN(40, fingerprinted)
 				abort := r.holdOpen(fingerprinted(0), fingerprinted(1), fingerprinted(20))
 				var got []string

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/store"
@@ -77,7 +78,7 @@ func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Durati
 		if width, height, notTerminal := term.GetSize(int(os.Stdout.Fd())); notTerminal == nil && !asJSON {
 			page := a.statsView().Text(stats)
 			if err != nil {
-				page = "WARNING: the database does not answer.\n  " + text.Escape(err.Error())
+				page = "WARNING: the database does not answer.\n  " + text.Escape(settings.Brief(err))
 			}
 			fmt.Print(render.Screen(fmt.Sprintf("%s, every %v. Ctrl-C stops.\n\n%s", time.Now().Format(time.TimeOnly), every, page), width, height))
 			continue

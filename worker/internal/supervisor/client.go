@@ -158,7 +158,7 @@ func (c *client) run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 			<-stopSent
 		}
 	}()
-	err := c.orders.Encode(order{&job})
+	err := c.order(job)
 	close(sent)
 	if err != nil {
 		return Exit{}, errDead
@@ -182,6 +182,16 @@ func (c *client) run(ctx context.Context, job Job, w Watcher) (Exit, error) {
 			_, _ = w.Stderr.Write(r.Stderr)
 		}
 	}
+}
+
+func (c *client) order(job Job) error {
+	for piece := range slices.Chunk(job.Stdin, stdinPiece) {
+		if err := c.orders.Encode(order{Stdin: piece}); err != nil {
+			return err
+		}
+	}
+	job.Stdin = nil
+	return c.orders.Encode(order{Job: &job})
 }
 
 // killStrays ends the tree of a supervisor that was killed: its group, and whatever bears its mark.

@@ -25,8 +25,14 @@ const (
 	socketFD = 0
 )
 
-// An order starts a command, or with no Job stops the one that is running.
-type order struct{ Job *Job }
+// An order starts a command, or brings a piece of the next one's Stdin. With neither, it stops the one that is running.
+type order struct {
+	Job   *Job
+	Stdin []byte
+}
+
+// stdinPiece bounds an order, since an encoder keeps a buffer as large as the largest that it has sent.
+const stdinPiece = 16 << 10
 
 // A Job is one run of a command.
 type Job struct {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -53,10 +54,17 @@ func newServer() *server {
 	}
 	go func() {
 		defer close(s.orders)
+		var stdin [][]byte
 		for decoder := gob.NewDecoder(socket); ; {
 			var o order
-			if decoder.Decode(&o) != nil {
+			switch err := decoder.Decode(&o); {
+			case err != nil:
 				return
+			case o.Stdin != nil:
+				stdin = append(stdin, o.Stdin)
+				continue
+			case o.Job != nil:
+				o.Job.Stdin, stdin = slices.Concat(stdin...), nil
 			}
 			s.orders <- o
 		}

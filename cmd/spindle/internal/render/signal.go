@@ -62,6 +62,7 @@ func signal(s store.Signal, now time.Time, full bool) string {
 	field(s.Phase == store.Pending && !s.RunAt.IsZero(), "Due", "%s", when(s.RunAt))
 	field(wire.Snoozed(s, now), "Snoozed", "until %s", s.RunAt.UTC().Format(time.RFC3339))
 	field(s.Snoozes > 0, "Snoozes", "%d", s.Snoozes)
+	field(s.Suspicion != "", "Suspicion", "%s", wire.WhySuspected(s.Suspicion))
 	field(!s.StartedAt.IsZero(), "Started", "%s", when(s.StartedAt))
 	field(s.ClaimedBy != "", "Worker", "%s", s.ClaimedBy)
 	field(s.Fence > 0, "Fence", "%d", s.Fence)
