@@ -112,7 +112,7 @@ func (r ClaimRequest) withDefaults() ClaimRequest {
 
 // Claim takes up to req.Max due signals, highest priority first and then earliest
 // runAt. It may return fewer while more are due; when it returns none, call
-// [Store.Wait]. It goes round signals that an open transaction has locked, and those
+// [Store.WaitForWork]. It goes round signals that an open transaction has locked, and those
 // that the worker must not have yet: see [Suspicion].
 //
 // A write in flight is seen through even if ctx ends, so use or release whatever

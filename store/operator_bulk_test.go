@@ -81,12 +81,12 @@ func TestLockedSignalsDoNotStopABulkAction(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	ids := r.submitN(1100, plain)
-	locked := ids[1098:] // in the first page
+	locked := ids[1060:] // in the first page
 	unlock := r.keepLocked(locked...)
 	report, err := r.Act(t.Context(), cancelEverything)
 	require.ErrorIs(t, err, store.ErrSignalLocked)
 	assert.True(t, store.Retryable(err))
-	assert.Equal(t, store.Summary{Changed: 1098, Skipped: 2, Reasons: []store.SkipReason{{Reason: store.ErrSignalLocked.Error(), Count: 2}}}, report.Summary)
+	assert.Equal(t, store.Summary{Changed: 1060, Skipped: 40, Reasons: []store.SkipReason{{Reason: store.ErrSignalLocked.Error(), Count: 40}}}, report.Summary)
 	assert.Zero(t, report.Unconfirmed)
 	unlock()
 	assert.ElementsMatch(t, locked, r.listIDs(inPhases(store.Pending)))

@@ -47,29 +47,17 @@ const silentWorkersLast = 30 * time.Minute
 // CheckIn lists a worker in [Store.Stats], with now as its last heartbeat. It
 // returns how long ago a distributor last swept, or false if none ever has.
 func (s *Store) CheckIn(ctx context.Context, w WorkerInfo) (sinceSweep time.Duration, swept bool, err error) {
-	if err := cmp.Or(checkRequiredName("worker", w.ID), checkName("host", w.Host)); err != nil {
+	if err := w.validate(); err != nil {
 		return 0, false, err
 	}
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	now, err := s.db.Now(ctx)
-	if err != nil {
-		return 0, false, wrap("check in", err)
-	}
-	_, err = s.db.Collection(schema.Workers).UpdateByID(ctx, w.ID, bson.M{
-		"$set": bson.M{
-			"host": w.Host, "queues": w.Queues, "slots": w.Slots, "schema": migrations.Version(), "expireAt": now.Add(silentWorkersLast),
-		},
-		"$currentDate": bson.M{"lastHeartbeat": true},
-	}, options.UpdateOne().SetUpsert(true))
-	if err != nil {
+	if err := s.listWorkers(ctx, []WorkerInfo{w}); err != nil {
 		return 0, false, wrap("check in", err)
 	}
 	m, err := s.readMeta(ctx)
 	if m.lastSweep.IsZero() {
 		return 0, false, wrap("check in", err)
 	}
-	return max(now.Sub(m.lastSweep), 0), true, nil
+	return max(s.db.At(time.Now()).Sub(m.lastSweep), 0), true, nil
 }
 
 // CheckOut takes a worker that has stopped off the list.

@@ -186,3 +186,9 @@ func TestAPageStaysSmallWithMuchWork(t *testing.T) {
 	require.Less(t, len(p.body), 160<<10)
 	require.Equal(t, store.MaxSteps, strings.Count(r.get(p.find(`href="([^"#]*)#steps">Show 975 earlier`)).body, `<tr id="step-`))
 }
+
+func TestASuspicionIsExplained(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	r.get("/signals/"+r.lost("w", store.Request{MaxAttempts: 2})).says(200, "Suspicion high: it may be what kills its workers")
+}

@@ -115,25 +115,24 @@ type trial struct {
 	err   error
 }
 
-// shardIsDown is how much longer than the last one a trial may go unanswered through a
-// mongos, before that says only that its own shard is down. The others may be well.
-const shardIsDown = 3 * time.Second
+// trialOverdue is how much longer than twice the last one a trial may take, before it is taken to be
+// held up itself. Its own shard may be down. Or it may be waiting to be admitted, since the server
+// lets only a few writes run at once, and one that waits for a lock keeps its place among them.
+const trialOverdue = 2 * time.Second
 
 // timeTrivialWrite returns how long a majority write takes now, or false in an outage.
 func (d *DB) timeTrivialWrite(ctx context.Context) (took time.Duration, ok bool) {
 	t := d.joinTrial()
-	var unanswered <-chan time.Time
-	if d.topology == sharded {
-		unanswered = time.After(time.Until(t.overdue))
-	}
 	select {
 	case <-t.ended:
 		return t.took, t.err == nil
-	case <-unanswered:
-		return 0, true
 	case <-ctx.Done():
 		return 0, false
+	case <-time.After(time.Until(t.overdue)):
 	}
+	began := time.Now()
+	server, err := d.hello(ctx) // which needs no admission
+	return time.Since(began), err == nil && server.Writable
 }
 
 // joinTrial returns the trial that is under way, or begins one.
@@ -143,7 +142,7 @@ func (d *DB) joinTrial() *trial {
 	if d.trial != nil {
 		return d.trial
 	}
-	t := &trial{began: time.Now(), overdue: time.Now().Add(shardIsDown + 2*d.lastTrialTook), ended: make(chan struct{})}
+	t := &trial{began: time.Now(), overdue: time.Now().Add(trialOverdue + 2*d.lastTrialTook), ended: make(chan struct{})}
 	d.trial = t
 	d.GoBackground(func(ctx context.Context) {
 		t.err = d.Ping(ctx)
