@@ -36,6 +36,10 @@ func (s *Store) refuseUnlessSilent(ctx context.Context, d *document) error {
 }
 
 func (s *Store) writeReclaim(ctx context.Context, m move) (written bool, err error) {
+	// A read goes by the shard's clock, where the write would go by that of a mongos.
+	if err := s.refuseUnlessSilent(ctx, m.document); err != nil {
+		return false, err
+	}
 	e := reclaimOf(m.document, m.record.At)
 	e.action = &m.record
 	f, written, err := s.writeEnding(ctx, m.document, e, silent())

@@ -50,7 +50,7 @@ func (s *Store) writeAcknowledgement(ctx context.Context, c *Claim, timeout time
 		"attempt":      bson.M{"$add": bson.A{"$attempt", expr.If("$acknowledged", 0, 1)}},
 		"startedAt":    expr.If("$acknowledged", "$startedAt", "$$NOW"),
 		"acknowledged": true,
-		"claimedAt":    "$$NOW",
+		"claimedAt":    bson.M{"$max": bson.A{"$claimedAt", "$$NOW"}}, // through a mongos, that is its host's clock
 		"timeout":      bson.M{"$max": bson.A{"$timeout", expr.FromNow(timeout)}},
 		"beat":         beat(),
 	}}}, options.FindOneAndUpdate().SetHint(schema.ByID).SetReturnDocument(options.After).SetProjection(bulkyFields)).Raw()

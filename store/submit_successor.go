@@ -2,14 +2,12 @@ package store
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -170,30 +168,4 @@ func (s *Store) dropRedundant(ctx context.Context, d *document, ran time.Time) (
 	}
 	_, err = s.cancelUnbegun(ctx, eventHandOver, CancelRedundant, d, stale)
 	return false, err
-}
-
-// handOverAll frees the successors that a crash, or a process of an earlier release, has left waiting.
-func (s *sweep) handOverAll(ctx context.Context) error {
-	waiting, err := s.db.ReadAll(ctx, schema.ByPhase, bson.M{"phase": Waiting, "successor": true},
-		db.Project("queue", "target", "fingerprint", "predecessor"))
-	if err != nil {
-		return err
-	}
-	predecessorOf := func(raw bson.Raw) string { return db.StringAt(raw, "predecessor") }
-	for page := range slices.Chunk(waiting, sweepPage) {
-		active, err := s.db.ReadAll(ctx, schema.ByID,
-			bson.M{"_id": expr.In(seq.Map(page, predecessorOf)), "holds": true, "$expr": expr.Not(hasEnded())}, db.Project("_id"))
-		if err != nil {
-			return err
-		}
-		isActive := seq.GroupBy(active, func(raw bson.Raw) string { return db.StringAt(raw, "_id") })
-		due := slices.DeleteFunc(page, func(raw bson.Raw) bool { return isActive[predecessorOf(raw)] != nil })
-		err = db.ForEachParallel(due, func(_ int, raw bson.Raw) error {
-			return s.handOver(ctx, identity{db.StringAt(raw, "queue"), db.StringAt(raw, "target"), db.StringAt(raw, "fingerprint")})
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

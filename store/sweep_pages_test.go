@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -65,4 +66,21 @@ func TestASweepGoesRoundLockedSignals(t *testing.T) {
 	r.sweep()
 	assert.Zero(t, r.count(bson.M{"phase": bson.M{"$in": []store.Phase{store.Processing, store.Blocked}}}))
 	assert.Equal(t, store.Cancelled, r.get(overdue).Phase)
+}
+
+func TestASweepFreesEverySuccessorButOneThatIsLocked(t *testing.T) {
+	t.Parallel()
+	const n = 2100 // more than a page
+	r := open(t)
+	repeating := func(i int) store.Request {
+		return store.Request{Queue: fmt.Sprint("q", i%2), Fingerprint: fmt.Sprint(i), RunAgain: true}
+	}
+	holders := r.submitN(n, repeating)
+	r.set(bson.M{"spun": true}, holders...)
+	successors := r.submitN(n, repeating)
+	r.set(bson.M{"phase": store.Completed, "finishedAt": ago(0)}, holders[0], holders[2], holders[n-1])
+	r.keepLocked(successors[0])
+	r.sweep()
+	assert.Equal(t, n-2, r.count(bson.M{"phase": store.Waiting}))
+	assert.Equal(t, store.Pending, r.get(successors[n-1]).Phase)
 }
