@@ -66,7 +66,7 @@ func TestAStepBackHidesNothing(t *testing.T) {
 			set(t, database, bson.M{"_id": parked}, bson.M{"parked": true})
 			set(t, database, bson.M{"_id": retried}, bson.M{"createdAt": old.Add(-2 * step), "history": []bson.M{{"at": old.Add(-2 * time.Minute)}}, "runAt": old.Add(-time.Minute)})
 			dead := claim(t, st, "other", "dead", 1)[0]
-			set(t, database, bson.M{"_id": dead.Signal.ID}, bson.M{"claimedAt": old, "timeout": old.Add(time.Second), "reclaimAfterMs": 0})
+			set(t, database, bson.M{"_id": dead.Signal.ID}, bson.M{"claimedAt": old, "timeout": nil, "reclaimAfterMs": 0})
 
 			var d *daemon
 			if watched {

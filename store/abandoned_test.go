@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/metrics"
 	"github.com/signal-spindle/spindle/store"
@@ -146,4 +147,9 @@ func TestAnAbandonedTransactionDoesNotKeepItsSignalFromBeingReclaimed(t *testing
 		return len(reclaims) == 1
 	})
 	assert.Equal(t, c.Signal.ID, r.next().Signal.ID)
+}
+
+func TestTheLongestAppNameStillConnects(t *testing.T) {
+	t.Parallel()
+	open(t, onURI(testdb.Proxy(t).URI()+"&appName="+strings.Repeat("x", 128))).submit(store.Request{})
 }

@@ -251,3 +251,18 @@ func TestAFailedPollLetsEachQueueLookForItself(t *testing.T) {
 	assert.True(t, r.WaitForWork(ctx, queue, tick))
 	assert.True(t, r.MayHaveWork(ctx, queue))
 }
+
+func TestAWaiterThatPollsRarelyDoesNotSlowTheOthers(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	id := r.submit(store.Request{Delay: time.Hour}).ID
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer stop()
+	woken := make(chan bool, 2)
+	r.Wait(ctx, queue, time.Second) // takes the hint of the submission
+	go func() { woken <- r.WaitForWork(ctx, queue, time.Hour) }()
+	time.AfterFunc(500*time.Millisecond, func() { woken <- r.WaitForWork(ctx, queue, 50*time.Millisecond) })
+	time.Sleep(time.Second)
+	r.set(bson.M{"runAt": ago(time.Second)}, id) // which no change stream announces
+	assert.True(t, <-woken)
+}

@@ -184,3 +184,43 @@ func TestAnOperatorActsDuringAStorm(t *testing.T) {
 		})
 	}
 }
+
+func TestAPredecessorIsNotCancelledWhileItsSuccessorStaysLocked(t *testing.T) {
+	t.Parallel()
+	r, req := open(t, impatient), store.Request{Fingerprint: "f", RunAgain: true}
+	predecessor := r.inReview(req).ID
+	unlock := r.keepLocked(r.submit(req).ID)
+	require.Error(t, second(r.Act(t.Context(), store.Decision{Action: store.ActionCancel, All: true, WithReviews: true})))
+	assert.True(t, r.get(predecessor).RequiresManualReview)
+	unlock()
+}
+
+func TestAWriteThatWasNeverStoppedStaysInDoubt(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.keepLocked(r.inReview(store.Request{}).ID)
+	operator, link := r.throughProxy()
+	link.Set(proxy.Trap{Request: proxy.Command("killSessions"), Spring: func([]byte) bool { return false }})
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	rounds := 0
+	report, err := operator.Act(ctx, store.Decision{Action: store.ActionRetry, Rerun: true, Filter: store.Filter{Review: true}, OnProgress: func(store.Summary) {
+		if rounds++; rounds == 2 { // the second write has been stopped, and the first still waits
+			stop()
+		}
+	}})
+	require.Error(t, err)
+	assert.Equal(t, []int{0, 0, 1}, []int{report.Changed, report.Skipped, report.Unconfirmed})
+}
+
+func TestAnActionOnAWorkerReachesWhatItReleasesMeanwhile(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	oldest := r.claimed(store.Request{})
+	r.submitN(1100, plain)
+	r.claimAll(store.ClaimRequest{Max: 256})
+	release := sync.OnceFunc(func() { r.release(oldest) })
+	report := r.act(store.Decision{Action: store.ActionCancel, Filter: store.Filter{Worker: "w"}, OnProgress: func(store.Summary) { release() }})
+	assert.Equal(t, 1101, report.Changed)
+	assert.Equal(t, store.Cancelled, r.get(oldest.Signal.ID).Phase)
+}

@@ -21,8 +21,6 @@ type heldWrite struct {
 	listed listedSignal
 	// change is what to count if it was stored after all.
 	change change
-	// stopped says that the server has stopped it, so it cannot be stored later.
-	stopped bool
 }
 
 // maxHeldUp bounds the writes that wait for another try.
@@ -85,7 +83,7 @@ func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
 // resume settles w, whose signal now stands as d.
 func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again bool) error {
 	stored := x.storedAfterAll(w.listed, d)
-	if !stored && !again && !w.stopped {
+	if !stored && !again && w.listed.mayLand {
 		return db.ErrHeldUp // it stays in doubt
 	}
 	x.countUnconfirmed(-1)
@@ -94,6 +92,8 @@ func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again 
 		return x.countLate(ctx, w.change)
 	case !again:
 		return refusalOf(ErrSignalLocked)
+	case x.successorIsHeldUp(w.listed.id):
+		return x.leaveForLast(w)
 	}
 	m, err := x.decideAgain(w.listed, d)
 	if err != nil {

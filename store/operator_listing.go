@@ -92,6 +92,12 @@ func (l *listing) next(ctx context.Context, limit int) (page []*document, more b
 
 // merge moves ids from the scans to merged, until that has n. It reads a scan only once the next id may be there.
 func (l *listing) merge(ctx context.Context, n int) error {
+	if len(l.scans) > 0 && l.scans[0].index == schema.ByWorker {
+		// A release moves a signal from the first scan to the second, so what they had read ahead is out of date.
+		for _, sc := range l.scans {
+			sc.last, sc.ahead, sc.ended = l.latest, nil, false
+		}
+	}
 	for len(l.merged) < n {
 		var first *scan
 		for _, sc := range l.scans {

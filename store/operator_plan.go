@@ -99,7 +99,7 @@ func (f Filter) routes() (routes []route) {
 	offer(!crowded, byPhase)
 	offer(onlyInHistory, pastWorker)
 	offer(!onlyInHistory && (f.Reclaimed || f.Error != ""), indexRange{schema.Troubled, bson.M{"history": bson.M{"$exists": true}}})
-	offer(!onlyInHistory && f.Worker != "", pastWorker, lastWorker)
+	offer(!onlyInHistory && f.Worker != "", lastWorker, pastWorker) // in the order that a signal passes through them
 	offer(crowded && (f.Queue != "" || len(f.Phases) > 0), byPhase)
 	offer(len(routes) == 0, indexRange{schema.ByID, nil})
 	return routes

@@ -19,6 +19,8 @@ type listedSignal struct {
 	predecessor string
 	// givenUp has the time in the record of each write to it that was given up.
 	givenUp []time.Time
+	// mayLand says that the server has not stopped one of those, which can thus be stored later.
+	mayLand bool
 }
 
 // apply makes m. If its signal has changed since it was read, it reads it and decides again.
@@ -26,7 +28,7 @@ func (x *execution) apply(ctx context.Context, m move) (err error) {
 	listed := listedSignal{id: m.ID, fence: m.Fence, inReview: m.RequiresManualReview, predecessor: m.Predecessor}
 	switch {
 	case x.successorIsHeldUp(m.ID): // which this one's ending would let run
-		return x.leaveForLast(heldWrite{listed, changeOf(m.document), true})
+		return x.leaveForLast(heldWrite{listed, changeOf(m.document)})
 	case !x.DryRun:
 		return x.applyAs(ctx, listed, m)
 	case x.op.foresee != nil:
@@ -39,6 +41,9 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 	for range maxRounds {
 		now, err := x.store.db.Now(ctx)
 		if err := cmp.Or(ctx.Err(), err); err != nil {
+			if listed.mayLand {
+				x.countUnconfirmed(1)
+			}
 			return err
 		}
 		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, x.FromStart, x.StepsDone, now}, &x.Decision
@@ -49,7 +54,8 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 			return x.countUnless(err, m.document)
 		case errors.Is(err, db.ErrHeldUp), x.timedOutAlone(ctx, err):
 			listed.givenUp = append(listed.givenUp, now)
-			return x.leaveForLast(heldWrite{listed, changeOf(m.document), errors.Is(err, db.ErrInterrupted)})
+			listed.mayLand = listed.mayLand || !errors.Is(err, db.ErrInterrupted)
+			return x.leaveForLast(heldWrite{listed, changeOf(m.document)})
 		case err != nil:
 			x.countUnconfirmed(1)
 			return err

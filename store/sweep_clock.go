@@ -22,10 +22,15 @@ type clockStep struct {
 	notBefore, at time.Time
 	// noticed is at, by the local clock.
 	noticed time.Time
+	// corrects says that it is a step back which undoes one forward. Times from before both are right again.
+	corrects bool
 }
 
 // oldTime is what the clock would have shown when the step was noticed.
 func (step clockStep) oldTime() time.Time { return step.at.Add(-step.by) }
+
+// newTime is what it did show.
+func (step clockStep) newTime() time.Time { return step.at }
 
 // clockSteps holds the steps that a sweep must still allow for.
 type clockSteps struct {
@@ -50,6 +55,7 @@ func (c *clockSteps) note(step clockStep) {
 	case step.by > 0:
 		c.forward = appendStep(c.forward)
 	case step.by < 0:
+		step.corrects = len(c.forward) > 0
 		c.back = appendStep(c.back)
 		c.undoForward(-step.by)
 	}
@@ -75,10 +81,10 @@ func (c *clockSteps) forgetMended(mended []clockStep) {
 	c.back = slices.DeleteFunc(c.back, func(s clockStep) bool { return slices.Contains(mended, s) })
 }
 
-// byClockOf is the pipeline expression for now, less the steps forward that came after a field was stamped.
-func (c *clockSteps) byClockOf(field string, now bson.M) bson.M {
+// byClockOf is the pipeline expression for now, less each step forward for which field is no later than its limit.
+func (c *clockSteps) byClockOf(field string, limit func(clockStep) time.Time, now bson.M) bson.M {
 	for _, step := range c.forward {
-		stampedBefore := bson.M{"$lte": bson.A{field, step.oldTime().Add(db.ClockTolerance)}}
+		stampedBefore := bson.M{"$lte": bson.A{field, limit(step).Add(db.ClockTolerance)}}
 		now = bson.M{"$subtract": bson.A{now, expr.If(stampedBefore, step.by.Milliseconds(), 0)}}
 	}
 	return now
@@ -99,7 +105,7 @@ func (s *sweep) mendStepsBack(ctx context.Context) error {
 		}
 		m := mending{sweep: s, step: step, now: clocks.Time}
 		hidden := m.hidden()
-		done := true
+		done := clocks.Skew == 0 // or the mongos has yet to step too
 		for _, p := range []paging{
 			{index: schema.Ready, filter: expr.Merge(hidden, bson.M{"phase": Pending, "parked": false}), write: m.makeDue},
 			{index: schema.TargetLine, filter: expr.Merge(hidden, bson.M{"phase": Pending, "parked": true, "target": bson.M{"$gt": ""}}), write: m.makeDue},
@@ -128,7 +134,8 @@ type mending struct {
 }
 
 // hidden matches the signals that were due by the old clock, and are not by the new. One that was
-// submitted or has failed since the step was given its delay by the new clock, and keeps it.
+// submitted or has failed since the step was given its delay by the new clock, and keeps it. So does any
+// that has been snoozed, since a snooze does not record when it was.
 func (m mending) hidden() bson.M {
 	// A step that nobody saw is known only by the last sweep before it, and signals came after that.
 	const unseen = time.Minute
@@ -136,9 +143,10 @@ func (m mending) hidden() bson.M {
 	timedAt := bson.M{"$ifNull": bson.A{lastEnding, "$createdAt"}}
 	timedSinceStep := expr.And(bson.M{"$gt": bson.A{timedAt, m.step.notBefore}}, expr.Reached(timedAt))
 	wasDue := bson.M{"$lte": bson.A{"$runAt", bson.M{"$max": bson.A{m.step.oldTime(), timedAt}}}}
+	timedBeforeBoth := expr.And(m.step.corrects, expr.Reached(timedAt))
 	return bson.M{
 		"runAt": bson.M{"$gt": m.now, "$lte": m.step.oldTime().Add(unseen)},
-		"$expr": expr.And(wasDue, expr.Not(expr.Reached("$runAt")), expr.Not(timedSinceStep)),
+		"$expr": expr.And(wasDue, expr.Not(expr.Or(expr.Reached("$runAt"), timedSinceStep, timedBeforeBoth, "$snoozes"))),
 	}
 }
 
@@ -155,11 +163,8 @@ func heardFromTheFuture() bson.M {
 		expr.IsA("$claimedAt", "date"), bson.M{"$gt": bson.A{"$claimedAt", expr.FromNow(db.ClockTolerance)}})}
 }
 
-// restamp treats a claim as if its last heartbeat had come just now, which is never too early.
+// restamp treats a claim as if its last heartbeat had come just now, which is never too early. Its
+// timeout stays: a live worker may be relying on that, by an acknowledgement of either clock.
 func (m mending) restamp(ctx context.Context, d *document) (written bool, err error) {
-	update := bson.M{"$currentDate": bson.M{"claimedAt": true}}
-	if !d.Timeout.IsZero() {
-		update["$set"] = bson.M{"timeout": d.Timeout.Add(max(m.now.Sub(d.ClaimedAt), m.step.by))}
-	}
-	return m.db.UpdateOne(ctx, d.where(bson.M{"phase": Processing, "claimedAt": d.ClaimedAt}), update)
+	return m.db.UpdateOne(ctx, d.where(bson.M{"phase": Processing, "claimedAt": d.ClaimedAt}), bson.M{"$currentDate": bson.M{"claimedAt": true}})
 }

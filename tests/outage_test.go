@@ -237,6 +237,7 @@ func TestLongCommandsDoNotWaitForWhatCannotPass(t *testing.T) {
 		{"mongodb://root:hunter2/x" + at, "percent-encode"},
 		{c.AddUser(t, "stranger", rig.Role{Name: "read", Database: "elsewhere"}), "not authorized"},
 		{c.URI, "schema is newer"},
+		{strings.Replace(c.URI, "/?", "/Spindle?authSource=admin&", 1), "different case"},
 	} {
 		for _, p := range startLongRunners(t, bad.uri).all() {
 			assert.NotZero(t, p.Wait(), p.Name)

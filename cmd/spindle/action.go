@@ -59,6 +59,9 @@ func (a *app) actionCommand(action wire.Action) *cobra.Command {
 			switch named := decision.Filter.IDs != nil || decision.Seen != nil; {
 			case stopped && decision.DryRun:
 				err = fmt.Errorf("the dry run stopped part of the way, so the counts fall short: %w", cmp.Or(context.Cause(cmd.Context()), err))
+			case err != nil && decision.Action == store.ActionRetry && decision.Seen == nil:
+				err = fmt.Errorf("not all were reached; a repeat also takes any that have failed again since, so look first with --dry-run: %w",
+					cmp.Or(context.Cause(cmd.Context()), err))
 			case stopped:
 				err = fmt.Errorf("stopped part of the way; repeat the command for the rest: %w", cmp.Or(context.Cause(cmd.Context()), err))
 			case err != nil:

@@ -35,4 +35,6 @@ var suspicions = map[store.Suspicion]string{
 }
 
 // WhySuspected explains a suspicion.
-func WhySuspected(suspicion store.Suspicion) string { return cmp.Or(suspicions[suspicion], string(suspicion)) }
+func WhySuspected(suspicion store.Suspicion) string {
+	return cmp.Or(suspicions[suspicion], string(suspicion))
+}

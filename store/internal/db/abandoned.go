@@ -29,7 +29,9 @@ func clientPrefix(database string) string {
 }
 
 func clientName(database string, limit time.Duration, usersName string) string {
-	return strings.TrimSpace(fmt.Sprintf("%s%d %s", clientPrefix(database), limit.Milliseconds()+1, usersName))
+	const longest = 128 // bytes that the server accepts
+	name := fmt.Sprintf("%s%d %s", clientPrefix(database), limit.Milliseconds()+1, usersName)
+	return strings.TrimSpace(strings.ToValidUTF8(name[:min(len(name), longest)], ""))
 }
 
 const (

@@ -36,7 +36,7 @@ func (d *Dispatcher) WaitForWork(ctx context.Context, queue string, poll time.Du
 	defer d.release(q)
 	d.arrivals.Join()
 	defer d.arrivals.Leave()
-	if !q.turn.take(ctx) {
+	if !q.turn.take(ctx, func() time.Duration { return d.pollIfDue(poll) }) {
 		return false
 	}
 	if rest := q.rest(poll); rest > 0 {
@@ -67,7 +67,21 @@ type turn struct {
 	lapse atomic.Pointer[time.Timer]
 }
 
-func (t *turn) take(ctx context.Context) bool {
+// take calls meanwhile as it waits, and again after the time that it returns. Whoever has the turn may poll less often.
+func (t *turn) take(ctx context.Context, meanwhile func() time.Duration) bool {
+	select {
+	case t.taken <- struct{}{}:
+		return true
+	default:
+	}
+	// The claimer stays in one select, which keeps its place in the line.
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for pace.Sleep(waiting, meanwhile()) {
+			continue
+		}
+	}()
 	select {
 	case t.taken <- struct{}{}:
 		return true

@@ -13,6 +13,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -61,13 +62,14 @@ func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults
 
 func (s *Session) submitter() submitter {
 	sub := submitter{store: s.Store, resendFor: s.ResendFor, endless: s.Endless}
-	sub.resending = func() {
+	sub.resending = func(cause error) {
 		limit := "up to " + text.Duration(s.ResendFor)
-		if sub.isEndless() {
+		if sub.outlasts(cause) {
 			limit = "as long as the input is open"
 		}
 		s.bar.clear()
-		fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for %s, which stores nothing twice.\n", limit)
+		fmt.Fprintf(s.Stderr, "The database did not confirm a write: resending for %s, which stores nothing twice. The cause: %s\n",
+			limit, text.Escape(settings.Brief(cause)))
 	}
 	return sub
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store"
@@ -22,7 +23,7 @@ type submitter struct {
 	// endless, if set, reports whether resending goes on past that.
 	endless func() bool
 	// resending, if set, is called before a batch's first resend.
-	resending func()
+	resending func(cause error)
 }
 
 // submit returns the fate of each item, even with an error.
@@ -61,9 +62,9 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	}
 	results, err := batch.Submit(context.WithoutCancel(ctx))
 	giveUp := time.Now().Add(s.resendFor)
-	for failures := 1; store.Retryable(err) && ctx.Err() == nil && (time.Now().Before(giveUp) || s.isEndless()); failures++ {
+	for failures := 1; store.Retryable(err) && ctx.Err() == nil && (time.Now().Before(giveUp) || s.outlasts(err)); failures++ {
 		if s.resending != nil && failures == 1 {
-			s.resending()
+			s.resending(err)
 		}
 		if pace.Sleep(ctx, pace.Backoff(failures, 100*time.Millisecond, 2*time.Second)) {
 			results, err = batch.Submit(ctx)
@@ -75,7 +76,10 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	return results, err
 }
 
-func (s submitter) isEndless() bool { return s.endless != nil && s.endless() }
+// outlasts reports whether resending goes on for as long as err does.
+func (s submitter) outlasts(err error) bool {
+	return s.endless != nil && s.endless() && settings.IsOutage(err)
+}
 
 func (it *item) refuse(cause error) { it.Status, it.Error = Refused, cause.Error() }
 

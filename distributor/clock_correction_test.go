@@ -1,0 +1,75 @@
+package distributor_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// probeAndSweep sweeps with no grace, and with a window that every claim has outlived.
+func probeAndSweep(t *testing.T, sweeper *store.Sweeper) {
+	t.Helper()
+	probe, err := sweeper.Probe(t.Context())
+	require.NoError(t, err)
+	_, err = sweeper.Sweep(t.Context(), store.SweepRequest{ReclaimAfter: time.Millisecond, At: probe.At, ReclaimAsOf: probe.At})
+	require.NoError(t, err)
+}
+
+func TestAStepAndItsCorrectionShortenNoTimeoutAndNoDelay(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct{ step, timeoutOff time.Duration }{
+		"forward": {time.Hour, 0}, "back, with an acknowledgement meanwhile": {-time.Hour, -time.Hour},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			database, link := testdb.Name(t), distant(t)
+			st, sweeper := open(t, testdb.URI(t), database), open(t, link.URI(), database).NewSweeper()
+			c := claim(t, st, "q", "w", 1)[0]
+			delayed, err := st.Submit(t.Context(), store.Request{Delay: 30 * time.Minute})
+			require.NoError(t, err)
+			probeAndSweep(t, sweeper)
+
+			link.ShiftClock(tc.step)
+			_, err = sweeper.Probe(t.Context())
+			require.NoError(t, err)
+			set(t, database, bson.M{"_id": c.Signal.ID}, bson.M{
+				"claimedAt": time.Now().Add(tc.step), "timeout": time.Now().Add(30*time.Minute + tc.timeoutOff), "reclaimAfterMs": 0,
+			})
+			link.ShiftClock(0)
+			for range 3 {
+				probeAndSweep(t, sweeper)
+			}
+			assert.Equal(t, store.Processing, get(t, st, c.Signal.ID).Phase)
+			assert.Greater(t, time.Until(get(t, st, delayed.ID).RunAt), 20*time.Minute)
+		})
+	}
+}
+
+func TestAStandbyThatMendsAStepAgainEndsNoSnooze(t *testing.T) {
+	t.Parallel()
+	database, link := testdb.Name(t), distant(t)
+	st := open(t, testdb.URI(t), database)
+	link.ShiftClock(time.Hour)
+	far := open(t, link.URI(), database)
+	leader, standby := far.NewSweeper(), far.NewSweeper()
+	submitted, err := far.Submit(t.Context(), store.Request{Queue: "q"})
+	require.NoError(t, err)
+	probeAndSweep(t, leader)
+	probeAndSweep(t, standby)
+
+	link.ShiftClock(0)
+	probeAndSweep(t, leader)
+	claims, err := st.Claim(t.Context(), store.ClaimRequest{Queue: "q", Worker: "w", Acknowledge: true})
+	require.NoError(t, err)
+	require.Len(t, claims, 1)
+	_, err = st.Snooze(t.Context(), claims[0], 30*time.Minute)
+	require.NoError(t, err)
+	probeAndSweep(t, standby)
+	assert.Greater(t, time.Until(get(t, st, submitted.ID).RunAt), 20*time.Minute)
+}
