@@ -30,7 +30,7 @@ type Store struct {
 	bulky    bulkyReads
 
 	// Requests with keys go apart, so that the others never wait for their transactions. So do
-	// those whose fingerprint has a write under way, which may be waiting for a lock.
+	// those whose fingerprint has a slow write under way.
 	submissions, keyedSubmissions, stormSubmissions batch.Group[Request, submitted]
 	lookups                                         batch.Group[string, lookedUp]
 	completions                                     batch.Group[*Claim, completion]
@@ -88,6 +88,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	for _, submissions := range []*batch.Group[Request, submitted]{&s.submissions, &s.keyedSubmissions, &s.stormSubmissions} {
 		*submissions = batch.Group[Request, submitted]{Run: s.submitConcurrent, Size: insertChunk, Parallel: 2, Bytes: Request.size, MaxBytes: db.MaxBytes}
 	}
+	s.stormSubmissions.Parallel = 1 // or their line would never come to an end
 	s.lookups = batch.Group[string, lookedUp]{Run: batch.AtOnce(s.lookUpBatch), Size: maxBatch, Parallel: 2}
 	s.completions = batch.Group[*Claim, completion]{
 		Run: batch.AtOnce(s.completeBatch), Size: maxBatch, Parallel: 2, Bytes: (*Claim).size, MaxBytes: db.MaxBytes,

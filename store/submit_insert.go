@@ -51,16 +51,28 @@ type single struct {
 	store func(context.Context, burst) error
 }
 
-// storeInTurn waits until no other write of this store's is under way for the fingerprint.
+// slowWrite is how long a fingerprint's write may last before the next ones line up behind it.
+const slowWrite = 100 * time.Millisecond
+
+// storeInTurn lets writes of one fingerprint overlap until one of them is slow, as it is
+// behind a lock. They then go one at a time, so that they wait here and not in the server.
 func (s *Store) storeInTurn(ctx context.Context, one single) error {
-	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
-	defer cancel()
-	leave, err := s.fingerprintTurns.Take(waiting, one.burst.identity())
-	defer leave()
-	if err != nil {
-		return err
-	}
 	defer one.burst.deliver()
+	id := one.burst.identity()
+	waiting, stop := context.WithTimeout(ctx, s.cfg.OpTimeout)
+	defer stop()
+	if s.fingerprintTurns.Taken(id) {
+		leave, err := s.fingerprintTurns.Take(waiting, id)
+		defer leave()
+		if err != nil {
+			return err
+		}
+	} else {
+		defer time.AfterFunc(slowWrite, func() {
+			leave, _ := s.fingerprintTurns.Take(waiting, id)
+			context.AfterFunc(waiting, leave)
+		}).Stop()
+	}
 	return one.store(ctx, one.burst)
 }
 
