@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/metrics"
@@ -152,4 +153,24 @@ func TestAnAbandonedTransactionDoesNotKeepItsSignalFromBeingReclaimed(t *testing
 func TestTheLongestAppNameStillConnects(t *testing.T) {
 	t.Parallel()
 	open(t, onURI(testdb.Proxy(t).URI()+"&appName="+strings.Repeat("x", 128))).submit(store.Request{})
+}
+
+func TestACancelledCallLeavesNoTransactionOpen(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	far, tap := r.tapped()
+	c := r.spinning(flaky)
+	c.Signal = r.get(c.Signal.ID)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	tap.before(func(command bson.Raw) bool {
+		name, collection := nameOf(command)
+		if isWrite(name) && collection == schema.Streaks {
+			cancel()
+		}
+		return ctx.Err() != nil
+	})
+	_, _ = far.Fail(ctx, c, forGood) // which may yet succeed
+	require.Error(t, ctx.Err())
+	assert.False(t, r.isLocked(c))
 }

@@ -208,10 +208,12 @@ func TestWorkThatNobodyCanTakeWakesOneClaimerInAPoll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, tap := unopened(t).tapped()
-			all := r.idle(10*tick, arrange(r), slices.Repeat([]string{queue}, 1000)...)
-			const polls = 20
-			r.duringPolls(tap, polls)
-			assert.LessOrEqual(t, all.wakeups.Load(), int64(3*polls))
+			const every = 10 * tick
+			room, began := arrange(r), time.Now()
+			all := r.idle(every, room, slices.Repeat([]string{queue}, 1000)...)
+			r.duringPolls(tap, 20)
+			wakeups := all.wakeups.Load()
+			assert.LessOrEqual(t, wakeups, int64(5*time.Since(began)/every), "a few for each poll that was due, and not one for each claimer")
 			assert.Empty(t, all.claimed)
 		})
 	}

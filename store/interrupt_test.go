@@ -14,17 +14,16 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-func TestASlowClusterIsNotTakenForAShardThatIsDown(t *testing.T) {
+func TestASlowDatabaseIsNotTakenForALock(t *testing.T) {
 	t.Parallel()
 	r, link := open(t), testdb.Proxy(t)
-	link.PoseAsMongos(0)
 	far, tap := r.tapped(onURI(link.URI()))
 	r.submitN(2, plain)
 	claims := r.claimAll(store.ClaimRequest{Max: 2})
 	for range 32 {
 		link.Set(proxy.Trap{Request: proxy.Command("update"), Spring: func([]byte) bool { time.Sleep(4 * time.Second); return true }})
 	}
-	_, _ = far.Heartbeat(t.Context(), claims...) // by which it learns how slow the cluster is
+	_, _ = far.Heartbeat(t.Context(), claims...) // by which it learns how slow the database is
 	assert.Empty(t, named("killSessions", tap.during(func() { far.heartbeat(claims...) })))
 }
 

@@ -126,17 +126,26 @@ func (d *DB) Atomically(ctx context.Context, do func(context.Context) error) err
 	return d.inSession(ctx, func(ctx context.Context, session *mongo.Session) error { return commit(ctx, session, do) })
 }
 
-// commit runs do in one transaction, once.
+// commit runs do in one transaction, once. It ends that even if ctx is cancelled, or its locks would stay.
+// The context must have a deadline.
 func commit(ctx context.Context, session *mongo.Session, do func(context.Context) error) error {
 	if err := session.StartTransaction(durableTransaction()); err != nil {
 		return err
 	}
-	if err := do(withSession(ctx, session, joined)); err != nil {
-		_ = session.AbortTransaction(ctx) // if this fails, another store or the server aborts it
+	err := do(withSession(ctx, session, joined))
+	deadline, _ := ctx.Deadline()
+	ending, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(endingGrace, cancel) })()
+	if err != nil {
+		_ = session.AbortTransaction(ending) // if this fails, another store or the server aborts it
 		return err
 	}
-	return session.CommitTransaction(ctx)
+	return session.CommitTransaction(ending)
 }
+
+// endingGrace is how long a commit or an abort goes on once its context is cancelled.
+const endingGrace = time.Second
 
 // InCallersTransaction runs do, which is the caller's and may take as long as the server allows. It
 // begins again after a conflict, for retryFor. A commit with an unknown outcome is repeated until ctx ends.
