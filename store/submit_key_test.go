@@ -148,10 +148,14 @@ func TestABatchThatIsResentStoresEachRequestOnce(t *testing.T) {
 				ctx, giveUp := context.WithCancel(t.Context())
 				defer giveUp()
 				link.Set(proxy.Trap{Request: isLost, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
-					giveUp() // or the driver would repeat a commit by itself
+					if command == "commitTransaction" { // which the driver repeats by itself, even for a while after giveUp
+						link.Cut()
+					}
+					giveUp()
 					return false
 				}})
 				require.Error(t, second(batch.Submit(ctx)))
+				link.Restore()
 
 				// What was stored may have run by now, and freed its fingerprint.
 				if r.get(held.Signal.ID).Deduplication.OccurrenceCount > 1 {
