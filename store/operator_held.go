@@ -50,7 +50,7 @@ func (w heldWrite) waits() bool { return w.change.Phase == Waiting }
 // If the action has already stopped with an error, it only finds out what became of them.
 func (x *execution) finishHeldUp(ctx context.Context, stopped error) error {
 	giveUpAt := time.Now().Add(x.store.db.OpTimeout())
-	reading, done := outlast(ctx, 2*answerGrace) // the writes under way have had the first half
+	reading, done := db.Outlast(ctx, 2*answerGrace) // the writes under way have had the first half
 	defer done()
 	for len(x.heldUp) > 0 {
 		writes := x.heldUp
@@ -111,7 +111,7 @@ func (x *execution) storedAfterAll(listed listedSignal, d *document) bool {
 
 // countLate counts a change whose own write was never answered, once a majority has it.
 func (x *execution) countLate(ctx context.Context, c change) error {
-	ctx, done := outlast(ctx, answerGrace)
+	ctx, done := db.Outlast(ctx, answerGrace)
 	defer done()
 	if err := x.store.db.Ping(ctx); err != nil {
 		x.countUnconfirmed(1)

@@ -86,28 +86,13 @@ const answerGrace = 2 * time.Second
 
 // write sends m. It gives up with [db.ErrHeldUp] rather than wait behind a transaction.
 func (x *execution) write(ctx context.Context, m move) (written bool, err error) {
-	ctx, done := outlast(ctx, answerGrace)
+	ctx, done := db.Outlast(ctx, answerGrace)
 	defer done()
 	err = x.store.db.UnlessHeldUp(ctx, db.Load{Signals: 1, Bytes: MaxPayloadBytes}, func(ctx context.Context) (err error) {
 		written, err = x.op.write(x.store, ctx, m)
 		return err
 	})
 	return written, err
-}
-
-// outlast returns a context that ends a while after ctx is cancelled, but keeps to its deadline.
-func outlast(ctx context.Context, while time.Duration) (_ context.Context, done func()) {
-	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, cancel) })
-	release := func() {}
-	if deadline, ok := ctx.Deadline(); ok {
-		lasting, release = context.WithDeadline(lasting, deadline)
-	}
-	return lasting, func() {
-		stop()
-		release()
-		cancel()
-	}
 }
 
 func (x *execution) reload(ctx context.Context, id string) (*document, error) {

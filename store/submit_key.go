@@ -158,7 +158,7 @@ func (s *Store) outlastRivals(ctx context.Context, try func() error) error {
 	}
 	waiting, done := s.db.WithDeadline(ctx) // which also ends a rival's transaction if that was abandoned
 	defer done()
-	for failures := 1; db.Aborted(err) && pace.Sleep(waiting, pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)); failures++ {
+	for failures := 1; db.Aborted(err) && pace.Sleep(waiting, db.ConflictWait(failures)); failures++ {
 		err = try()
 	}
 	return err

@@ -114,7 +114,7 @@ func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Cont
 			if heldUp := heldUpFlag(ctx); heldUp != nil && heldUp.Load() && Conflicted(err) {
 				return ErrInterrupted
 			}
-			if !Aborted(err) || !pace.Sleep(ctx, conflictWait(failures)) {
+			if !Aborted(err) || !pace.Sleep(ctx, ConflictWait(failures)) {
 				return err
 			}
 		}
@@ -133,10 +133,8 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 		return err
 	}
 	err := do(withSession(ctx, session, joined))
-	deadline, _ := ctx.Deadline()
-	ending, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(endingGrace, cancel) })()
+	ending, done := Outlast(ctx, endingGrace)
+	defer done()
 	if err != nil {
 		_ = session.AbortTransaction(ending) // if this fails, another store or the server aborts it
 		return err
@@ -147,12 +145,27 @@ func commit(ctx context.Context, session *mongo.Session, do func(context.Context
 // endingGrace is how long a commit or an abort goes on once its context is cancelled.
 const endingGrace = time.Second
 
+// Outlast returns a context that ends a while after ctx is cancelled, but keeps to its deadline.
+func Outlast(ctx context.Context, while time.Duration) (_ context.Context, done func()) {
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, cancel) })
+	release := func() {}
+	if deadline, ok := ctx.Deadline(); ok {
+		lasting, release = context.WithDeadline(lasting, deadline)
+	}
+	return lasting, func() {
+		stop()
+		release()
+		cancel()
+	}
+}
+
 // InCallersTransaction runs do, which is the caller's and may take as long as the server allows. It
 // begins again after a conflict, for retryFor. A commit with an unknown outcome is repeated until ctx ends.
 func (d *DB) InCallersTransaction(ctx context.Context, retryFor time.Duration, do func(context.Context) error) error {
 	for began, failures := time.Now(), 1; ; failures++ {
 		err := d.tryCallersTransaction(ctx, do)
-		if !Aborted(err) || time.Since(began) > retryFor || !pace.Sleep(ctx, conflictWait(failures)) {
+		if !Aborted(err) || time.Since(began) > retryFor || !pace.Sleep(ctx, ConflictWait(failures)) {
 			return err
 		}
 	}
@@ -180,13 +193,14 @@ func (d *DB) tryCallersTransaction(ctx context.Context, do func(context.Context)
 		err := session.CommitTransaction(command)
 		done()
 		unknown := hasLabel(err, unknownCommitLabel) || mongo.IsTimeout(err) && !Aborted(err)
-		if !unknown || !pace.Sleep(ctx, conflictWait(failures)) {
+		if !unknown || !pace.Sleep(ctx, ConflictWait(failures)) {
 			return err
 		}
 	}
 }
 
-func conflictWait(failures int) time.Duration {
+// ConflictWait is how long to wait before a transaction that has failed so many times begins again.
+func ConflictWait(failures int) time.Duration {
 	return pace.Backoff(failures, 2*time.Millisecond, 200*time.Millisecond)
 }
 
