@@ -23,7 +23,7 @@ func (r *run) awaitLatency(ctx context.Context) error {
 	r.say("Completion to Await: %d signals, one at a time", n)
 	var writes, waits []time.Duration
 	return r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, n, false); err != nil {
+		if err := s.fill(ctx, n, 0); err != nil {
 			return err
 		}
 		return r.withStore(ctx, s, func(waiter *store.Store, _ *traffic) error {
@@ -85,7 +85,7 @@ func (r *run) idleWaiters(ctx context.Context) error {
 	// At full size the span takes in one of the rare looks that waiters take unprompted.
 	span := r.idleSpan()
 	return r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, many, false); err != nil {
+		if err := s.fill(ctx, many, 0); err != nil {
 			return err
 		}
 		page, err := s.store.List(ctx, store.Filter{}, "", many)

@@ -46,7 +46,7 @@ func bareFinish() bson.M {
 func (r *run) baseline(ctx context.Context, name string, n int, drain func(context.Context, scratch) error) (rate float64, err error) {
 	r.say("%s: %d signals", name, n)
 	err = r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, n, false); err != nil {
+		if err := s.fill(ctx, n, 0); err != nil {
 			return err
 		}
 		rate, err = perSecond(n, func() error { return drain(ctx, s) })

@@ -49,6 +49,7 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 	for _, name := range []string{
 		"naive loop", "batched floor", "claim batch 1", "8 processes", "a target each", "worker memory",
 		"insertMany", "handler start", "one fingerprint", "all different", "Heartbeat", "Idle worker",
+		"10 in a row", "fails for good", "fails once", "snoozes once", "Reclaim", "Cancel in bulk", "Retry in bulk",
 		"an output each", "Await, p50", "Await, p99", "Idle waiters, 1000",
 		"behind 1000 waiters", "beside 40 idle polls", "Idle worker, 500 queues", "Payloads of 1 MB",
 	} {
@@ -64,7 +65,7 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 }
 
 func TestASecondSpinFailsTheRun(t *testing.T) {
-	f := &fleet{want: 2, spun: map[string]bool{}, done: make(chan struct{}, 1)}
+	f := &fleet{want: 2, spinsEach: 1, spun: map[string]int{}, done: make(chan struct{}, 1)}
 	for _, id := range []string{"a", "b", "a"} {
 		f.record(id)
 	}

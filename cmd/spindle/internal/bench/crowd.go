@@ -62,7 +62,7 @@ func (r *run) timeStarts(ctx context.Context, s scratch, waiters, priority int) 
 	if err != nil || len(holder) == 0 {
 		return 0, errors.Join(errors.New("the target could not be claimed"), err)
 	}
-	if err := s.fill(ctx, fewSignals, true); err != nil {
+	if err := s.fill(ctx, fewSignals, 1); err != nil {
 		return 0, err
 	}
 	started := make(chan string, fewSignals+waiters)
@@ -101,7 +101,7 @@ func (r *run) besidePolls(ctx context.Context) error {
 	polls, samples := min(r.Signals/25, 4000), min(r.Signals/50, 200)
 	r.say("A claim beside %d idle long polls", polls)
 	return r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, 2*samples, false); err != nil {
+		if err := s.fill(ctx, 2*samples, 0); err != nil {
 			return err
 		}
 		return r.withGateway(ctx, s, func(c claimant, sent *traffic) error {

@@ -13,15 +13,17 @@ import (
 type drain struct {
 	name      string
 	signals   int
-	targets   bool
-	outputs   bool
+	perTarget int // 0 for no targets
+	handling  handling
 	processes int
 	slots     int // in all
 	batch     int
 }
 
+func (d drain) spins() int { return d.signals * d.handling.spinsEach() }
+
 type drained struct {
-	rate      float64
+	rate      float64 // spins a second
 	conflicts float64 // per signal
 	memoryMiB float64 // the largest worker's peak
 }
@@ -82,7 +84,7 @@ func (r *run) variant(ctx context.Context, v drain, against string, target float
 
 func (r *run) drainInProcesses(ctx context.Context) error {
 	_, d, err := r.variant(ctx, drain{name: "Drain, 256 slots in 8 processes", signals: r.Signals, processes: 8, slots: 256},
-		"against one process", 0.7)
+		"against one process", 0.75)
 	if err == nil && !math.IsNaN(d.conflicts) {
 		r.report.check("write conflicts", d.conflicts, "per signal", atMost(1))
 	}
@@ -90,13 +92,38 @@ func (r *run) drainInProcesses(ctx context.Context) error {
 }
 
 func (r *run) drainTargets(ctx context.Context) error {
-	_, _, err := r.variant(ctx, drain{name: "Drain, a target each, 256 slots", signals: r.Signals, targets: true, processes: 1, slots: 256},
+	_, _, err := r.variant(ctx, drain{name: "Drain, a target each, 256 slots", signals: r.Signals, perTarget: 1, processes: 1, slots: 256},
 		"against no targets", 0.5)
 	return err
 }
 
+func (r *run) drainLines(ctx context.Context) error {
+	_, _, err := r.variant(ctx, drain{name: "Drain, 10 in a row for each target", signals: r.Signals, perTarget: 10, processes: 1, slots: 256},
+		"against no targets", 0.5)
+	return err
+}
+
+func (r *run) drainFailures(ctx context.Context) error {
+	return r.drainSetbacks(ctx, "Drain, each fails for good", failForGood)
+}
+
+func (r *run) drainRetries(ctx context.Context) error {
+	return r.drainSetbacks(ctx, "Drain, each fails once", failOnce)
+}
+
+func (r *run) drainSnoozes(ctx context.Context) error {
+	return r.drainSetbacks(ctx, "Drain, each snoozes once", snoozeOnce)
+}
+
+// drainSetbacks has as many spins as the main drain, however many each signal takes.
+func (r *run) drainSetbacks(ctx context.Context, name string, h handling) error {
+	_, _, err := r.variant(ctx, drain{name: name, signals: r.Signals / h.spinsEach(), handling: h, processes: 1, slots: 256},
+		"against successes", 0.5)
+	return err
+}
+
 func (r *run) drainWithOutputs(ctx context.Context) error {
-	_, _, err := r.variant(ctx, drain{name: "Drain, an output each, 256 slots", signals: r.Signals, outputs: true, processes: 1, slots: 256},
+	_, _, err := r.variant(ctx, drain{name: "Drain, an output each, 256 slots", signals: r.Signals, handling: leaveOutput, processes: 1, slots: 256},
 		"against no outputs", 0.5)
 	return err
 }
@@ -116,15 +143,15 @@ func (r *run) drainBacklog(ctx context.Context) error {
 func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 	r.say("%s: %d signals", d.name, d.signals)
 	err = r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, d.signals, d.targets); err != nil {
+		if err := s.fill(ctx, d.signals, d.perTarget); err != nil {
 			return err
 		}
-		f, err := startFleet(ctx, r.Worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch, Outputs: d.outputs})
+		f, err := startFleet(ctx, r.Worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch, Handling: d.handling})
 		if err != nil {
 			return err
 		}
 		conflicts := s.writeConflicts(ctx)
-		result.rate, err = perSecond(d.signals, func() error {
+		result.rate, err = perSecond(d.spins(), func() error {
 			if err := f.spinAll(ctx, r.say); err != nil {
 				return err
 			}
@@ -137,11 +164,11 @@ func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 		if err != nil {
 			return err
 		}
-		r.report.add(d.name, result.rate, signalsPerSecond)
-		if d.outputs {
-			err = s.verifyOutputs(ctx, d.signals)
+		r.report.add(d.name, result.rate, d.handling.unit())
+		if d.perTarget > 0 {
+			err = s.verifyNoOverlap(ctx)
 		}
-		return cmp.Or(s.verify(ctx, d.signals), err)
+		return cmp.Or(s.expect(ctx, d.signals, d.handling.result()), err)
 	})
 	return result, err
 }

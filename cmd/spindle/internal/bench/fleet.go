@@ -26,16 +26,18 @@ type fleet struct {
 	done chan struct{}
 
 	mu        sync.Mutex
-	want      int
-	spun      map[string]bool
-	twice     int
+	want      int // spins in all
+	spinsEach int
+	spun      map[string]int // by signal
+	spins     int
+	surplus   int
 	cancelled int
 	memoryKiB int
 }
 
 // startFleet returns when every process is connected, and is waiting to be told to begin.
 func startFleet(ctx context.Context, argv []string, d drain, o order) (*fleet, error) {
-	f := &fleet{want: d.signals, spun: make(map[string]bool, d.signals), done: make(chan struct{}, d.processes+1)}
+	f := &fleet{want: d.spins(), spinsEach: d.handling.spinsEach(), spun: make(map[string]int, d.signals), done: make(chan struct{}, d.processes+1)}
 	for range d.processes {
 		if err := f.startProcess(ctx, argv, o); err != nil {
 			_, stopErr := f.stop()
@@ -91,12 +93,13 @@ func (f *fleet) record(line string) {
 		f.cancelled++
 		return
 	}
-	if f.spun[line] {
-		f.twice++
+	if f.spun[line] == f.spinsEach {
+		f.surplus++
 		return
 	}
-	f.spun[line] = true
-	if len(f.spun) == f.want {
+	f.spun[line]++
+	f.spins++
+	if f.spins == f.want {
 		f.done <- struct{}{}
 	}
 }
@@ -104,7 +107,7 @@ func (f *fleet) record(line string) {
 func (f *fleet) count() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.spun)
+	return f.spins
 }
 
 // stallLimit is how long a drain may go without a spin.
@@ -123,7 +126,7 @@ func (f *fleet) spinAll(ctx context.Context, say func(string, ...any)) error {
 			return ctx.Err()
 		case <-f.done:
 			if n := f.count(); n < f.want {
-				return fmt.Errorf("a worker ended with %d of %d signals spun", n, f.want)
+				return fmt.Errorf("a worker ended after %d of %d spins", n, f.want)
 			}
 			return nil
 		case <-time.After(5 * time.Second):
@@ -133,17 +136,17 @@ func (f *fleet) spinAll(ctx context.Context, say func(string, ...any)) error {
 			}
 		}
 	}
-	return fmt.Errorf("stalled with %d of %d signals spun", f.count(), f.want)
+	return fmt.Errorf("stalled after %d of %d spins", f.count(), f.want)
 }
 
-// stop ends the processes, and fails if any signal has spun twice.
+// stop ends the processes, and fails if any signal has spun too often.
 func (f *fleet) stop() (memoryMiB float64, err error) {
 	for _, in := range f.inputs {
 		in.Close()
 	}
 	err = f.readers.Wait()
-	if err == nil && f.twice > 0 {
-		err = fmt.Errorf("%d spins were of a signal that had spun already", f.twice)
+	if err == nil && f.surplus > 0 {
+		err = fmt.Errorf("%d spins were of a signal that had spun already", f.surplus)
 	}
 	return float64(f.memoryKiB) / 1024, err
 }

@@ -116,7 +116,7 @@ func (r *run) heartbeat(ctx context.Context) error {
 	n, timing := min(r.Signals/10, 10_000), store.Timing{Heartbeat: time.Second}
 	r.say("Heartbeats: %d spins in flight", n)
 	return r.inScratch(ctx, func(s scratch) error {
-		if err := s.fill(ctx, n, false); err != nil {
+		if err := s.fill(ctx, n, 0); err != nil {
 			return err
 		}
 		started, finish := make(chan struct{}, n), make(chan struct{})

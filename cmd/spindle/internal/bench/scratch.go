@@ -50,14 +50,14 @@ func (r *run) inScratch(ctx context.Context, measure func(scratch) error) (err e
 
 const submitChunk = 1000
 
-// fill submits n signals, each with a fingerprint and perhaps a target of its own.
-func (s scratch) fill(ctx context.Context, n int, targets bool) error {
+// fill submits n signals, each with a fingerprint of its own. Unless perTarget is 0, each run of that many shares a target.
+func (s scratch) fill(ctx context.Context, n, perTarget int) error {
 	for from := 0; from < n; from += submitChunk {
 		reqs := make([]store.Request, min(submitChunk, n-from))
 		for i := range reqs {
 			reqs[i] = store.Request{Queue: queue, Payload: payload, Fingerprint: "alert/" + strconv.Itoa(from+i)}
-			if targets {
-				reqs[i].Target = "host/" + strconv.Itoa(from+i)
+			if perTarget > 0 {
+				reqs[i].Target = "host/" + strconv.Itoa((from+i)/perTarget)
 			}
 		}
 		if _, err := s.store.SubmitBatch(ctx, reqs); err != nil {
@@ -65,23 +65,6 @@ func (s scratch) fill(ctx context.Context, n int, targets bool) error {
 		}
 	}
 	return nil
-}
-
-// verify checks that all n signals were claimed once, and completed.
-func (s scratch) verify(ctx context.Context, n int) error {
-	once, err := s.signals.CountDocuments(ctx, bson.M{"phase": store.Completed, "fence": 1})
-	if err == nil && int(once) != n {
-		return fmt.Errorf("of %d signals, %d were claimed once and completed", n, once)
-	}
-	return err
-}
-
-func (s scratch) verifyOutputs(ctx context.Context, n int) error {
-	stored, err := s.signals.CountDocuments(ctx, bson.M{"output": bson.M{"$exists": true}})
-	if err == nil && int(stored) != n {
-		return fmt.Errorf("of %d signals, %d have their output", n, stored)
-	}
-	return err
 }
 
 // writeConflicts returns the server's count, or NaN if it will not tell.

@@ -25,7 +25,7 @@ func (r *run) submit(ctx context.Context) error {
 	var ours, bare float64
 	var documents []bson.Raw
 	err := r.inScratch(ctx, func(s scratch) (err error) {
-		ours, err = perSecond(r.Signals, func() error { return s.fill(ctx, r.Signals, false) })
+		ours, err = perSecond(r.Signals, func() error { return s.fill(ctx, r.Signals, 0) })
 		if err != nil {
 			return err
 		}

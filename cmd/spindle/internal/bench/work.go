@@ -23,16 +23,10 @@ import (
 type order struct {
 	URI, Database string
 	Slots, Batch  int
-	Outputs       bool
+	Handling      handling
 	Timing        store.Timing
 	// Spin is how long each spin lasts.
 	Spin time.Duration
-}
-
-// An output is small, and differs from signal to signal.
-type output struct {
-	Receipt string `json:"receipt"`
-	Cents   int    `json:"cents"`
 }
 
 // The lines that a worker writes, besides the id of each signal that it spins.
@@ -66,10 +60,7 @@ func Work(ctx context.Context, in io.Reader, out io.Writer) error {
 				return context.Cause(ctx)
 			}
 			spun <- spin.ID
-			if o.Outputs {
-				return spin.SetOutput(output{Receipt: spin.ID, Cents: 4200})
-			}
-			return nil
+			return o.Handling.handle(spin)
 		}))
 	if err != nil {
 		return err
