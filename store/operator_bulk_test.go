@@ -43,29 +43,41 @@ func TestABulkActionShowsProgress(t *testing.T) {
 
 func TestAnInterruptedActionCountsAllThatItChanged(t *testing.T) {
 	t.Parallel()
-	r := open(t)
-	r.submitN(500, plain)
-	operator, link := r.throughProxy()
-	link.Delay(10 * time.Millisecond)
-	ctx, interrupt := context.WithCancel(t.Context())
-	defer interrupt()
-	var writes atomic.Int32
-	link.Set(proxy.Trap{
-		Request: func(command []byte) bool { return writesSignals(command) && writes.Add(1) == 100 },
-		Spring:  func([]byte) bool { interrupt(); return true },
-	})
-	report, err := operator.Act(ctx, cancelEverything)
-	require.ErrorIs(t, err, context.Canceled)
-	assert.Equal(t, r.count(bson.M{"phase": store.Cancelled}), report.Changed)
-	assert.Positive(t, report.Changed)
-	assert.Less(t, report.Changed, 500)
-	assert.Zero(t, report.Unconfirmed)
+	for name, tc := range map[string]struct {
+		signals int
+		damaged bool
+		atWrite int32
+	}{"in batches": {2500, false, 6}, "one by one": {500, true, 100}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := open(t)
+			ids := r.submitN(tc.signals, plain)
+			if tc.damaged {
+				r.set(bson.M{"history": "damaged"}, ids...)
+			}
+			operator, link := r.throughProxy()
+			link.Delay(10 * time.Millisecond)
+			ctx, interrupt := context.WithCancel(t.Context())
+			defer interrupt()
+			var writes atomic.Int32
+			link.Set(proxy.Trap{
+				Request: func(command []byte) bool { return writesSignals(command) && writes.Add(1) == tc.atWrite },
+				Spring:  func([]byte) bool { interrupt(); return true },
+			})
+			report, err := operator.Act(ctx, cancelEverything)
+			require.ErrorIs(t, err, context.Canceled)
+			assert.Equal(t, r.count(bson.M{"phase": store.Cancelled}), report.Changed)
+			assert.Positive(t, report.Changed)
+			assert.Less(t, report.Changed, tc.signals)
+			assert.Zero(t, report.Unconfirmed)
+		})
+	}
 }
 
 func TestAnActionCountsAWriteThatGotNoAnswer(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	r.submitN(20, plain)
+	r.submitN(10, plain) // too few for a batch
 	operator, link := r.unretried(byURI)
 	lost := link.DropReply(writesSignals)
 	report, err := operator.Act(t.Context(), cancelEverything)

@@ -27,13 +27,18 @@ var cancelling = operation{
 	wrongPhase:     "it is already",
 	anyFence:       true,
 	changesNothing: func(signal *Signal) bool { return signal.Phase == Processing && signal.CancelRequested },
+	statement:      (*Store).cancelStatement,
 	write:          (*Store).writeCancel,
 }
 
-func (s *Store) writeCancel(ctx context.Context, m move) (written bool, err error) {
+func (s *Store) cancelStatement(m move) statement {
 	if m.t.to == Processing {
-		return s.applyMove(ctx, m, bson.M{"cancelRequested": true}, nil)
+		return statement{m.sameFence(), m.update(bson.M{"cancelRequested": true}, nil)}
 	}
-	return s.applyMove(ctx, m, s.finishedFields(&m.Signal, m.t.to, m.record.At),
-		bson.M{"$unset": schema.Keys("requiresManualReview", "blockedUntil", "waitingFor")})
+	unset := schema.Keys("requiresManualReview", "blockedUntil", "waitingFor")
+	return statement{m.sameFence(), m.update(s.finishedFields(&m.Signal, m.t.to, m.record.At), bson.M{"$unset": unset})}
+}
+
+func (s *Store) writeCancel(ctx context.Context, m move) (written bool, err error) {
+	return s.applyMove(ctx, m, s.cancelStatement(m))
 }

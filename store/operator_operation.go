@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -26,6 +27,9 @@ type operation struct {
 	foresee func(*Store, context.Context, *document) error
 	// changesNothing, if set, reports that the action is accepted but was already done.
 	changesNothing func(*Signal) bool
+	// statement, if set, returns what write sends, so that many moves can go in one batch.
+	// It must be the same for moves of one [likeness].
+	statement func(*Store, move) statement
 	// write makes the transition, unless the signal has changed since it was read.
 	write func(*Store, context.Context, move) (written bool, err error)
 }
@@ -36,6 +40,23 @@ type move struct {
 	t        transition
 	record   ActionRecord
 	decision *Decision
+	// ticket is set while the move is in a batch.
+	ticket string
+	// alone keeps the move out of any batch.
+	alone bool
+	// givenUp, if set, is the time in the record of a batch that may yet make the move.
+	// The move counts as unconfirmed until it is applied by itself.
+	givenUp time.Time
+}
+
+// A statement is a move's write. The transition and the repeat rules add to its conditions.
+type statement struct{ conditions, update bson.M }
+
+// A storedRecord is an entry of a signal's actions.
+type storedRecord struct {
+	ActionRecord `bson:",inline"`
+	// Ticket tells a batch's write from that of another operator, who may have the same name and the same millisecond.
+	Ticket string `bson:"ticket,omitempty"`
 }
 
 // update is the move's write: its transition and its record, with fields and operators.
@@ -43,12 +64,12 @@ func (m move) update(fields, operators bson.M) bson.M {
 	if m.Damage != "" { // a $push would fail if the list is what is damaged
 		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record)}), operators)
 	}
-	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(m.record)}}))
+	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(storedRecord{m.record, m.ticket})}}))
 }
 
 // applyMove makes m, unless its signal has changed since it was read.
-func (s *Store) applyMove(ctx context.Context, m move, fields, operators bson.M) (written bool, err error) {
-	return s.applyTransition(ctx, m.t, m.document, m.sameFence(), m.update(fields, operators))
+func (s *Store) applyMove(ctx context.Context, m move, st statement) (written bool, err error) {
+	return s.applyTransition(ctx, m.t, m.document, st.conditions, st.update)
 }
 
 // check returns the transition that action makes of signal, or a refusal.

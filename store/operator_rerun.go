@@ -8,12 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"github.com/signal-spindle/spindle/internal/schema"
-	"github.com/signal-spindle/spindle/store/internal/db"
-	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // Reruns describes the signals that an action would run again, and that may already have
@@ -120,20 +114,4 @@ func (x *execution) mayRerun(d *document) error {
 	}
 	x.revived[d.identity()] = d.ID
 	return nil
-}
-
-// needsFingerprint reports whether d has given up a fingerprint that it must hold to spin.
-func (d *document) needsFingerprint() bool { return d.Fingerprint != "" && !d.HoldsFingerprint }
-
-// foreseeTwin returns, for a dry run, the refusal that the unique index would cause.
-func (s *Store) foreseeTwin(ctx context.Context, d *document) error {
-	if !d.needsFingerprint() {
-		return nil
-	}
-	twins, err := s.db.ReadAll(ctx, schema.Hold,
-		expr.Merge(d.identity().in(holderPlace), bson.M{"$expr": expr.Not(holdsForNothing())}), db.Project("_id"))
-	if len(twins) > 0 {
-		return refusalOf(ErrActiveTwin)
-	}
-	return err
 }

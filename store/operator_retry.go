@@ -36,12 +36,15 @@ var retrying = operation{
 	wrongPhase: "it is",
 	reruns:     true,
 	refuse:     refuseDamaged,
-	foresee:    (*Store).foreseeTwin,
+	statement:  (*Store).retryStatement,
 	write:      (*Store).writeRetry,
 }
 
-func (s *Store) writeRetry(ctx context.Context, m move) (written bool, err error) {
-	fields := bson.M{"parked": false, "attempt": 0, "holds": m.Fingerprint != ""}
+func (s *Store) retryStatement(m move) statement { return m.revival(nil) }
+
+// revival is a retry's statement, which also sets fields.
+func (m move) revival(fields bson.M) statement {
+	fields = expr.Merge(fields, bson.M{"parked": false, "attempt": 0, "holds": m.Fingerprint != ""})
 	unset := []string{
 		"token", "claimedBy", "claimedAt", "acknowledged", "startedAt", "timeout", "cancelRequested", "cancelReason", "stepsBegun",
 		"startBy", "waitingFor", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason",
@@ -49,21 +52,25 @@ func (s *Store) writeRetry(ctx context.Context, m move) (written bool, err error
 	if m.decision.FromStart {
 		unset = append(unset, "journal", "progress")
 	}
+	return statement{
+		conditions: expr.Merge(m.sameFence(), m.Journal.unchanged()),
+		update:     m.update(fields, bson.M{"$currentDate": bson.M{"runAt": true}, "$unset": schema.Keys(unset...)}),
+	}
+}
+
+func (s *Store) writeRetry(ctx context.Context, m move) (written bool, err error) {
+	fields := bson.M{}
 	if len(m.decision.StepsDone) > 0 {
 		fields["journal"], err = s.settleSteps(ctx, m)
 		if err != nil {
 			return false, err
 		}
 	}
-	write := func() (bool, error) {
-		update := m.update(fields, bson.M{"$currentDate": bson.M{"runAt": true}, "$unset": schema.Keys(unset...)})
-		return s.applyTransition(ctx, m.t, m.document, expr.Merge(m.sameFence(), m.Journal.unchanged()), update)
-	}
-	written, err = write()
+	written, err = s.applyMove(ctx, m, m.revival(fields))
 	if db.RefusedByIndex(err) { // what keeps the twin's hold may be over
 		err = s.clearLapsedHold(ctx, m.identity())
 		if err == nil {
-			written, err = write()
+			written, err = s.applyMove(ctx, m, m.revival(fields))
 		}
 	}
 	if db.RefusedByIndex(err) {

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/signal-spindle/spindle/internal/seq"
-	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // An execution is one call of Act on signals.
@@ -94,13 +93,16 @@ func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 			moves = append(moves, move{document: d, t: t})
 		}
 		defer x.showProgress()
-		// Those that wait come first, or the ending of what they wait for would let them run.
-		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
-		apply := func(_ int, m move) error { return x.skip(x.apply(ctx, m), 1) }
-		if err := db.ForEachParallel(isWaiting[true], apply); err != nil {
+		moves, err := x.skipTwins(ctx, moves)
+		if err != nil {
 			return err
 		}
-		return db.ForEachParallel(isWaiting[false], apply)
+		// Those that wait come first, or the ending of what they wait for would let them run.
+		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
+		if err := x.applyAll(ctx, isWaiting[true]); err != nil {
+			return err
+		}
+		return x.applyAll(ctx, isWaiting[false])
 	})
 	if missing > 0 && err == nil {
 		_ = x.skip(refusalOf(ErrNotFound), missing) // it is a refusal

@@ -26,6 +26,10 @@ type listedSignal struct {
 // apply makes m. If its signal has changed since it was read, it reads it and decides again.
 func (x *execution) apply(ctx context.Context, m move) (err error) {
 	listed := listedSignal{id: m.ID, fence: m.Fence, inReview: m.RequiresManualReview, predecessor: m.Predecessor}
+	if !m.givenUp.IsZero() {
+		listed.givenUp, listed.mayLand = []time.Time{m.givenUp}, true
+		x.countUnconfirmed(-1)
+	}
 	switch {
 	case x.successorIsHeldUp(m.ID): // which this one's ending would let run
 		return x.leaveForLast(heldWrite{listed, changeOf(m.document)})
@@ -46,7 +50,7 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 			}
 			return err
 		}
-		m.record, m.decision = ActionRecord{x.Action, x.Actor, x.Reason, x.FromStart, x.StepsDone, now}, &x.Decision
+		m.record, m.decision = x.recordAt(now), &x.Decision
 		written, err := x.write(ctx, m)
 		_, refused := errors.AsType[*refusal](err)
 		switch {
@@ -62,6 +66,9 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		}
 		d, err := x.reload(ctx, listed.id)
 		if err != nil {
+			if listed.mayLand && !errors.Is(err, ErrNotFound) {
+				x.countUnconfirmed(1)
+			}
 			return err
 		}
 		if x.storedAfterAll(listed, d) {
@@ -73,6 +80,10 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 		}
 	}
 	return &refusal{ErrWrongPhase, "it keeps changing"}
+}
+
+func (d *Decision) recordAt(now time.Time) ActionRecord {
+	return ActionRecord{d.Action, d.Actor, d.Reason, d.FromStart, d.StepsDone, now}
 }
 
 // timedOutAlone reports whether a write has timed out although the database is well, and the action has

@@ -34,7 +34,7 @@ func TestALongActionShowsProgressAndSaysWhatItHadDone(t *testing.T) {
 			defer st.Close(context.Background())
 			_, err = st.SubmitBatch(t.Context(), make([]store.Request, signals))
 			require.NoError(t, err)
-			link.Delay(10 * time.Millisecond)
+			link.Delay(100 * time.Millisecond) // so that pages are left when progress is first shown, after a second
 
 			cmd := exec.CommandContext(t.Context(), "spindle", "cancel", "--phase", "pending", "--json")
 			cmd.Env = append(cmd.Environ(), "SPINDLE_MONGO_URI="+link.URI(), "SPINDLE_DATABASE="+database, "SPINDLE_OP_TIMEOUT=4s")
