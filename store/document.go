@@ -53,6 +53,8 @@ type receipt struct {
 	Outcome Outcome `bson:"outcome"`
 	// Phase is what the signal became.
 	Phase Phase `bson:"phase"`
+	// Stamp identifies the write.
+	Stamp int64 `bson:"stamp,omitempty"`
 }
 
 func (d *document) address() db.Address { return db.Address{ID: d.ID, Queue: d.Queue, Lane: d.Lane} }

@@ -42,13 +42,13 @@ func (s *Store) writeReclaim(ctx context.Context, m move) (written bool, err err
 	}
 	e := reclaimOf(m.document, m.record.At)
 	e.action = &m.record
-	f, written, err := s.writeEnding(ctx, m.document, e, silent())
-	switch {
-	case err != nil:
+	w := newEndingWrite(m.document, e, 0)
+	if err := s.endAlone(ctx, w, silent()); err != nil {
 		return false, err
-	case !written:
+	}
+	if !w.written {
 		return false, s.refuseUnlessSilent(ctx, m.document)
 	}
-	s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &m.Signal})
+	s.afterEndings(ctx, w)
 	return true, nil
 }

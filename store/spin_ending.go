@@ -2,7 +2,6 @@ package store
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"strings"
@@ -11,7 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/pace"
-	"github.com/signal-spindle/spindle/store/internal/expr"
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // An ending is a failure, a release, a snooze or a reclaim: any end of a claim but its completion.
@@ -22,8 +21,17 @@ type ending struct {
 	unstarted bool
 	// action is set if an operator ends the claim.
 	action *ActionRecord
-	// remarks is set if the claim's worker does.
-	remarks *remarks
+	// claim is set if its worker does.
+	claim *Claim
+}
+
+// size is about how many bytes e adds to its signal.
+func (e ending) size() int {
+	size := min(len(e.Error), maxErrorBytes)
+	if e.claim != nil {
+		size += e.claim.remarks.logBytes()
+	}
+	return size
 }
 
 // isFree reports whether e is of a sort that costs no attempt.
@@ -75,49 +83,8 @@ func (e ending) transitionTo(phase Phase) transition {
 	return transition{endingEvents[e.outcome], Processing, phase}
 }
 
-// writeEnding ends the claim on d. It writes nothing unless the signal still meets
-// conditions, and the facts that decide its fate are still as d has them. The caller
-// runs afterTransition, which must not be part of the transaction here.
-func (s *Store) writeEnding(ctx context.Context, d *document, e ending, conditions bson.M) (f fate, written bool, err error) {
-	now, err := s.db.Now(ctx)
-	if err != nil {
-		return fate{}, false, err
-	}
-	conditions = expr.Merge(d.sameRules(conditions), stepsBegun(len(d.StepsBegun) > 0), bson.M{
-		"token": expr.StringOrMissing(d.Token), "attempt": d.Attempt,
-		"acknowledged": expr.BoolOrMissing(d.Acknowledged), "cancelRequested": expr.BoolOrMissing(d.CancelRequested),
-	})
-	f = e.fateOf(&d.Signal)
-	strike := d.Fingerprint != "" && e.isStrike(f)
-	var st streak
-	if strike {
-		// The streak cannot change while the claim stands. It is read first, since a
-		// transaction that began with a read would lose to every duplicate in a storm.
-		st, err = s.extendedStreak(ctx, &d.Signal, now)
-		if err != nil {
-			return fate{}, false, err
-		}
-		if len(st.Signals) >= s.cfg.BlockAfter && !f.review {
-			f.phase = Blocked
-		}
-	}
-	t, err := allow(endingEvents[e.outcome], Processing, f.phase)
-	if err != nil {
-		return fate{}, false, err
-	}
-
-	err = s.db.AtomicallyIf(ctx, strike, func(ctx context.Context) (err error) {
-		written, err = s.db.UpdateOne(ctx, d.where(t.matching(conditions)), t.update(s.endingFields(d, e, f, now)))
-		if written && strike {
-			return s.saveStreak(ctx, st)
-		}
-		return err
-	})
-	return f, written && err == nil, err
-}
-
 const (
-	historyLength = 20
+	historyLength = db.ListLength
 	maxErrorBytes = 4 << 10
 )
 
@@ -142,38 +109,42 @@ func (e ending) record(signal *Signal, f fate, now time.Time) (_ Attempt, ok boo
 	return attempt, e.outcome != OutcomeSnoozed || f.review
 }
 
-// endingFields returns all that an ending writes besides the phase.
-func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set, operators bson.M) {
-	set, unset := bson.M{"attempt": e.attemptsAfter(&d.Signal, f)}, bson.M{"token": true, "timeout": true}
-	push := bson.M{"receipts": appending(receipt{d.Token, e.outcome, f.phase})}
-	operators = bson.M{"$unset": unset, "$push": push}
-	if attempt, ok := e.record(&d.Signal, f, now); ok {
-		push["history"] = appending(attempt)
+// endingFields returns all that an ending writes.
+func (s *Store) endingFields(w *endingWrite, now time.Time) db.Edit {
+	signal, e, f := &w.Signal, w.ending, w.fate
+	set, unset := bson.M{"phase": w.transition().to, "attempt": e.attemptsAfter(signal, f)}, []string{"token", "timeout"}
+	entries := bson.M{"receipts": receipt{w.Token, e.outcome, f.phase, w.stamp}}
+	var add bson.M
+	if attempt, ok := e.record(signal, f, now); ok {
+		entries["history"] = attempt
 	}
 	if e.action != nil {
-		push["actions"] = appending(*e.action)
+		entries["actions"] = *e.action
 	}
-	if e.remarks != nil {
-		maps.Copy(set, e.remarks.fields(f.phase))
+	if e.claim != nil {
+		maps.Copy(set, e.claim.remarks.fields(f.phase))
 	}
-	if suspicion := e.suspicionAfter(&d.Signal); suspicion != "" {
+	if suspicion := e.suspicionAfter(signal); suspicion != "" {
 		set["suspicion"] = suspicion
 	} else {
-		unset["suspicion"] = true
+		unset = append(unset, "suspicion")
 	}
-	if e.spun(&d.Signal) {
+	if e.spun(signal) {
 		set["spun"] = true
 	} else {
-		unset["acknowledged"], unset["startedAt"] = true, true
+		unset = append(unset, "startedAt")
+	}
+	if !e.spun(signal) || f.phase == Pending {
+		unset = append(unset, "acknowledged")
 	}
 	switch {
 	case f.phase == Pending:
-		unset["claimedBy"], unset["claimedAt"], unset["acknowledged"] = true, true, true
+		unset = append(unset, "claimedBy", "claimedAt")
 		switch e.outcome { // the others keep their place in the queue
 		case OutcomeFailed:
-			set["runAt"] = now.Add(cmp.Or(e.RetryAfter, pace.Backoff(d.Attempt, s.cfg.RetryBase, s.cfg.RetryMax)))
+			set["runAt"] = now.Add(cmp.Or(e.RetryAfter, pace.Backoff(signal.Attempt, s.cfg.RetryBase, s.cfg.RetryMax)))
 		case OutcomeSnoozed:
-			set["runAt"], operators["$inc"] = now.Add(e.RetryAfter), bson.M{"snoozes": int64(1)}
+			set["runAt"], add = now.Add(e.RetryAfter), bson.M{"snoozes": int64(1)}
 		}
 	case f.phase == Blocked:
 		set["blockedUntil"] = now.Add(s.cfg.BlockFor)
@@ -181,13 +152,13 @@ func (s *Store) endingFields(d *document, e ending, f fate, now time.Time) (set,
 	case f.review: // keeps its fingerprint, and never expires
 		set["finishedAt"], set["requiresManualReview"] = now, true
 	default:
-		maps.Copy(set, s.finishedFields(&d.Signal, f.phase, now))
+		maps.Copy(set, s.finishedFields(signal, f.phase, now))
 	}
-	return set, operators
+	return db.Edit{Address: w.address(), Token: w.Token, Set: set, Add: add, Append: entries, Unset: unset}
 }
 
 // appending is the $push that adds an entry to a list, and keeps only the latest.
-func appending[T any](entry T) bson.M { return bson.M{"$each": []T{entry}, "$slice": -historyLength} }
+func appending[T any](entry T) bson.M { return db.Appending(entry) }
 
 // clipTo makes any bytes into storable text of a bounded length.
 func clipTo(text string, limit int) string {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 )
 
 // A Failure is how a spin went wrong.
@@ -74,39 +75,65 @@ func snoozing(delay time.Duration) ending {
 func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, error) {
 	d := &document{Signal: c.Signal, Lane: c.at.Lane, Token: c.Token}
 	d.Acknowledged = d.Acknowledged || e.outcome == OutcomeFailed
-	e.remarks = &c.remarks
+	e.claim = c
 	for {
-		var f fate
-		var written bool
-		err := s.writeAlone(ctx, func() (err error) {
-			f, written, err = s.writeEnding(ctx, d, e, nil)
-			return err
-		})
+		w := newEndingWrite(d, e, c.size())
+		refusal := s.endForWorker(ctx, w)
+		if refusal != nil && !isSignalsOwn(refusal) {
+			return "", refusal
+		}
+		if w.written {
+			return w.fate.phase, nil
+		}
+		var err error
+		d, err = s.reload(ctx, c)
 		if err != nil {
 			return "", err
 		}
-		if !written {
-			d, err = s.reload(ctx, c)
-			if err != nil {
-				return "", err
-			}
-			r, ended := d.receiptOf(c)
-			switch {
-			case ended && r.Outcome == e.outcome: // this is a repeat
-				f.phase = r.Phase
-			case !d.isUnder(c):
-				return "", ErrClaimLost
-			case d.Damage != "":
-				return "", cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
-			case e.outcome == OutcomeFailed && !d.Acknowledged:
-				return "", ErrNotAcknowledged
-			default:
-				continue
-			}
+		r, ended := d.receiptOf(c)
+		switch {
+		case ended && r.Outcome == e.outcome: // this is a repeat
+			s.afterTransition(ctx, e.transitionTo(r.Phase), subject{&d.Signal, c})
+			return r.Phase, nil
+		case !d.isUnder(c):
+			return "", ErrClaimLost
+		case d.Damage != "":
+			return "", cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
+		case refusal != nil:
+			return "", refusal
+		case e.outcome == OutcomeFailed && !d.Acknowledged:
+			return "", ErrNotAcknowledged
 		}
-		s.afterTransition(ctx, e.transitionTo(f.phase), subject{&d.Signal, c})
-		return f.phase, nil
 	}
+}
+
+// endForWorker makes w together with the writes of concurrent calls. What may wait for
+// a lock is left to this call, where it holds up no other.
+func (s *Store) endForWorker(ctx context.Context, w *endingWrite) error {
+	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
+	defer cancel()
+	followedUp, err := s.endingWrites.Do(waiting, w)
+	if err != nil {
+		return err
+	}
+	err = w.err
+	if mayBeAnothers(err) {
+		err = s.writeAlone(ctx, func() error { return s.endAlone(ctx, w, nil) })
+	}
+	if !followedUp {
+		s.afterEndings(ctx, w)
+	}
+	return err
+}
+
+// endBatch serves concurrent calls of endForWorker. It reports, for each, whether it has run the after-effects.
+func (s *Store) endBatch(writes []*endingWrite) (followedUp []bool) {
+	ctx := s.db.Lifetime()
+	s.endTogether(ctx, writes, nil)
+	// A hand-over writes to the successor, which may be locked.
+	leftToCaller := func(w *endingWrite) bool { return !w.written || w.rules().any() }
+	s.afterEndings(ctx, slices.DeleteFunc(slices.Clone(writes), leftToCaller)...)
+	return seq.Map(writes, func(w *endingWrite) bool { return !leftToCaller(w) })
 }
 
 // reload reads a claim's signal after a write that matched nothing. That write

@@ -130,9 +130,16 @@ func (r *remarks) copyTo(signal *Signal) {
 	}
 }
 
+func (r *remarks) logBytes() int {
+	if log := r.log.Load(); log != nil {
+		return len(*log)
+	}
+	return 0
+}
+
 // bulky reports whether a thousand like r would be too much for one transaction.
 func (r *remarks) bulky() bool {
 	const most = 4 << 10
-	out, log := r.output.Load(), r.log.Load()
-	return out != nil && len(out.json) > most || log != nil && len(*log) > most
+	out := r.output.Load()
+	return out != nil && len(out.json) > most || r.logBytes() > most
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -26,6 +26,9 @@ type streak struct {
 	// Signals holds ids, so a signal that is retried and fails again counts once.
 	Signals  []string  `bson:"signals"`
 	ExpireAt time.Time `bson:"expireAt"`
+
+	// isNew says that it can be inserted, which costs the server less.
+	isNew bool
 }
 
 // streakLasts bounds the collection: most fingerprints that fail never return.
@@ -35,27 +38,45 @@ func (id identity) streakKey() string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(id.queue+"\x00"+id.target+"\x00"+id.fingerprint)))
 }
 
-// extendedStreak returns the streak as it will be if signal fails.
-func (s *Store) extendedStreak(ctx context.Context, signal *Signal, now time.Time) (streak, error) {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	st := streak{Key: signal.identity().streakKey()}
-	err := s.db.Collection(schema.Streaks).FindOne(ctx, bson.M{"_id": st.Key}).Decode(&st)
-	if err != nil && !errors.Is(err, mongo.ErrNoDocuments) {
-		return st, err
+// extendedStreaks returns each signal's streak as it will be if that signal fails.
+func (s *Store) extendedStreaks(ctx context.Context, signals []*Signal, now time.Time) ([]streak, error) {
+	if len(signals) == 0 {
+		return nil, nil
 	}
-	if !slices.Contains(st.Signals, signal.ID) {
-		st.Signals = append(st.Signals, signal.ID)
+	keys := seq.Map(signals, func(signal *Signal) string { return signal.identity().streakKey() })
+	found, err := db.Find[streak](ctx, s.db, s.db.Collection(schema.Streaks), bson.M{"_id": expr.In(keys)})
+	if err != nil {
+		return nil, err
 	}
-	st.Signals = st.Signals[max(0, len(st.Signals)-s.cfg.BlockAfter):]
-	st.ExpireAt = now.Add(streakLasts)
-	return st, nil
+	stored := make(map[string][]string, len(found))
+	for _, st := range found {
+		stored[st.Key] = st.Signals
+	}
+	streaks := make([]streak, len(signals))
+	for i, signal := range signals {
+		ids, exists := stored[keys[i]]
+		if !slices.Contains(ids, signal.ID) {
+			ids = append(slices.Clip(ids), signal.ID)
+		}
+		streaks[i] = streak{Key: keys[i], Signals: ids[max(0, len(ids)-s.cfg.BlockAfter):], ExpireAt: now.Add(streakLasts), isNew: !exists}
+	}
+	return streaks, nil
 }
 
-func (s *Store) saveStreak(ctx context.Context, st streak) error {
+func (s *Store) saveStreaks(ctx context.Context, streaks []*streak) error {
+	if len(streaks) == 0 {
+		return nil
+	}
+	statements := seq.Map(streaks, func(st *streak) mongo.WriteModel {
+		if st.isNew {
+			return mongo.NewInsertOneModel().SetDocument(st)
+		}
+		// It may have expired since it was read.
+		return mongo.NewReplaceOneModel().SetFilter(bson.M{"_id": st.Key}).SetReplacement(st).SetUpsert(true)
+	})
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err := s.db.Collection(schema.Streaks).ReplaceOne(ctx, bson.M{"_id": st.Key}, st, options.Replace().SetUpsert(true))
+	_, err := s.db.Collection(schema.Streaks).BulkWrite(ctx, statements, options.BulkWrite().SetOrdered(false))
 	return err
 }
 

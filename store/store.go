@@ -34,6 +34,7 @@ type Store struct {
 	submissions, keyedSubmissions, stormSubmissions batch.Group[Request, submitted]
 	lookups                                         batch.Group[string, lookedUp]
 	completions                                     batch.Group[*Claim, completion]
+	endingWrites                                    batch.Group[*endingWrite, bool]
 
 	// suspectTurns is by worker.
 	suspectTurns turns.Turns[string]
@@ -94,6 +95,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 		Run: batch.AtOnce(s.completeBatch), Size: maxBatch, Parallel: 2, Bytes: (*Claim).size, MaxBytes: db.MaxBytes,
 		Expect: func(c *Claim) int { return c.peers },
 	}
+	s.endingWrites = batch.Group[*endingWrite, bool]{Run: batch.AtOnce(s.endBatch), Size: maxBatch, Parallel: 2, Bytes: (*endingWrite).size, MaxBytes: db.MaxBytes}
 
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close(ctx)

@@ -10,6 +10,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -23,6 +24,8 @@ type paging struct {
 	filter bson.M
 	// write must make its signal stop matching filter.
 	write func(context.Context, *document) (written bool, err error)
+	// together, if set, is given each page first. It writes what it can in batches, and returns the rest for write.
+	together func(context.Context, []*document) (rest []*document, err error)
 	// deadline, if set, is when to leave the other pages to a later sweep.
 	deadline time.Time
 }
@@ -49,8 +52,14 @@ func (s *sweep) writeEach(ctx context.Context, p paging) (whole bool, err error)
 		if err != nil {
 			return false, err
 		}
-		err = db.ForEachParallel(raws, func(_ int, raw bson.Raw) error {
-			d := decode(raw)
+		page := seq.Map(raws, decode)
+		if p.together != nil {
+			page, err = p.together(ctx, page)
+			if err != nil {
+				return false, err
+			}
+		}
+		err = db.ForEachParallel(page, func(_ int, d *document) error {
 			written, err := p.write(ctx, d)
 			mu.Lock()
 			defer mu.Unlock()
@@ -64,7 +73,7 @@ func (s *sweep) writeEach(ctx context.Context, p paging) (whole bool, err error)
 				return err
 			}
 			if !written {
-				passed = append(passed, raw.Lookup("_id"))
+				passed = append(passed, d.where(nil)["_id"])
 			}
 			return nil
 		})
@@ -93,10 +102,7 @@ func (s *Store) unlessLocked(write func(context.Context, *document) (bool, error
 }
 
 // isLocked reports whether err came of another's transaction. A transaction of ours does not wait for one, but aborts.
-func isLocked(err error) bool {
-	conflict, _ := errors.AsType[mongo.CommandError](err)
-	return errors.Is(err, db.ErrHeldUp) || conflict.Name == "WriteConflict"
-}
+func isLocked(err error) bool { return errors.Is(err, db.ErrHeldUp) || db.Conflicted(err) }
 
 // isSignalsOwn reports whether the server refused a write for what the document holds, or sent what cannot be decoded.
 func isSignalsOwn(err error) bool {
@@ -104,5 +110,5 @@ func isSignalsOwn(err error) bool {
 		return refused.WriteConcernError == nil && !mongo.IsTimeout(err)
 	}
 	_, undecodable := errors.AsType[*bson.DecodeError](err)
-	return undecodable
+	return undecodable || db.RefusedInPart(err) && !mongo.IsTimeout(err)
 }

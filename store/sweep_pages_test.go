@@ -31,7 +31,7 @@ func TestASweepsPagesAreBoundedInBytes(t *testing.T) {
 		case !command.Lookup("filter", "_id", "$nin").IsZero():
 			page = 0
 		case writesSignals(command):
-			page++
+			page += mentioned(command, ids)
 		}
 		largest = max(largest, page)
 	}

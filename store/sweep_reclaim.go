@@ -1,17 +1,21 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -82,52 +86,100 @@ func (s *sweep) reclaim(ctx context.Context) (err error) {
 	return err
 }
 
+// A reclaimer takes back the claims that meet rule.
+type reclaimer struct {
+	*sweep
+	rule bson.M
+	// mu guards the sweep's result.
+	mu sync.Mutex
+}
+
 func (s *sweep) reclaimAll(ctx context.Context, rule bson.M) error {
-	var mu sync.Mutex
-	quarantine := s.unlessLocked(func(ctx context.Context, d *document) (bool, error) {
-		return true, s.quarantine(ctx, d, Processing, rule)
-	})
-	_, err := s.writeEach(ctx, paging{index: schema.ByPhase, filter: rule, write: func(ctx context.Context, d *document) (bool, error) {
-		if d.Damage != "" {
-			_, err := quarantine(ctx, d)
-			return false, err
-		}
-		reclaim, written, err := s.reclaimOne(ctx, d, rule)
-		if written {
-			mu.Lock()
-			defer mu.Unlock()
-			s.result.Reclaims = append(s.result.Reclaims, reclaim)
-		}
-		return written, err
-	}})
+	r := &reclaimer{sweep: s, rule: rule}
+	_, err := s.writeEach(ctx, paging{index: schema.ByPhase, filter: rule, together: r.reclaimPage, write: r.reclaimOne})
 	return err
 }
 
-func (s *sweep) reclaimOne(ctx context.Context, d *document, rule bson.M) (_ Reclaim, written bool, err error) {
-	e := reclaimOf(d, s.request.At.Add(time.Since(s.began)))
-	var f fate
-	err = s.db.UnlessHeldUp(ctx, sweepLoad, func(ctx context.Context) (err error) {
-		f, written, err = s.writeEnding(ctx, d, e, rule)
-		return err
-	})
-	if errors.Is(err, db.ErrHeldUp) {
-		f, written = s.findEnding(ctx, d, e)
+// reclaimBatch bounds the claims of one write, and parallelReclaims is how many such writes go at once.
+const reclaimBatch, parallelReclaims = 250, 4
+
+// reclaimPage reclaims in batches, and returns the signals that are left.
+func (r *reclaimer) reclaimPage(ctx context.Context, page []*document) (rest []*document, err error) {
+	sound := slices.DeleteFunc(slices.Clone(page), func(d *document) bool { return d.Damage != "" })
+	if len(sound) < 2 {
+		return page, nil
 	}
-	if written {
-		s.afterTransition(ctx, e.transitionTo(f.phase), subject{Signal: &d.Signal})
+	sizes, err := r.db.Sizes(ctx, seq.Map(sound, (*document).address))
+	if err != nil {
+		return nil, err
 	}
-	return Reclaim{d.ID, d.Queue, d.ClaimedBy, f.phase, f.review}, written, err
+	writes := seq.Map(sound, func(d *document) *endingWrite { return r.writeFor(d, sizes[d.ID]) })
+	var batches errgroup.Group
+	batches.SetLimit(parallelReclaims)
+	var failed atomic.Bool // in an outage, each batch would wait out its own deadline
+	for batch := range db.Chunks(writes, reclaimBatch, (*endingWrite).size) {
+		batches.Go(func() error {
+			if failed.Load() {
+				return nil
+			}
+			err := r.reclaimTogether(ctx, batch)
+			if err != nil {
+				failed.Store(true)
+			}
+			return err
+		})
+	}
+	err = batches.Wait()
+	reclaimed := make(map[*document]bool, len(writes))
+	for _, w := range writes {
+		reclaimed[w.document] = w.written
+	}
+	return slices.DeleteFunc(page, func(d *document) bool { return reclaimed[d] }), err
 }
 
-// findEnding looks whether a reclaim that was given up had only been slow, since then it must be counted.
-// It tells this sweep's from an overlapping one's by the silence that it gives, which is to the millisecond.
-func (s *sweep) findEnding(ctx context.Context, d *document, e ending) (_ fate, found bool) {
-	c := d.claim(time.Time{})
-	stored, err := s.reload(ctx, c)
-	if err != nil {
-		return fate{}, false
+func (r *reclaimer) reclaimTogether(ctx context.Context, batch []*endingWrite) (err error) {
+	r.endTogether(ctx, batch, r.rule)
+	// A write that was stopped, or whose reply was lost, may be stored in part. That part must be counted.
+	var inDoubt []*endingWrite
+	for _, w := range batch {
+		if (mayBeAnothers(w.err) || mongo.IsNetworkError(w.err)) && !mongo.IsTimeout(w.err) {
+			inDoubt = append(inDoubt, w)
+		} else {
+			err = cmp.Or(err, w.err)
+		}
 	}
-	r, ended := stored.receiptOf(c)
-	ours := slices.ContainsFunc(stored.History, func(a Attempt) bool { return a.Fence == d.Fence && strings.HasSuffix(a.Error, e.Error) })
-	return fate{r.Phase, stored.RequiresManualReview}, ended && ours
+	if err == nil && len(inDoubt) > 0 {
+		err = r.findWritten(ctx, inDoubt)
+	}
+	r.count(ctx, batch...)
+	return err
+}
+
+func (r *reclaimer) reclaimOne(ctx context.Context, d *document) (written bool, err error) {
+	if d.Damage != "" {
+		return false, r.db.UnlessHeldUp(ctx, sweepLoad, func(ctx context.Context) error { return r.quarantine(ctx, d, Processing, r.rule) })
+	}
+	w := r.writeFor(d, 0)
+	err = r.db.UnlessHeldUp(ctx, sweepLoad, func(ctx context.Context) error { return r.endAlone(ctx, w, r.rule) })
+	if errors.Is(err, db.ErrHeldUp) { // it may only have been slow
+		_ = r.findWritten(ctx, []*endingWrite{w})
+	}
+	r.count(ctx, w)
+	return w.written, err
+}
+
+func (r *reclaimer) writeFor(d *document, bytes int) *endingWrite {
+	return newEndingWrite(d, reclaimOf(d, r.request.At.Add(time.Since(r.began))), bytes)
+}
+
+// count adds those of writes that are stored to the sweep's result, and runs their after-effects.
+func (r *reclaimer) count(ctx context.Context, writes ...*endingWrite) {
+	r.afterEndings(ctx, writes...)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, w := range writes {
+		if w.written {
+			r.result.Reclaims = append(r.result.Reclaims, Reclaim{w.ID, w.Queue, w.ClaimedBy, w.fate.phase, w.fate.review})
+		}
+	}
 }

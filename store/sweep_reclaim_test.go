@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"testing"
@@ -165,4 +166,41 @@ func TestOverlappingSweepsReclaimEachClaimOnce(t *testing.T) {
 	})...)
 	assert.ElementsMatch(t, ids, pluck(reclaims, func(r store.Reclaim) string { return r.SignalID }))
 	assert.Equal(t, store.Rate{Ended: 100, Reclaimed: 100}, r.rate())
+}
+
+func TestASweepReclaimsInBatchesAndCountsOnlyItsOwn(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, opener opener, _ bool) {
+		const n = 90
+		r := open(t)
+		distributor, tap := r.farAndTapped(opener)
+		claims := r.spinningN(n, fingerprinted)
+		r.abandon(claims...)
+		r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)
+		renewed, rivals, ours := claims[:2], claims[2:4], claims[4:]
+		tap.beforeWrite(func() {
+			r.heartbeat(slices.Concat(renewed, ours)...)
+			assert.Len(t, r.sweep(), len(rivals))
+			r.abandon(ours...)
+		})
+		var reclaims []store.Reclaim
+		sent := tap.during(func() { reclaims = distributor.sweep() })
+		assert.Less(t, len(named("update", sent)), n/4)
+		assert.ElementsMatch(t, idsOf(ours), pluck(reclaims, func(r store.Reclaim) string { return r.SignalID }))
+		assert.ElementsMatch(t, idsOf(renewed), r.listIDs(store.Filter{Phases: []store.Phase{store.Processing}}))
+		assert.Equal(t, n-len(renewed), r.streaks(1))
+	})
+}
+
+func TestASweepCountsABatchWhoseReplyWasLost(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	r := open(t)
+	distributor, link := r.unretried(byClient)
+	r.abandon(r.spinningN(n, plain)...)
+	lost := link.DropReply(func(command []byte) bool {
+		return writesSignals(command) && bytes.Contains(command, []byte("receipts"))
+	})
+	assert.Len(t, distributor.sweep(), n)
+	requireLost(t, lost)
+	assert.Equal(t, store.Rate{Ended: n, Reclaimed: n}, distributor.rate())
 }

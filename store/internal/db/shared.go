@@ -1,0 +1,42 @@
+package db
+
+import (
+	"context"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+)
+
+// WriteShared runs write, which serves several callers, so that no lock keeps it waiting for long. It
+// returns [ErrHeldUp] instead. If atomic is set, write has a transaction wherever the server has
+// them, and the error may also be [Aborted].
+func (d *DB) WriteShared(ctx context.Context, load Load, atomic bool, write func(context.Context) error) error {
+	switch {
+	case atomic && d.topology == replicaSet:
+		return d.Atomically(ctx, write)
+	case atomic && d.topology == sharded: // a transaction waits for no lock, but does for a shard that is down
+		return d.UnlessHeldUp(ctx, load, func(ctx context.Context) error {
+			ctx, done := d.WithDeadline(ctx)
+			defer done()
+			return commit(ctx, mongo.SessionFromContext(ctx), write)
+		})
+	case d.TransactionPays(load.Signals):
+		if err := d.Atomically(ctx, write); !Aborted(err) { // as it is by a duplicate, a heartbeat or a lock
+			return err
+		}
+	}
+	return d.UnlessHeldUp(ctx, load, write)
+}
+
+// Sizes returns the bytes of each addressed document, by id, so that a write to them can be bounded.
+func (d *DB) Sizes(ctx context.Context, addresses []Address) (map[string]int, error) {
+	raws, err := d.ReadAll(ctx, schema.ByID, d.AnyOf(addresses), options.Find().SetProjection(bson.M{"size": bson.M{"$bsonSize": "$$ROOT"}}))
+	sizes := make(map[string]int, len(raws))
+	for _, raw := range raws {
+		sizes[StringAt(raw, "_id")] = int(raw.Lookup("size").Int32())
+	}
+	return sizes, err
+}
