@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -231,8 +232,15 @@ func TestAnActionOnAWorkerReachesWhatItReleasesMeanwhile(t *testing.T) {
 	oldest := r.claimed(store.Request{})
 	r.submitN(1100, plain)
 	r.claimAll(store.ClaimRequest{Max: 256})
-	release := sync.OnceFunc(func() { r.release(oldest) })
-	report := r.act(store.Decision{Action: store.ActionCancel, Filter: store.Filter{Worker: "w"}, OnProgress: func(store.Summary) { release() }})
+	operator, tap := r.tapped()
+	tap.before(func(command bson.Raw) bool {
+		index, _ := command.Lookup("hint").StringValueOK()
+		if index == schema.ByID { // the ids of the first page have been merged
+			r.release(oldest)
+		}
+		return index == schema.ByID
+	})
+	report := operator.act(store.Decision{Action: store.ActionCancel, Filter: store.Filter{Worker: "w"}})
 	assert.Equal(t, 1101, report.Changed)
 	assert.Equal(t, store.Cancelled, r.get(oldest.Signal.ID).Phase)
 }

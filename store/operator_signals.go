@@ -74,40 +74,59 @@ func (x *execution) eachPage(ctx context.Context, do func([]*document) error) er
 	return nil
 }
 
+// run reads and decides each page while the one before it is being written.
 func (x *execution) run(ctx context.Context, reruns *rerunList) error {
 	missing := len(slices.Compact(slices.Sorted(slices.Values(x.Filter.IDs))))
+	awaitPage := func() error { return nil }
 	err := x.eachPage(ctx, func(page []*document) error {
 		missing -= len(page)
-		// The decisions are made in order, so that the newest signal of a fingerprint wins.
-		var moves []move
-		for _, d := range page {
-			t, err := x.eligible(d)
-			if err == nil && x.op.reruns {
-				reruns.add(&d.Signal, x.needsConsent(d))
-				err = x.mayRerun(d)
-			}
-			if err != nil {
-				_ = x.skip(err, 1) // it is a refusal
-				continue
-			}
-			moves = append(moves, move{document: d, t: t})
-		}
-		defer x.showProgress()
-		moves, err := x.skipTwins(ctx, moves)
-		if err != nil {
+		moves, err := x.skipTwins(ctx, x.decide(page, reruns))
+		if err := cmp.Or(awaitPage(), err); err != nil {
 			return err
 		}
-		// Those that wait come first, or the ending of what they wait for would let them run.
-		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
-		if err := x.applyAll(ctx, isWaiting[true]); err != nil {
-			return err
-		}
-		return x.applyAll(ctx, isWaiting[false])
+		awaitPage = x.beginPage(ctx, moves)
+		return nil
 	})
+	err = cmp.Or(awaitPage(), err)
 	if missing > 0 && err == nil {
 		_ = x.skip(refusalOf(ErrNotFound), missing) // it is a refusal
 	}
 	return x.finishHeldUp(ctx, err)
+}
+
+// decide returns the moves of a page, and skips its other signals. It goes in order, so that the newest signal of a fingerprint wins.
+func (x *execution) decide(page []*document, reruns *rerunList) (moves []move) {
+	for _, d := range page {
+		t, err := x.eligible(d)
+		if err == nil && x.op.reruns {
+			reruns.add(&d.Signal, x.needsConsent(d))
+			err = x.mayRerun(d)
+		}
+		if err != nil {
+			_ = x.skip(err, 1) // it is a refusal
+			continue
+		}
+		moves = append(moves, move{document: d, t: t})
+	}
+	return moves
+}
+
+// beginPage applies moves in the background. The first call of await waits for that, and shows the progress.
+func (x *execution) beginPage(ctx context.Context, moves []move) (await func() error) {
+	applied := make(chan error, 1)
+	go func() {
+		// Those that wait come first, or the ending of what they wait for would let them run.
+		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.Phase == Waiting })
+		err := x.applyAll(ctx, isWaiting[true])
+		if err == nil {
+			err = x.applyAll(ctx, isWaiting[false])
+		}
+		applied <- err
+	}()
+	return sync.OnceValue(func() error {
+		defer x.showProgress()
+		return <-applied
+	})
 }
 
 func (x *execution) showProgress() {
