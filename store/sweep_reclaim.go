@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -137,22 +136,28 @@ func (r *reclaimer) reclaimPage(ctx context.Context, page []*document) (rest []*
 	return slices.DeleteFunc(page, func(d *document) bool { return reclaimed[d] }), err
 }
 
-func (r *reclaimer) reclaimTogether(ctx context.Context, batch []*endingWrite) (err error) {
+func (r *reclaimer) reclaimTogether(ctx context.Context, batch []*endingWrite) error {
 	r.endTogether(ctx, batch, r.rule)
+	defer r.count(ctx, batch...)
+
 	// A write that was stopped, or whose reply was lost, may be stored in part. That part must be counted.
 	var inDoubt []*endingWrite
 	for _, w := range batch {
-		if (mayBeAnothers(w.err) || mongo.IsNetworkError(w.err)) && !mongo.IsTimeout(w.err) {
+		switch {
+		case w.err == nil:
+		case mongo.IsTimeout(w.err), !mayBeAnothers(w.err) && !mongo.IsNetworkError(w.err):
+			return w.err
+		default:
 			inDoubt = append(inDoubt, w)
-		} else {
-			err = cmp.Or(err, w.err)
 		}
 	}
-	if err == nil && len(inDoubt) > 0 {
-		err = r.findWritten(ctx, inDoubt)
+	if len(inDoubt) == 0 {
+		return nil
 	}
-	r.count(ctx, batch...)
-	return err
+	if err := r.db.Ping(ctx); err != nil { // it brings that part to a majority
+		return err
+	}
+	return r.findWritten(ctx, inDoubt)
 }
 
 func (r *reclaimer) reclaimOne(ctx context.Context, d *document) (written bool, err error) {

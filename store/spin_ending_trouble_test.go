@@ -1,0 +1,112 @@
+package store_test
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+func TestFailuresDoNotWaitForOneThatIsLocked(t *testing.T) {
+	for name, failure := range map[string]store.Failure{"strikes": forGood, "retries": {}} {
+		t.Run(name, func(t *testing.T) {
+			onEveryClient(t, func(t *testing.T, r, far *rig, _ bool) {
+				const n = 40
+				claims := r.spinningN(n, fingerprinted)
+				locked := claims[n/2]
+				abort := r.holdOpen(store.Request{Fingerprint: locked.Signal.Fingerprint})
+				var others, all sync.WaitGroup
+				others.Add(n - 1)
+				for _, c := range claims {
+					all.Go(func() {
+						if c != locked {
+							defer others.Done()
+							assert.NoError(t, second(far.Fail(t.Context(), c, failure)))
+						}
+						for c == locked && second(far.Fail(t.Context(), c, failure)) != nil && t.Context().Err() == nil {
+							continue
+						}
+					})
+				}
+				others.Wait()
+				assert.Equal(t, []string{locked.Signal.ID}, r.listIDs(store.Filter{Phases: []store.Phase{store.Processing}}))
+				abort()
+				all.Wait()
+				assert.Equal(t, n, r.count(bson.M{"history": bson.M{"$size": 1}}))
+				assert.Equal(t, store.Rate{Ended: n}, far.rate())
+			})
+		})
+	}
+}
+
+func TestAConflictOverOneStrikeLeavesMostInBatches(t *testing.T) {
+	t.Parallel()
+	const n = 200
+	r := open(t)
+	distributor, tap := r.farAndTapped(byURI)
+	claims := r.spinningN(n, fingerprinted)
+	r.abandon(claims...)
+	r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)
+	r.holdOpen(fingerprinted(n / 2))
+	sent := tap.during(func() { assert.Len(t, distributor.sweep(), n-1) })
+	assert.Less(t, len(named("commitTransaction", sent)), n/8)
+	assert.Equal(t, n-1, r.streaks(1))
+}
+
+func TestADamagedSignalDoesNotFailItsBatch(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, opener opener, _ bool) {
+		const n = 40
+		r := open(t)
+		far, _ := r.farAndTapped(opener)
+		claims := r.spinningN(n, fingerprinted)
+		damaged := claims[n/2].Signal.ID
+		r.set(bson.M{"history": "none"}, damaged)
+		results := far.failAll(claims)
+		require.ErrorIs(t, results[n/2].err, store.ErrClaimLost)
+		assert.True(t, r.get(damaged).RequiresManualReview)
+		assert.Equal(t, allEnded(store.Failed, n-1), slices.Delete(results, n/2, n/2+1))
+		assert.Equal(t, n-1, r.streaks(1))
+	})
+}
+
+func TestABatchOfFailuresWhoseReplyWasLostCountsOnce(t *testing.T) {
+	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
+		const n = 64
+		request, strikes := fingerprinted, n
+		if !transactions { // one that the cut left open would keep its locks for a minute
+			request, strikes = plain, 0
+		}
+		r, link := unopened(t).unretried(open, impatient)
+		claims := r.another().spinningN(n, request)
+		lost := loseOutcome(link, transactions)
+		allAgree := func() bool { return slices.Equal(allEnded(store.Failed, n), r.failAll(claims)) }
+		require.False(t, allAgree())
+		requireLost(t, lost)
+		link.Restore()
+		r.until("the repeats succeed", allAgree)
+		assert.Equal(t, n, r.count(bson.M{"history": bson.M{"$size": 1}}))
+		assert.Equal(t, strikes, r.streaks(1))
+		assert.Equal(t, store.Rate{Ended: n}, r.rate())
+	})
+}
+
+func TestEndingsAreBoundedInBytes(t *testing.T) {
+	t.Parallel()
+	const n, most = 24, 8
+	r, tap := unopened(t).tapped(func(c *store.Config) { c.OpTimeout = patience })
+	large := store.Request{Payload: []byte(`"` + strings.Repeat("x", store.MaxPayloadBytes-2) + `"`)}
+	claims := r.spinningN(2*n, func(int) store.Request { return large })
+	r.abandon(claims[n:]...)
+	for _, command := range named("update", tap.during(func() {
+		assert.Equal(t, allEnded(store.Failed, n), r.failAll(claims[:n]))
+		assert.Len(t, r.sweep(), n)
+	})) {
+		assert.LessOrEqual(t, mentioned(command, idsOf(claims)), most)
+	}
+}
