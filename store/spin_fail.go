@@ -129,11 +129,21 @@ func (s *Store) endForWorker(ctx context.Context, w *endingWrite) error {
 // endBatch serves concurrent calls of endForWorker. It reports, for each, whether it has run the after-effects.
 func (s *Store) endBatch(writes []*endingWrite) (followedUp []bool) {
 	ctx := s.db.Lifetime()
+	s.endedInCompany.Store(len(writes) > 1)
 	s.endTogether(ctx, writes, nil)
 	// A hand-over writes to the successor, which may be locked.
 	leftToCaller := func(w *endingWrite) bool { return !w.written || w.rules().any() }
 	s.afterEndings(ctx, slices.DeleteFunc(slices.Clone(writes), leftToCaller)...)
 	return seq.Map(writes, func(w *endingWrite) bool { return !leftToCaller(w) })
+}
+
+// expectedWith returns how many endings a batch that w leads should wait for. In an incident, claims
+// that were made together fail together. At other times a failure is alone, and waits for nothing.
+func (s *Store) expectedWith(w *endingWrite) int {
+	if s.endedInCompany.Load() {
+		return w.ending.claim.peers
+	}
+	return 1
 }
 
 // reload reads a claim's signal after a write that matched nothing. That write

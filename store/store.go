@@ -35,6 +35,8 @@ type Store struct {
 	lookups                                         batch.Group[string, lookedUp]
 	completions                                     batch.Group[*Claim, completion]
 	endingWrites                                    batch.Group[*endingWrite, bool]
+	// endedInCompany says that the last batch of endingWrites had several.
+	endedInCompany atomic.Bool
 
 	// suspectTurns is by worker.
 	suspectTurns turns.Turns[string]
@@ -95,7 +97,10 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 		Run: batch.AtOnce(s.completeBatch), Size: maxBatch, Parallel: 2, Bytes: (*Claim).size, MaxBytes: db.MaxBytes,
 		Expect: func(c *Claim) int { return c.peers },
 	}
-	s.endingWrites = batch.Group[*endingWrite, bool]{Run: batch.AtOnce(s.endBatch), Size: maxBatch, Parallel: 2, Bytes: (*endingWrite).size, MaxBytes: db.MaxBytes}
+	s.endingWrites = batch.Group[*endingWrite, bool]{
+		Run: batch.AtOnce(s.endBatch), Size: maxBatch, Parallel: 2, Bytes: (*endingWrite).size, MaxBytes: db.MaxBytes,
+		Expect: s.expectedWith,
+	}
 
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close(ctx)
