@@ -2,9 +2,10 @@ VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev
 SEED     ?= 0
 DURATION ?= 5m
 BENCH    ?=
+RELEASE  ?=
 GOLANGCI_LINT ?= golangci-lint
 
-BUILD     := CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
+BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(VERSION)"
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TAGS      := compose,faults,fixture,system
 
@@ -35,8 +36,16 @@ lint: ## Run go vet and golangci-lint on all code, tests too
 	go vet -tags $(TAGS) ./...
 	$(GOLANGCI_LINT) run ./...
 
-bench: build ## Run the benchmarks on a private MongoDB; BENCH adds flags
-	bin/spindle bench --private $(BENCH)
+bench: build $(RELEASE:%=bin/spindle-%) ## Run the benchmarks on a private MongoDB; BENCH adds flags, RELEASE=652c3d9 compares with that commit
+	bin/spindle bench --private $(RELEASE:%=--case release --rounds 5 --release bin/spindle-%) $(BENCH)
+
+# The binary of another commit.
+bin/spindle-%:
+	@git cat-file -e '$*^{commit}' 2>/dev/null || { echo "This clone has no commit $*. If it is shallow, run: git fetch --unshallow" >&2; exit 1; }
+	set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+		git archive $* | tar -x -C "$$source"; \
+		cd "$$source"; $(BUILD) -buildvcs=false -o "$(CURDIR)/$@" ./cmd/spindle
+bin/spindle-%: VERSION = $*
 
 baseline: ## Record the current API and names as released; run it on a release's commit
 	SPINDLE_TEST_RECORD=1 go test -count=1 -run Released ./...

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"os"
 	"strings"
 
@@ -10,21 +8,21 @@ import (
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/bench"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
-	"github.com/signal-spindle/spindle/internal/mongod"
 )
 
 func (a *app) benchCommand() *cobra.Command {
 	cfg := bench.Config{Progress: os.Stderr}
-	var private, asJSON, asWorker bool
+	var asJSON, asWorker bool
 	cmd := &cobra.Command{
 		Use:   "bench",
 		Short: "Measure this deployment, in scratch databases",
 		Long: `Measure the real pool and gateway against the bare driver, in scratch databases
-that are removed afterwards. It loads the server fully for a few minutes.
+that are removed afterwards. It loads the server fully for about ten minutes.
 
-It fails if a signal spins twice or not at all, but not for a missed target.`,
+It fails if a signal spins too often or not at all, but not for a missed target.`,
 		Example: `  spindle bench
-  spindle bench --private --case drain,backlog --json`,
+  spindle bench --private --case drain,backlog --json
+  spindle bench --private --case release --release ./spindle-old --rounds 5`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
@@ -39,11 +37,7 @@ It fails if a signal spins twice or not at all, but not for a missed target.`,
 				return err
 			}
 			cfg.URI, cfg.Worker = a.settings.URI, []string{self, "bench", "--as-worker"}
-			run := bench.Run
-			if private {
-				run = benchPrivately
-			}
-			report, err := run(ctx, cfg)
+			report, err := bench.Run(ctx, cfg)
 			switch {
 			case err != nil:
 				return a.explain(ctx, err)
@@ -55,25 +49,12 @@ It fails if a signal spins twice or not at all, but not for a missed target.`,
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&cfg.Signals, "signals", 100_000, "drain `N` signals; the other cases scale with it")
-	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog and payloads)")
-	flags.BoolVar(&private, "private", false, "measure a private MongoDB, started for the run")
+	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog, payloads, shards and release)")
+	flags.IntVar(&cfg.Rounds, "rounds", 1, "measure every case `N` times, and report the medians")
+	flags.StringVar(&cfg.Release, "release", "", "the spindle `BINARY` of an earlier release, for the case release")
+	flags.BoolVar(&cfg.Private, "private", false, "measure a private MongoDB, started for the run")
 	flags.BoolVar(&asJSON, "json", false, "print the figures as JSON")
 	flags.BoolVar(&asWorker, "as-worker", false, "be one of the benchmark's worker processes")
 	flags.Lookup("as-worker").Hidden = true
 	return cmd
-}
-
-func benchPrivately(ctx context.Context, cfg bench.Config) (bench.Report, error) {
-	dir, err := os.MkdirTemp("", "spindle-bench-")
-	if err != nil {
-		return bench.Report{}, err
-	}
-	defer os.RemoveAll(dir)
-	server, err := mongod.Start(ctx, mongod.Config{Dir: dir, Progress: cfg.Progress})
-	if err != nil {
-		return bench.Report{}, err
-	}
-	cfg.URI = server.URI()
-	report, err := bench.Run(ctx, cfg)
-	return report, errors.Join(err, server.Stop())
 }

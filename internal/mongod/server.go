@@ -67,6 +67,7 @@ type Config struct {
 	Dir      string    // holds the data and the log; created if missing
 	Port     int       // 0 picks a free one
 	Role     Role      // ReplicaSet by default
+	SetName  string    // the name of a ReplicaSet; "spindle" by default
 	Args     []string  // further arguments for the server
 	Binary   string    // the mongod to run; by default that of Find, or else Docker
 	Image    string    // for Docker; DefaultImage by default
@@ -217,7 +218,7 @@ func (c Config) arguments(bindIP string, port int, dataPath string) []string {
 		args = append(args, "--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0", "--dbpath", dataPath)
 	}
 	if c.Role == ReplicaSet {
-		args = append(args, "--replSet", "spindle")
+		args = append(args, "--replSet", cmp.Or(c.SetName, "spindle"))
 	}
 	return append(args, c.Args...)
 }

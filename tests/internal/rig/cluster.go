@@ -39,20 +39,21 @@ type Node struct {
 	server *mongod.Server
 }
 
-// newNode starts a server from binary, or for "" from the usual mongod.
-func newNode(t testing.TB, binary string, role mongod.Role, args ...string) *Node {
+// newNode starts a server as cfg says, on a folder and a port of its own.
+func newNode(t testing.TB, cfg mongod.Config) *Node {
 	t.Helper()
-	if binary == "" {
+	if cfg.Binary == "" {
 		var err error
-		binary, err = mongod.Find(t.Context(), os.Stderr)
+		cfg.Binary, err = mongod.Find(t.Context(), os.Stderr)
 		require.NoError(t, err)
 	}
-	args = append(args, "--setParameter", "diagnosticDataCollectionEnabled=false")
-	if role != mongod.Router {
-		args = append(args, "--wiredTigerCacheSizeGB", "0.5", "--wiredTigerEngineConfigString", "log=(prealloc=false)",
+	cfg.Dir, cfg.Port = Scratch(t), FreePort(t)
+	cfg.Args = append(cfg.Args, "--setParameter", "diagnosticDataCollectionEnabled=false")
+	if cfg.Role != mongod.Router {
+		cfg.Args = append(cfg.Args, "--oplogSize", "512", "--wiredTigerCacheSizeGB", "0.5", "--wiredTigerEngineConfigString", "log=(prealloc=false)",
 			"--setParameter", "minSnapshotHistoryWindowInSeconds=5")
 	}
-	n := &Node{t: t, cfg: mongod.Config{Dir: Scratch(t), Port: FreePort(t), Role: role, Binary: binary, Args: args}}
+	n := &Node{t: t, cfg: cfg}
 	n.Start()
 	t.Cleanup(n.Kill)
 	n.Client = Connect(t, n.server.URI())
@@ -137,27 +138,32 @@ func (c *Cluster) AwaitWhole(t testing.TB) {
 // Standalone starts a server that is in no replica set.
 func Standalone(t testing.TB) *Cluster {
 	t.Helper()
-	n := newNode(t, "", mongod.Standalone)
-	return &Cluster{URI: "mongodb://" + n.Addr() + "/?directConnection=true", Client: n.Client, Nodes: []*Node{n}}
+	return newNode(t, mongod.Config{Role: mongod.Standalone}).alone()
+}
+
+// alone returns the cluster that clients reach through n alone.
+func (n *Node) alone() *Cluster {
+	return &Cluster{URI: n.server.URI(), Client: n.Client, Nodes: []*Node{n}}
 }
 
 // ReplicaSet starts a set of size members, from binary or for "" from the usual mongod.
 func ReplicaSet(t testing.TB, size int, binary string) *Cluster {
 	t.Helper()
-	return replicaSet(t, "set", size, binary)
+	return replicaSet(t, size, binary)
 }
 
-func replicaSet(t testing.TB, name string, size int, binary string, args ...string) *Cluster {
+func replicaSet(t testing.TB, size int, binary string, args ...string) *Cluster {
 	t.Helper()
+	const name = "set"
 	c := &Cluster{}
 	var members []bson.M
 	var hosts []string
 	for i := range size {
-		n := newNode(t, binary, mongod.Standalone, append([]string{"--replSet", name, "--oplogSize", "512"}, args...)...)
+		n := newNode(t, mongod.Config{Binary: binary, Role: mongod.Standalone, Args: append([]string{"--replSet", name}, args...)})
 		c.Nodes, hosts, members = append(c.Nodes, n), append(hosts, n.Addr()), append(members, bson.M{"_id": i, "host": n.Addr()})
 	}
 	_, err := Admin(t, c.Nodes[0].Client, "replSetInitiate", bson.M{
-		"_id": name, "members": members, "configsvr": slices.Contains(args, "--configsvr"),
+		"_id": name, "members": members,
 		// Shortened, like Spindle's own timings.
 		"settings": bson.M{"electionTimeoutMillis": 2500, "heartbeatIntervalMillis": 500},
 	})
@@ -171,17 +177,15 @@ func replicaSet(t testing.TB, name string, size int, binary string, args ...stri
 // Sharded starts a config server, the shards "a" and "b", and a mongos, which is the one node.
 func Sharded(t testing.TB) *Cluster {
 	t.Helper()
-	config := replicaSet(t, "config", 1, "", "--configsvr")
-	router := newNode(t, "", mongod.Router, "--configdb", "config/"+config.Nodes[0].Addr())
-	shards := map[string]*Cluster{}
-	for _, name := range []string{"a", "b"} {
-		// By default a range cannot return to a shard for 15 minutes.
-		shard := replicaSet(t, name, 1, "", "--shardsvr", "--setParameter", "orphanCleanupDelaySecs=0")
-		_, err := Admin(t, router.Client, "addShard", name+"/"+shard.Nodes[0].Addr())
-		require.NoError(t, err)
-		shards[name] = shard
-	}
-	return &Cluster{URI: "mongodb://" + router.Addr() + "/?directConnection=true", Client: router.Client, Nodes: []*Node{router}, Shards: shards}
+	nodes := map[string]*Node{} // by replica set, so the mongos is under ""
+	_, err := mongod.FormCluster(t.Context(), []string{"a", "b"}, func(cfg mongod.Config) (*mongod.Server, error) {
+		nodes[cfg.SetName] = newNode(t, cfg)
+		return nodes[cfg.SetName].server, nil
+	})
+	require.NoError(t, err)
+	c := nodes[""].alone()
+	c.Shards = map[string]*Cluster{"a": nodes["a"].alone(), "b": nodes["b"].alone()}
+	return c
 }
 
 // Guarded starts a replica set of one that demands authentication.
@@ -189,7 +193,7 @@ func Guarded(t testing.TB) *Cluster {
 	t.Helper()
 	key := filepath.Join(t.TempDir(), "key")
 	require.NoError(t, os.WriteFile(key, []byte(rand.Text()), 0o600))
-	c := replicaSet(t, "set", 1, "", "--auth", "--keyFile", key)
+	c := replicaSet(t, 1, "", "--auth", "--keyFile", key)
 	// A server with no users lets a client on loopback create the first.
 	c.URI = c.AddUser(t, "root", Role{Name: "root", Database: "admin"})
 	c.Client = Connect(t, c.URI)

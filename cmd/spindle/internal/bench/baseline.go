@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -90,53 +89,84 @@ func drainNaively(ctx context.Context, s scratch) error {
 	return group.Wait()
 }
 
-// floor is the driver at its best: one cursor over the whole backlog, and four
-// disjoint batches of 256 in flight, each write an updateMany in a transaction.
-func (r *run) floor(ctx context.Context) (float64, error) {
-	return r.baseline(ctx, "Baseline: batched floor", r.Signals, func(ctx context.Context, s scratch) error {
-		const size = 256
-		group, ctx := errgroup.WithContext(ctx)
-		group.SetLimit(4)
-		cursor, err := s.signals.Find(ctx, pending, options.Find().SetSort(claimOrder).SetHint(schema.Ready).SetBatchSize(size))
-		if err != nil {
-			return err
-		}
-		defer cursor.Close(ctx)
-		for more := true; more; {
-			var ids []string
-			for len(ids) < size && cursor.Next(ctx) {
-				ids = append(ids, cursor.Current.Lookup("_id").StringValue())
-			}
-			more = len(ids) == size
-			if len(ids) > 0 {
-				group.Go(func() error { return r.floorBatch(ctx, s, ids) })
-			}
-		}
-		return cmp.Or(group.Wait(), cursor.Err())
+// drainAtTheFloor is the driver at its best with no more signals claimed than the main drain has slots.
+// One cursor reads the whole backlog ahead, and two loops each hold a batch of half the slots.
+func (r *run) drainAtTheFloor(ctx context.Context, s scratch) error {
+	const loops = 2
+	group, ctx := errgroup.WithContext(ctx)
+	batches := make(chan []string, loops)
+	group.Go(func() error {
+		defer close(batches)
+		return s.readAhead(ctx, r.mainDrain().slots/loops, batches)
 	})
+	for range loops {
+		group.Go(func() error { return r.workOff(ctx, s, batches) })
+	}
+	return group.Wait()
 }
 
-func (r *run) floorBatch(ctx context.Context, s scratch, ids []string) error {
+// readAhead reads whole documents, since a handler would need them.
+func (s scratch) readAhead(ctx context.Context, size int, batches chan<- []string) error {
+	cursor, err := s.signals.Find(ctx, pending, options.Find().SetSort(claimOrder).SetHint(schema.Ready).SetBatchSize(int32(size)))
+	if err != nil {
+		return err
+	}
+	defer cursor.Close(ctx)
+	for {
+		var ids []string
+		for len(ids) < size && cursor.Next(ctx) {
+			ids = append(ids, cursor.Current.Lookup("_id").StringValue())
+		}
+		if len(ids) == 0 {
+			return cursor.Err()
+		}
+		select {
+		case batches <- ids:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// workOff completes each batch in the same commit that claims the next.
+func (r *run) workOff(ctx context.Context, s scratch, batches <-chan []string) error {
+	token := rand.Text()
+	var claimed []string
+	for {
+		next := <-batches
+		err := r.inOneCommit(ctx, func(ctx context.Context) error {
+			if err := s.updateAll(ctx, claimed, "token", token, bareFinish()); err != nil {
+				return err
+			}
+			return s.updateAll(ctx, next, "phase", string(store.Pending), bareClaim(token))
+		})
+		if err != nil || len(next) == 0 {
+			return err
+		}
+		claimed = next
+	}
+}
+
+// updateAll updates those of the signals whose field has the value.
+func (s scratch) updateAll(ctx context.Context, ids []string, field, value string, update bson.M) error {
+	if len(ids) == 0 {
+		return nil
+	}
+	_, err := s.signals.UpdateMany(ctx, bson.M{"_id": bson.M{"$in": ids}, field: value}, update, options.UpdateMany().SetHint(schema.ByID))
+	return err
+}
+
+// inOneCommit runs write in a transaction, if the deployment has them.
+func (r *run) inOneCommit(ctx context.Context, write func(context.Context) error) error {
+	if r.report.Topology == standalone {
+		return write(ctx)
+	}
 	session, err := r.client.StartSession()
 	if err != nil {
 		return err
 	}
 	defer session.EndSession(ctx)
-	write := func(field, value string, update bson.M) (err error) {
-		updateMany := func(ctx context.Context) (any, error) {
-			return s.signals.UpdateMany(ctx, bson.M{"_id": bson.M{"$in": ids}, field: value}, update, options.UpdateMany().SetHint(schema.ByID))
-		}
-		if r.report.Topology == standalone {
-			_, err = updateMany(ctx)
-		} else {
-			_, err = session.WithTransaction(ctx, updateMany,
-				options.Transaction().SetWriteConcern(writeconcern.Majority()).SetReadPreference(readpref.Primary()))
-		}
-		return err
-	}
-	token := rand.Text()
-	if err := write("phase", string(store.Pending), bareClaim(token)); err != nil {
-		return err
-	}
-	return write("token", token, bareFinish())
+	_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) { return nil, write(ctx) },
+		options.Transaction().SetWriteConcern(writeconcern.Majority()).SetReadPreference(readpref.Primary()))
+	return err
 }

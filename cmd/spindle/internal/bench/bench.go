@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/signal-spindle/spindle/internal/mongod"
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -25,10 +27,16 @@ import (
 type Config struct {
 	// URI points at the deployment. No database that exists there is touched.
 	URI string
+	// Private starts a MongoDB for the run, in place of URI.
+	Private bool
 	// Signals sizes the main drain. The other cases scale with it.
 	Signals int
-	// Cases is some of [Cases], or empty for all but "backlog" and "payloads", which take minutes.
+	// Cases is some of [Cases], or empty for all but those that take minutes, or need more than a URI.
 	Cases []string
+	// Rounds is how often each case is measured. Each figure is the median of its rounds.
+	Rounds int
+	// Release is the spindle binary that the case "release" compares this one with.
+	Release string
 	// Worker is the command line of a program that calls [Work].
 	Worker []string
 	// Progress is told what is being measured.
@@ -45,6 +53,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"drain", (*run).drainBatched},
+	{"release", (*run).drainBesideRelease},
 	{"single", (*run).drainSingly},
 	{"processes", (*run).drainInProcesses},
 	{"targets", (*run).drainTargets},
@@ -55,6 +64,7 @@ var benchmarks = []benchmark{
 	{"reclaim", (*run).reclaim},
 	{"bulk", (*run).actInBulk},
 	{"output", (*run).drainWithOutputs},
+	{"shards", (*run).drainOnShards},
 	{"backlog", (*run).drainBacklog},
 	{"payloads", (*run).largePayloads},
 	{"submit", (*run).submit},
@@ -69,6 +79,9 @@ var benchmarks = []benchmark{
 	{"polls", (*run).besidePolls},
 	{"waiting", (*run).behindWaiters},
 }
+
+// onRequest lists the cases that run only when they are named.
+var onRequest = []string{"backlog", "payloads", "shards", "release"}
 
 // Cases names the cases, in the order that they run.
 func Cases() (names []string) {
@@ -85,10 +98,24 @@ func (c Config) Validate() error {
 			return fmt.Errorf("there is no case %q; there are %s", name, strings.Join(Cases(), ", "))
 		}
 	}
-	if c.Signals < MinSignals {
+	switch {
+	case c.Signals < MinSignals:
 		return fmt.Errorf("the number of signals must be %d or more, not %d", MinSignals, c.Signals)
+	case c.Rounds < 1:
+		return fmt.Errorf("the number of rounds must be 1 or more, not %d", c.Rounds)
+	case c.includes("shards") && !c.Private:
+		return errors.New("the case shards starts a cluster on this machine, so it needs --private")
+	case c.includes("release") != (c.Release != ""):
+		return errors.New("--case release and --release need each other")
 	}
 	return nil
+}
+
+func (c Config) includes(name string) bool {
+	if len(c.Cases) == 0 {
+		return !slices.Contains(onRequest, name)
+	}
+	return slices.Contains(c.Cases, name)
 }
 
 // A run is one call of Run.
@@ -97,16 +124,34 @@ type run struct {
 	client *mongo.Client
 	report Report
 
-	// Several cases are compared with these, which are measured when first needed.
+	round int
+	// naiveRate is measured once a round, when it is first needed.
 	naiveRate float64
-	main      *drained
 }
 
-// Run measures the cases one at a time. It fails if a signal spins twice or not at all.
+// Run measures the cases one at a time. It fails if a signal spins too often or not at all.
 func Run(ctx context.Context, cfg Config) (Report, error) {
 	if err := cfg.Validate(); err != nil {
 		return Report{}, err
 	}
+	if !cfg.Private {
+		return measure(ctx, cfg)
+	}
+	dir, err := os.MkdirTemp("", "spindle-bench-")
+	if err != nil {
+		return Report{}, err
+	}
+	defer os.RemoveAll(dir)
+	server, err := mongod.Start(ctx, mongod.Config{Dir: dir, Progress: cfg.Progress})
+	if err != nil {
+		return Report{}, err
+	}
+	cfg.URI = server.URI()
+	report, err := measure(ctx, cfg)
+	return report, errors.Join(err, server.Stop())
+}
+
+func measure(ctx context.Context, cfg Config) (Report, error) {
 	r := &run{Config: cfg}
 	// A store is opened first, because it explains a bad URI or an absent server clearly.
 	name := scratchName()
@@ -126,13 +171,18 @@ func Run(ctx context.Context, cfg Config) (Report, error) {
 		return Report{}, err
 	}
 
-	for _, b := range benchmarks {
-		if slices.Contains(cfg.Cases, b.name) || len(cfg.Cases) == 0 && b.name != "backlog" && b.name != "payloads" {
+	for r.round = range r.Rounds {
+		r.naiveRate = 0
+		for _, b := range benchmarks {
+			if !r.includes(b.name) {
+				continue
+			}
 			if err := b.run(r, ctx); err != nil {
 				return r.report, fmt.Errorf("%s: %w", b.name, err)
 			}
 		}
 	}
+	r.report.Figures = medians(r.report.Figures)
 	return r.report, nil
 }
 
@@ -147,7 +197,7 @@ func (r *run) describe(ctx context.Context) error {
 			return err
 		}
 	}
-	r.report = Report{MongoDB: server.Version, Topology: standalone, Cores: runtime.NumCPU(), Signals: r.Signals}
+	r.report = Report{MongoDB: server.Version, Topology: standalone, Cores: runtime.NumCPU(), Signals: r.Signals, Rounds: r.Rounds}
 	if server.SetName != "" {
 		r.report.Topology = "replica set"
 	} else if server.Msg == "isdbgrid" {

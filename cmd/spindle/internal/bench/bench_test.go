@@ -9,12 +9,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/store"
 )
 
 const workerArg = "bench-worker"
@@ -38,8 +40,10 @@ func TestEveryCaseReportsAndLeavesNoDatabase(t *testing.T) {
 		return names
 	}
 	before := scratches()
+	needsMore := func(name string) bool { return name == "shards" || name == "release" } // see testdata/bench.txtar of the command
 	report, err := Run(t.Context(), Config{
-		URI: testdb.URI(t), Signals: MinSignals, Cases: Cases(), Worker: []string{os.Args[0], workerArg}, Progress: io.Discard,
+		URI: testdb.URI(t), Signals: MinSignals, Rounds: 1, Cases: slices.DeleteFunc(Cases(), needsMore),
+		Worker: []string{os.Args[0], workerArg}, Progress: io.Discard,
 	})
 	require.NoError(t, err)
 	assert.Subset(t, before, scratches())
@@ -77,4 +81,48 @@ func TestATargetCanBeMissed(t *testing.T) {
 	assert.Equal(t, "at least 15: met", atLeast(15).judge(15).String())
 	assert.Equal(t, "at least 15: MISSED", atLeast(15).judge(14.9).String())
 	assert.Equal(t, "at most 2: MISSED", atMost(2).judge(2.1).String())
+}
+
+func TestAFigureIsTheMedianOfItsSamples(t *testing.T) {
+	var r Report
+	for _, ratio := range []float64{1, 9, 2} {
+		r.add("pool", 100*ratio, signalsPerSecond)
+		r.add("other", 7, signalsPerSecond)
+		r.add("pool", 100*ratio+10, signalsPerSecond)
+		r.check("ratio", ratio, times, atLeast(1.5))
+	}
+	r.add("once", 3, times)
+	assert.Equal(t, []Figure{
+		{Case: "pool", Value: 205, Unit: signalsPerSecond, Samples: []float64{100, 110, 900, 910, 200, 210}},
+		{Case: "pool", Aspect: "ratio", Value: 2, Unit: times, Samples: []float64{1, 9, 2}, Target: &Target{AtLeast: 1.5, Met: true}},
+		{Case: "other", Value: 7, Unit: signalsPerSecond, Samples: []float64{7, 7, 7}},
+		{Case: "once", Value: 3, Unit: times},
+	}, medians(r.Figures))
+}
+
+func TestAWrongResultFailsTheRun(t *testing.T) {
+	ctx := t.Context()
+	r := &run{Config: Config{URI: testdb.URI(t)}, client: testdb.Client(t)}
+	require.NoError(t, r.inScratch(ctx, func(s scratch) error {
+		began := time.Now()
+		insert := func(id string, from, to time.Duration) {
+			_, err := s.signals.InsertOne(ctx, bson.M{
+				"_id": id, "target": "host", "phase": store.Completed, "fence": 1, "attempt": 1,
+				"claimedAt": began.Add(from * time.Second), "finishedAt": began.Add(to * time.Second),
+			})
+			require.NoError(t, err)
+		}
+		insert("first", 0, 2)
+		insert("second", 2, 4)
+		assert.NoError(t, s.verifyNoOverlap(ctx))
+		insert("early", 3, 5)
+		assert.ErrorContains(t, s.verifyNoOverlap(ctx), "signal early was claimed while its target host was busy")
+
+		assert.NoError(t, s.expect(ctx, 3, succeed.result()))
+		for _, h := range []handling{leaveOutput, failForGood, failOnce, snoozeOnce} {
+			assert.ErrorContains(t, s.expect(ctx, 3, h.result()), "and 0 do")
+		}
+		assert.ErrorContains(t, s.verifySpread(ctx, 3), "not spread")
+		return nil
+	}))
 }

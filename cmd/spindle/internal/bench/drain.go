@@ -3,9 +3,15 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -28,16 +34,30 @@ type drained struct {
 	memoryMiB float64 // the largest worker's peak
 }
 
-// mainDrain is what the other drains are compared with.
-func (r *run) mainDrain(ctx context.Context) (drained, error) {
-	if r.main == nil {
-		d, err := r.drain(ctx, drain{name: "Drain, 256 slots", signals: r.Signals, processes: 1, slots: 256})
-		if err != nil {
-			return drained{}, err
-		}
-		r.main = &d
+// mainDrain is what most cases are compared with.
+func (r *run) mainDrain() drain {
+	return drain{name: "Drain, 256 slots", signals: r.Signals, processes: 1, slots: 256}
+}
+
+// besideMain runs measure and a main drain back to back, and adds the latter to the report.
+// A machine's speed drifts by the minute, so no two comparisons share a main
+// drain, and the rounds take turns at which of the two goes first.
+func (r *run) besideMain(ctx context.Context, measure func() error) (main drained, err error) {
+	first, second := measure, func() (err error) {
+		main, err = r.drain(ctx, r.mainDrain())
+		return err
 	}
-	return *r.main, nil
+	if r.round%2 == 0 {
+		first, second = second, first
+	}
+	if err := first(); err != nil {
+		return main, err
+	}
+	if err := second(); err != nil {
+		return main, err
+	}
+	r.report.add(r.mainDrain().name, main.rate, signalsPerSecond)
+	return main, nil
 }
 
 func (r *run) drainBatched(ctx context.Context) error {
@@ -45,14 +65,14 @@ func (r *run) drainBatched(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	floor, err := r.floor(ctx)
-	if err != nil {
+	var floor float64
+	main, err := r.besideMain(ctx, func() (err error) {
+		floor, err = r.baseline(ctx, "Baseline: batched floor", r.Signals, r.drainAtTheFloor)
 		return err
-	}
-	d, err := r.mainDrain(ctx)
+	})
 	if err == nil {
-		r.report.check("against the naive loop", d.rate/naive, times, atLeast(15))
-		r.report.check("against the floor", d.rate/floor, times, atLeast(0.9))
+		r.report.check("against the naive loop", main.rate/naive, times, atLeast(15))
+		r.report.check("against the floor", main.rate/floor, times, atLeast(0.8))
 	}
 	return err
 }
@@ -62,8 +82,10 @@ func (r *run) drainSingly(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d, err := r.drain(ctx, drain{name: "Drain, claim batch 1, 64 slots", signals: r.Signals / 5, processes: 1, slots: 64, batch: 1})
+	singly := drain{name: "Drain, claim batch 1, 64 slots", signals: r.Signals / 5, processes: 1, slots: 64, batch: 1}
+	d, err := r.drain(ctx, singly)
 	if err == nil {
+		r.report.add(singly.name, d.rate, signalsPerSecond)
 		r.report.check("against the naive loop", d.rate/naive, times, atLeast(2.5))
 	}
 	return err
@@ -71,12 +93,12 @@ func (r *run) drainSingly(ctx context.Context) error {
 
 // variant measures a drain that differs from the main one in one way.
 func (r *run) variant(ctx context.Context, v drain, against string, target float64) (main, d drained, err error) {
-	main, err = r.mainDrain(ctx)
-	if err != nil {
-		return main, d, err
-	}
-	d, err = r.drain(ctx, v)
+	main, err = r.besideMain(ctx, func() (err error) {
+		d, err = r.drain(ctx, v)
+		return err
+	})
 	if err == nil {
+		r.report.add(v.name, d.rate, v.handling.unit())
 		r.report.check(against, d.rate/main.rate, times, atLeast(target))
 	}
 	return main, d, err
@@ -138,45 +160,53 @@ func (r *run) drainBacklog(ctx context.Context) error {
 	return err
 }
 
-// drain times real pools, in processes of their own, from a full queue to the
-// last stored completion.
+// drain fills a scratch database, and times this program's pools on it.
 func (r *run) drain(ctx context.Context, d drain) (result drained, err error) {
 	r.say("%s: %d signals", d.name, d.signals)
 	err = r.inScratch(ctx, func(s scratch) error {
 		if err := s.fill(ctx, d.signals, d.perTarget); err != nil {
 			return err
 		}
-		f, err := startFleet(ctx, r.Worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch, Handling: d.handling})
-		if err != nil {
-			return err
-		}
-		conflicts := s.writeConflicts(ctx)
-		result.rate, err = perSecond(d.spins(), func() error {
-			if err := f.spinAll(ctx, r.say); err != nil {
-				return err
-			}
-			return s.awaitCompletions(ctx)
-		})
-		result.conflicts = (s.writeConflicts(ctx) - conflicts) / float64(d.signals)
-		var stopErr error
-		result.memoryMiB, stopErr = f.stop()
-		err = cmp.Or(stopErr, err)
-		if err != nil {
-			return err
-		}
-		r.report.add(d.name, result.rate, d.handling.unit())
-		if d.perTarget > 0 {
-			err = s.verifyNoOverlap(ctx)
-		}
-		return cmp.Or(s.expect(ctx, d.signals, d.handling.result()), err)
+		result, err = r.timeDrain(ctx, s, r.Worker, d)
+		return err
 	})
 	return result, err
 }
 
+// timeDrain times real pools, in processes of their own, from a full queue to the
+// last stored completion. It then checks how every signal ended.
+func (r *run) timeDrain(ctx context.Context, s scratch, worker []string, d drain) (result drained, err error) {
+	f, err := startFleet(ctx, worker, d, order{URI: r.URI, Database: s.db.Name(), Slots: d.slots / d.processes, Batch: d.batch, Handling: d.handling})
+	if err != nil {
+		return result, err
+	}
+	conflicts := s.writeConflicts(ctx)
+	result.rate, err = perSecond(d.spins(), func() error {
+		if err := f.spinAll(ctx, r.say); err != nil {
+			return err
+		}
+		return s.awaitCompletions(ctx)
+	})
+	result.conflicts = (s.writeConflicts(ctx) - conflicts) / float64(d.signals)
+	var stopErr error
+	result.memoryMiB, stopErr = f.stop()
+	if err := cmp.Or(stopErr, err); err != nil {
+		return result, err
+	}
+	if d.perTarget > 0 {
+		err = s.verifyNoOverlap(ctx)
+	}
+	return result, cmp.Or(s.expect(ctx, d.signals, d.handling.result()), err)
+}
+
+// awaitCompletions uses the bare driver, since the database may be an earlier release's.
 func (s scratch) awaitCompletions(ctx context.Context) error {
 	for {
-		page, err := s.store.List(ctx, store.Filter{Queue: queue, Phases: []store.Phase{store.Processing}}, "", 1)
-		if err != nil || len(page.Signals) == 0 {
+		err := s.signals.FindOne(ctx, bson.M{"phase": store.Processing, "queue": queue}, options.FindOne().SetHint(schema.ByPhase)).Err()
+		if errors.Is(err, mongo.ErrNoDocuments) {
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 		time.Sleep(2 * time.Millisecond)

@@ -1,8 +1,10 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"text/tabwriter"
 )
 
@@ -13,10 +15,11 @@ type Report struct {
 	// Cores counts those of the machine that ran the benchmark, which may not host the database.
 	Cores   int      `json:"cores"`
 	Signals int      `json:"signals"`
+	Rounds  int      `json:"rounds"`
 	Figures []Figure `json:"figures"`
 }
 
-// A Figure is one measurement.
+// A Figure is the median of the measurements of one thing.
 type Figure struct {
 	Case string `json:"case"`
 	// Aspect is empty for the case's own figure.
@@ -24,6 +27,8 @@ type Figure struct {
 	Value  float64 `json:"value"`
 	Unit   string  `json:"unit"`
 	Target *Target `json:"target,omitempty"`
+	// Samples has every measurement, in the order taken, if there were several.
+	Samples []float64 `json:"samples,omitempty"`
 }
 
 // A Target is what Spindle aims for on 2 cores, with a one-node replica set.
@@ -79,20 +84,52 @@ func (r *Report) note(aspect string, value float64, unit string) {
 	r.Figures = append(r.Figures, Figure{Case: r.Figures[len(r.Figures)-1].Case, Aspect: aspect, Value: value, Unit: unit})
 }
 
+// medians makes one figure of each thing that was measured, and puts the aspects of a case together.
+func medians(figures []Figure) (merged []Figure) {
+	for _, f := range figures {
+		i := slices.IndexFunc(merged, func(m Figure) bool { return m.Case == f.Case && m.Aspect == f.Aspect })
+		if i < 0 {
+			i, merged = len(merged), append(merged, f)
+		}
+		merged[i].Samples = append(merged[i].Samples, f.Value)
+	}
+	for i := range merged {
+		f := &merged[i]
+		sorted := slices.Sorted(slices.Values(f.Samples))
+		f.Value = (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+		if f.Target != nil {
+			f.Target = f.Target.judge(f.Value)
+		}
+		if len(f.Samples) == 1 {
+			f.Samples = nil
+		}
+	}
+	place := func(f Figure) int { return slices.IndexFunc(figures, func(g Figure) bool { return g.Case == f.Case }) }
+	slices.SortStableFunc(merged, func(a, b Figure) int { return cmp.Compare(place(a), place(b)) })
+	return merged
+}
+
 // WriteTable writes the report for a person to read.
 func (r Report) WriteTable(w io.Writer) error {
 	fmt.Fprintf(w, "MongoDB %s, %s; %d cores here; %d signals\n\n", r.MongoDB, r.Topology, r.Cores, r.Signals)
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "CASE\tMEASURED\tTARGET")
 	for _, f := range r.Figures {
-		name, decimals := f.Case, 2
+		name, measured := f.Case, rounded(f.Value)+" "+f.Unit
 		if f.Aspect != "" {
 			name = "  " + f.Aspect
 		}
-		if f.Value >= 100 {
-			decimals = 0
+		if n := len(f.Samples); n > 0 {
+			measured += fmt.Sprintf(" (median of %d, %s to %s)", n, rounded(slices.Min(f.Samples)), rounded(slices.Max(f.Samples)))
 		}
-		fmt.Fprintf(table, "%s\t%.*f %s\t%v\n", name, decimals, f.Value, f.Unit, f.Target)
+		fmt.Fprintf(table, "%s\t%s\t%v\n", name, measured, f.Target)
 	}
 	return table.Flush()
+}
+
+func rounded(value float64) string {
+	if value >= 100 {
+		return fmt.Sprintf("%.0f", value)
+	}
+	return fmt.Sprintf("%.2f", value)
 }

@@ -22,7 +22,7 @@ const queue = "bench"
 // payload is 100 bytes of JSON.
 var payload = []byte(`{"pad":"` + strings.Repeat("x", 90) + `"}`)
 
-// A scratch is a database with the real schema, for one measurement.
+// A scratch is a database for one measurement.
 type scratch struct {
 	store   *store.Store
 	db      *mongo.Database
@@ -31,7 +31,20 @@ type scratch struct {
 
 func scratchName() string { return "spindle_bench_" + strings.ToLower(rand.Text()[:12]) }
 
-func (r *run) inScratch(ctx context.Context, measure func(scratch) error) (err error) {
+// inScratch gives measure a new database, with a store open on it.
+func (r *run) inScratch(ctx context.Context, measure func(scratch) error) error {
+	return r.inEmptyScratch(ctx, func(s scratch) (err error) {
+		s.store, err = store.Open(ctx, store.Config{URI: r.URI, Database: s.db.Name()})
+		if err != nil {
+			return err
+		}
+		defer s.store.Close(ctx)
+		return measure(s)
+	})
+}
+
+// inEmptyScratch gives measure a new database, with no schema and no store.
+func (r *run) inEmptyScratch(ctx context.Context, measure func(scratch) error) (err error) {
 	db := schema.Durable(r.client, scratchName())
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
@@ -40,22 +53,19 @@ func (r *run) inScratch(ctx context.Context, measure func(scratch) error) (err e
 			err = errors.Join(err, fmt.Errorf("remove the scratch database %s: %w", db.Name(), failed))
 		}
 	}()
-	st, err := store.Open(ctx, store.Config{URI: r.URI, Database: db.Name()})
-	if err != nil {
-		return err
-	}
-	defer st.Close(ctx)
-	return measure(scratch{st, db, db.Collection(schema.Signals)})
+	return measure(scratch{db: db, signals: db.Collection(schema.Signals)})
 }
 
 const submitChunk = 1000
+
+func fingerprint(i int) string { return "alert/" + strconv.Itoa(i) }
 
 // fill submits n signals, each with a fingerprint of its own. Unless perTarget is 0, each run of that many shares a target.
 func (s scratch) fill(ctx context.Context, n, perTarget int) error {
 	for from := 0; from < n; from += submitChunk {
 		reqs := make([]store.Request, min(submitChunk, n-from))
 		for i := range reqs {
-			reqs[i] = store.Request{Queue: queue, Payload: payload, Fingerprint: "alert/" + strconv.Itoa(from+i)}
+			reqs[i] = store.Request{Queue: queue, Payload: payload, Fingerprint: fingerprint(from + i)}
 			if perTarget > 0 {
 				reqs[i].Target = "host/" + strconv.Itoa((from+i)/perTarget)
 			}

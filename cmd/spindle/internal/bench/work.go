@@ -20,6 +20,7 @@ import (
 
 // An order configures a worker process. It goes by pipe, since a command
 // line would show the URI's password to every user of the machine.
+// The workers of earlier releases are sent it too, so its first four fields must stay.
 type order struct {
 	URI, Database string
 	Slots, Batch  int
