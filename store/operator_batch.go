@@ -103,23 +103,27 @@ func (m move) likeness() likeness {
 	return likeness{m.t, m.Fence, m.Fingerprint != "", m.holdTerms(), m.Journal.Stamp}
 }
 
-// statements returns the write of a batch. A listing does not tell how large a signal is, so the
-// write itself keeps within [db.MaxBytes]: it passes over any that has more than its share.
+// statements returns the write of a batch. Across shards an updateMany can miss a signal
+// whose chunk is moving, which is then applied by itself, or can meet it twice.
 func (x *execution) statements(moves []move, record ActionRecord, ticket string) (statements []mongo.WriteModel) {
+	once := bson.M{ticketField: bson.M{"$ne": ticket}}
+	// A listing does not tell how large a signal is, so the write passes over any that has more than its share of the bytes.
 	small := bson.M{"$expr": bson.M{"$lte": bson.A{bson.M{"$bsonSize": "$$ROOT"}, db.MaxBytes / len(moves)}}}
 	for _, alike := range seq.GroupBy(moves, move.likeness) {
 		m := alike[0]
 		m.record, m.decision, m.ticket = record, &x.Decision, ticket
 		st := x.op.statement(x.store, m)
-		conditions := expr.Merge(m.t.matching(m.sameRules(st.conditions)), small)
-		statements = append(statements, x.store.db.Updates(seq.Map(alike, move.address), conditions, st.update)...)
+		filter := expr.Merge(x.store.db.AnyOf(seq.Map(alike, move.address)), m.t.matching(m.sameRules(st.conditions)), once, small)
+		statements = append(statements, mongo.NewUpdateManyModel().SetFilter(filter).SetUpdate(st.update).SetHint(schema.ByID))
 	}
 	return statements
 }
 
+const ticketField = "actions.ticket"
+
 // splitByTicket reads which of moves the batch with this ticket has made.
 func (s *Store) splitByTicket(ctx context.Context, moves []move, ticket string) (made, rest []move, err error) {
-	filter := expr.Merge(s.db.AnyOf(seq.Map(moves, move.address)), bson.M{"actions.ticket": ticket})
+	filter := expr.Merge(s.db.AnyOf(seq.Map(moves, move.address)), bson.M{ticketField: ticket})
 	found, err := s.db.ReadAll(ctx, schema.ByID, filter, db.Project("_id"))
 	marked := make(map[string]bool, len(found))
 	for _, raw := range found {

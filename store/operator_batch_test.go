@@ -134,7 +134,7 @@ func TestABatchLeavesEachSignalAsItsOwnWriteWould(t *testing.T) {
 	} {
 		d.Rerun, d.Filter.IDs = true, batched
 		_, sent := r.actTapped(tap, d)
-		assert.LessOrEqual(t, len(named("update", sent)), 2, "the driver sends updateOne and updateMany apart")
+		assert.Equal(t, 1, len(named("update", sent)), d.Action) // a failing Len would print them all
 		for i, id := range alone {
 			d.Filter.IDs = []string{id}
 			r.act(d)
