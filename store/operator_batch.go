@@ -57,7 +57,11 @@ func (x *execution) applyBatch(ctx context.Context, moves []move) (rest []move, 
 	defer doneSettling()
 
 	ticket, load := rand.Text(), db.Load{Signals: len(moves), Bytes: db.MaxBytes}
-	matched, writeErr := x.store.db.WriteTogether(writing, load, x.statements(moves, x.recordAt(now), ticket))
+	statements, matched := x.statements(moves, x.recordAt(now), ticket), 0
+	writeErr := x.store.db.WriteShared(writing, load, false, func(ctx context.Context) (err error) {
+		matched, err = x.store.db.WriteAll(ctx, statements)
+		return err
+	})
 	made := moves
 	if writeErr != nil || matched != len(moves) {
 		made, rest, err = x.store.splitByTicket(settling, moves, ticket)
@@ -119,6 +123,7 @@ func (x *execution) statements(moves []move, record ActionRecord, ticket string)
 	return statements
 }
 
+// ticketField finds the [storedRecord] of a batch.
 const ticketField = "actions.ticket"
 
 // splitByTicket reads which of moves the batch with this ticket has made.

@@ -211,19 +211,3 @@ func ConflictWait(failures int) time.Duration {
 func (d *DB) TransactionPays(n int) bool {
 	return n >= defaults.MinBatch && d.topology == replicaSet && d.cfg.Client == nil
 }
-
-// WriteTogether is [DB.WriteAll] for a batch: in a transaction if that pays, and never waiting
-// for a lock. After an error, [ErrHeldUp] among them, any part of it may be stored.
-func (d *DB) WriteTogether(ctx context.Context, load Load, statements []mongo.WriteModel) (matched int, err error) {
-	write := func(ctx context.Context) (err error) {
-		matched, err = d.WriteAll(ctx, statements)
-		return err
-	}
-	if d.TransactionPays(load.Signals) {
-		if err := d.Atomically(ctx, write); !Aborted(err) { // as it is by any other write to one of its documents
-			return matched, err
-		}
-	}
-	err = d.UnlessHeldUp(ctx, load, write)
-	return matched, err
-}
