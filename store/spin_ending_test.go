@@ -198,6 +198,24 @@ func TestABatchOfStrikesChangesOnlyTheStreaksOfThoseThatItEnds(t *testing.T) {
 	})
 }
 
+func TestFormerOwnersChangeNothingByFailingTogetherWithCurrentOnes(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	r := open(t)
+	far, _ := r.farAndTapped(byURI)
+	former := r.spinningN(n, plain)
+	for _, c := range former {
+		r.release(c)
+	}
+	current := r.claimAll(store.ClaimRequest{Max: n, Acknowledge: true}) // which differ from those only in their token
+	results := far.failAll(slices.Concat(former, current[:n/2]))
+	for _, result := range results[:n] {
+		require.ErrorIs(t, result.err, store.ErrClaimLost)
+	}
+	assert.Equal(t, allEnded(store.Failed, n/2), results[n:])
+	assert.ElementsMatch(t, idsOf(current[n/2:]), r.listIDs(store.Filter{Phases: []store.Phase{store.Processing}}))
+}
+
 // A standalone server has no transaction to undo a write that it refuses in part.
 func TestStrikesKeepTheirStreaksOnAStandaloneServer(t *testing.T) {
 	t.Parallel()
