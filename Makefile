@@ -9,7 +9,7 @@ BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$(
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 TAGS      := compose,faults,fixture,system
 
-.PHONY: help build run test test-system test-faults test-compose lint bench baseline dashboards dist clean
+.PHONY: help build run test test-system test-faults test-compose lint bench bench-peers baseline dashboards dist clean
 
 help: ## List the tasks
 	@awk -F ':.*## ' '/^[a-z-]+:.*## /{printf "  make %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,9 +35,14 @@ test-compose: ## Test the docker compose stack; needs a Docker engine
 lint: ## Run go vet and golangci-lint on all code, tests too
 	go vet -tags $(TAGS) ./...
 	$(GOLANGCI_LINT) run ./...
+	cd tests/peers && go vet ./... && $(GOLANGCI_LINT) run ./...
 
 bench: build $(RELEASE:%=bin/spindle-%) ## Run the benchmarks on a private MongoDB; BENCH adds flags, RELEASE=652c3d9 compares with that commit
 	bin/spindle bench --private $(RELEASE:%=--case release --rounds 5 --release bin/spindle-%) $(BENCH)
+
+bench-peers: ## Run one drain on Spindle, River and Agenda; needs PostgreSQL and Node.js; BENCH adds flags
+	cd tests/peers/agenda && npm ci --no-audit --no-fund
+	cd tests/peers && go run . $(BENCH)
 
 # The binary of another commit.
 bin/spindle-%:

@@ -108,14 +108,14 @@ func TestAWrongResultFailsTheRun(t *testing.T) {
 		insert := func(id string, from, to time.Duration) {
 			_, err := s.signals.InsertOne(ctx, bson.M{
 				"_id": id, "target": "host", "phase": store.Completed, "fence": 1, "attempt": 1,
-				"claimedAt": began.Add(from * time.Second), "finishedAt": began.Add(to * time.Second),
+				"claimedAt": began.Add(from), "finishedAt": began.Add(to),
 			})
 			require.NoError(t, err)
 		}
-		insert("first", 0, 2)
-		insert("second", 2, 4)
+		insert("first", 0, 2*time.Second)
+		insert("second", 2*time.Second, 4*time.Second)
 		assert.NoError(t, s.verifyNoOverlap(ctx))
-		insert("early", 3, 5)
+		insert("early", 3*time.Second, 5*time.Second)
 		assert.ErrorContains(t, s.verifyNoOverlap(ctx), "signal early was claimed while its target host was busy")
 
 		assert.NoError(t, s.expect(ctx, 3, succeed.result()))
