@@ -156,7 +156,7 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 		suspects.met = trying.met
 		switch {
 		case !offered:
-			return nil, wrap("look for signals", err)
+			return nil, wrap("look for signals", s.explainMissingIndex(ctx, err))
 		case len(claims) > 0:
 			s.afterTransition(ctx, claiming, seq.Map(claims, func(c *Claim) subject { return subject{Signal: &c.Signal} })...)
 			for _, c := range claims {

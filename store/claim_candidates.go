@@ -48,7 +48,8 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 func (d *document) candidate(raw bson.Raw) dispatch.Candidate {
 	bytes, _ := raw.Lookup(dispatch.SizeField).AsInt64OK()
 	return dispatch.Candidate{
-		Address: d.address(), Target: d.Target, Kind: d.Kind, RunAt: d.RunAt, Bytes: int(bytes), Suspicion: string(d.Suspicion),
+		Address: d.address(), Place: dispatch.Place{Priority: d.Priority, RunAt: d.RunAt},
+		Target: d.Target, Kind: d.Kind, Bytes: int(bytes), Suspicion: string(d.Suspicion),
 		NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
 	}
 }

@@ -32,7 +32,7 @@ func (r claimRound) claim(ctx context.Context) ([]*Claim, error) {
 	if len(r.Candidates) == 0 {
 		return nil, nil
 	}
-	if err := r.requireIndexesFor(ctx, r.Candidates); err != nil {
+	if err := r.requireIndexes(ctx, false); err != nil {
 		return nil, err
 	}
 	var batch, singles []dispatch.Candidate
@@ -126,10 +126,7 @@ func (r claimRound) claimOne(ctx context.Context, candidate dispatch.Candidate) 
 		return err
 	})
 	switch {
-	case errors.Is(err, mongo.ErrNoDocuments):
-		return nil, nil
-	case db.RefusedByIndex(err):
-		r.MetBusyTarget()
+	case errors.Is(err, mongo.ErrNoDocuments), db.RefusedByIndex(err):
 		return nil, nil
 	case db.Conflicted(err):
 		r.Locks.Met(candidate)
@@ -159,7 +156,6 @@ func (r claimRound) claimBatch(ctx context.Context, candidates []dispatch.Candid
 	case db.Aborted(err), err == nil && matched == 0:
 		return nil, nil
 	case db.RefusedByIndex(err): // a busy target stops the write, which may have claimed others first
-		r.MetBusyTarget()
 	case errors.Is(err, db.ErrHeldUp):
 		return t.salvage(ctx)
 	case err != nil:

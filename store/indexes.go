@@ -13,7 +13,7 @@ import (
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/migrations"
-	"github.com/signal-spindle/spindle/store/internal/dispatch"
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // Unique indexes do all the excluding, and the server says nothing when one is gone, as it
@@ -57,20 +57,13 @@ func (s *Store) requireIndexes(ctx context.Context, try bool) error {
 	return cmp.Or(err, errorIfEssential(missing))
 }
 
-// requireIndexesFor is requireIndexes for a claim. One on a target rests on its index at this very moment.
-func (s *Store) requireIndexesFor(ctx context.Context, candidates []dispatch.Candidate) error {
-	err := s.requireIndexes(ctx, false)
-	i := slices.IndexFunc(candidates, func(c dispatch.Candidate) bool { return c.Target != "" })
-	if err != nil || i < 0 {
+// explainMissingIndex returns err, or if that came of naming an index which is gone, an error that says so.
+// A pick names the targets' index before each claim on one, which thus rests on it at this very moment.
+func (s *Store) explainMissingIndex(ctx context.Context, err error) error {
+	if !db.LacksIndex(err) {
 		return err
 	}
-	c := candidates[i]
-	built, err := s.db.HasBuilt(ctx, schema.TargetLock, bson.M{"queue": c.Queue, "lane": c.Lane, "target": c.Target, "phase": Processing})
-	if err == nil && !built {
-		s.noteIndexes([]string{schema.TargetLock}, false)
-		return missingIndexError{schema.TargetLock}
-	}
-	return err
+	return cmp.Or(s.checkIndexes(ctx), err)
 }
 
 // checkIndexes looks now, and returns an error if an essential index is missing.

@@ -30,8 +30,11 @@ func (d *DB) UnlistedIndexes(ctx context.Context) (missing []string, err error) 
 // HasBuilt reports whether an index is ready for use, on the shards that filter leads to.
 func (d *DB) HasBuilt(ctx context.Context, index string, filter bson.M) (bool, error) {
 	_, err := d.ReadAll(WithoutSession(ctx), index, filter, Project("_id").SetLimit(1))
-	if hasCode(err, codeBadValue) {
+	if LacksIndex(err) {
 		return false, nil
 	}
 	return err == nil, err
 }
+
+// LacksIndex reports whether a read may have been refused for naming an index that is not ready for use.
+func LacksIndex(err error) bool { return hasCode(err, codeBadValue) }

@@ -39,8 +39,11 @@ const (
 	Stop           // leave it and all that follow
 )
 
-// conditions matches the signals of the kinds that have room, and is nil if all have.
+// conditions matches the signals that are wanted, and is nil if all are.
 func (w Demand) conditions() bson.M {
+	if w.Room == nil {
+		return w.Only
+	}
 	var full bson.A
 	for _, kind := range w.Room.Full() {
 		full = append(full, kind)
@@ -49,17 +52,17 @@ func (w Demand) conditions() bson.M {
 		}
 	}
 	if full == nil {
-		return nil
+		return w.Only
 	}
-	return bson.M{"kind": bson.M{"$nin": full}}
+	return expr.Merge(w.Only, bson.M{"kind": bson.M{"$nin": full}})
 }
 
 // take returns the first of candidates that there is room for, and reserves that.
 func (w Demand) take(candidates []Candidate) []Candidate {
-	taken := make([]Candidate, 0, min(len(candidates), w.Max))
+	taken := make([]Candidate, 0, len(candidates))
 	bytes := 0
 	for _, c := range candidates {
-		if len(taken) == w.Max || len(taken) > 0 && bytes+c.Bytes > w.Bytes {
+		if len(taken) > 0 && bytes+c.Bytes > w.Bytes {
 			break
 		}
 		admission := w.Admit(c)
@@ -71,22 +74,6 @@ func (w Demand) take(candidates []Candidate) []Candidate {
 		}
 	}
 	return taken
-}
-
-// readWanted is readFromTop for a claimer that limits some kinds.
-func (d *Dispatcher) readWanted(ctx context.Context, q *queueState, began snapshot, want Demand) ([]bson.Raw, error) {
-	conditions := want.conditions()
-	raws, _, err := d.readUnreserved(ctx, began, Ready(q.name, expr.Merge(want.Only, conditions)), 0, want.Max)
-	if err != nil || len(raws) == 0 && conditions == nil {
-		return nil, err
-	}
-	if paused, err := d.rules.Paused(ctx, q.name); paused || err != nil {
-		return nil, err
-	}
-	if len(raws) == 0 {
-		d.startUnparkingWanted(q, expr.Merge(want.Only, conditions))
-	}
-	return raws, nil
 }
 
 // startUnparkingWanted runs unparkWanted in the background, where a long line or a locked

@@ -82,7 +82,7 @@ func (d *Dispatcher) Notify(queue string) { d.ifKnown(queue, (*queueState).notif
 
 // Requeued is Notify for a signal that has kept its old place in the claim order.
 // The next pick then reads from the top of the queue.
-func (d *Dispatcher) Requeued(queue string) { d.ifKnown(queue, (*queueState).requeued) }
+func (d *Dispatcher) Requeued(queue string) { d.ifKnown(queue, (*queueState).putBack) }
 
 func (d *Dispatcher) ifKnown(queue string, do func(*queueState)) {
 	d.mu.Lock()

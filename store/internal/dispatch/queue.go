@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/signal-spindle/spindle/internal/pace"
@@ -26,13 +25,13 @@ type queueState struct {
 	// emptyAt is when the last read began that found nothing for any claimer, under pickLock.
 	emptyAt time.Time
 	// passed has the targets whose waiters picks read past, under pickLock.
-	passed  []string
+	passed []string
+	// backlog is under pickLock.
+	backlog backlog
 	parking parking
 	// unparkingWanted is set while unparkWanted runs.
 	unparkingWanted atomic.Bool
-	// checkTargets is set while claims keep running into busy targets.
-	checkTargets atomic.Bool
-	locks        Locks
+	locks           Locks
 
 	mu sync.Mutex
 	// reserved has the id and the target of each candidate whose claim is in flight.
@@ -40,45 +39,14 @@ type queueState struct {
 	// skipRange is how many batches a pick chooses among. It grows as races are lost
 	// to other processes, and shrinks as they are won.
 	skipRange float64
-	// cursor is where the backlog begins, or nil if there is none.
-	cursor *cursor
-	// topReadAt is when a read last made sure that nothing comes before the cursor.
-	topReadAt time.Time
-	// backlogClaims counts the signals claimed since the backlog began.
-	backlogClaims int
-	// requeues counts the times that this process has put a signal back.
-	requeues int
+	// Since the last pick began, lostRace says that a candidate was not won, and requeued that this process put a signal back.
+	lostRace, requeued bool
 	// futileRounds counts the rounds in a row that began with the signal futileAt, and won nothing.
 	futileRounds int
 	futileAt     string
 }
 
-// A cursor is a position in the claim order.
-type cursor struct {
-	priority int64
-	runAt    time.Time
-}
-
-// cursorAt returns a document's position, or false if it has none.
-func cursorAt(raw bson.Raw) (cursor, bool) {
-	priority, hasPriority := raw.Lookup("priority").AsInt64OK()
-	runAt, hasRunAt := raw.Lookup("runAt").TimeOK()
-	return cursor{priority, runAt}, hasPriority && hasRunAt
-}
-
-func (c cursor) isBefore(other cursor) bool {
-	return c.priority > other.priority || c.priority == other.priority && c.runAt.Before(other.runAt)
-}
-
-const (
-	maxSkipRange = 16
-	// Picks read from the cursor once longBacklog signals have been claimed without
-	// a break, or other processes compete for them, or there are waiters to read past.
-	longBacklog = 1000
-	// cursorLasts is how often a pick reads from the top all the same. It is thus the
-	// longest that a signal which another process put back is passed over.
-	cursorLasts = 500 * time.Millisecond
-)
+const maxSkipRange = 16
 
 func newQueueState(name string) *queueState {
 	return &queueState{
@@ -97,59 +65,31 @@ func (q *queueState) notify() {
 // A snapshot is a queueState as it stood when a pick began.
 type snapshot struct {
 	// reserved also has the locked signals that are not to be tried yet.
-	reserved   map[string]string
-	wereLocked map[string]bool
-	skipRange  float64
-	// cursor is nil if the pick must read from the top.
-	cursor   *cursor
-	requeues int
+	reserved           map[string]string
+	wereLocked         map[string]bool
+	skipRange          float64
+	lostRace, requeued bool
 }
 
-// snapshot needs pickLock.
+func (s snapshot) isReserved(id string) bool {
+	_, reserved := s.reserved[id]
+	return reserved
+}
+
 func (q *queueState) snapshot() snapshot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, requeues: q.requeues}
+	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, lostRace: q.lostRace, requeued: q.requeued}
 	s.wereLocked = q.locks.setAside(s.reserved)
-	if (q.backlogClaims >= longBacklog || q.skipRange > 1 || len(q.passed) > 0) && time.Since(q.topReadAt) < cursorLasts {
-		s.cursor = q.cursor
-	}
+	q.lostRace, q.requeued = false, false
 	return s
 }
 
-// foundBacklog moves the cursor to the first document of a read that got all that
-// it asked for. It does not if a signal was put back since the read began.
-func (q *queueState) foundBacklog(began snapshot, first bson.Raw, fromTop bool) {
-	at, sound := cursorAt(first)
+// putBack notes that a signal is ready again, perhaps ahead of the backlog.
+func (q *queueState) putBack() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.requeues != began.requeues || !sound {
-		return
-	}
-	q.cursor = &at
-	if fromTop {
-		q.topReadAt = time.Now()
-	}
-}
-
-func (q *queueState) backlogEnded() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.cursor, q.backlogClaims = nil, 0
-}
-
-func (q *queueState) forgetCursor() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.cursor = nil
-}
-
-// requeued notes that a signal is ready again, perhaps before the cursor.
-func (q *queueState) requeued() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.cursor = nil
-	q.requeues++
+	q.requeued = true
 	q.notify()
 }
 
@@ -197,13 +137,11 @@ func (q *queueState) unreserve(s *Selection, won int) {
 	} else {
 		q.futileRounds++
 	}
-	q.backlogClaims += won
-	switch lost := len(s.Candidates) - won; {
-	case s.metBusyTarget.Load():
-		q.checkTargets.Store(true)
-	case lost*4 > len(s.Candidates):
+	lost := len(s.Candidates) - won
+	q.lostRace = q.lostRace || lost > 0
+	if lost*4 > len(s.Candidates) {
 		q.skipRange = min(q.skipRange+2, maxSkipRange)
-	default:
+	} else {
 		q.skipRange = max(q.skipRange*0.95, 1)
 	}
 }

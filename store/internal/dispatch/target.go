@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
@@ -38,35 +39,60 @@ func targetsOf(raws []bson.Raw) []string {
 	return seq.Map(raws, func(raw bson.Raw) string { return db.StringAt(raw, "target") })
 }
 
-// setWaitersAside returns the candidates that have their target to themselves, and the targets of the others.
+// setWaitersAside goes through candidates until it has as many as are wanted that have their
+// target to themselves. It returns those, and the waiters that it passed.
 //
-// It asks which targets are busy only while claims keep running into busy ones.
-// Otherwise the unique index is the cheaper way to find out.
-func (d *Dispatcher) setWaitersAside(ctx context.Context, q *queueState, began snapshot, candidates []Candidate) (free []Candidate, crowded []string, err error) {
-	targets := distinctNames(seq.Map(candidates, func(c Candidate) string { return c.Target }))
-	if len(targets) == 0 {
-		return candidates, nil, nil
+// It asks the unique index about every target that it returns, and so fails if that is missing.
+func (p *pick) setWaitersAside(ctx context.Context, candidates []Candidate) (free, waiters []Candidate, err error) {
+	taken, asked := map[string]bool{}, map[string]bool{"": true}
+	for _, target := range p.reserved {
+		taken[target], asked[target] = true, true
 	}
-	taken := map[string]bool{}
-	if q.checkTargets.Load() {
-		taken, err = d.busyTargets(ctx, q.name, targets)
-		if err != nil {
-			return nil, nil, err
+	for i, c := range candidates {
+		if len(free) >= p.want.Max {
+			break
 		}
-		q.checkTargets.Store(len(taken) > 0)
-	}
-	for _, target := range began.reserved {
-		taken[target] = true
-	}
-	for _, c := range candidates {
+		if !asked[c.Target] {
+			busy, err := p.busyTargets(ctx, p.q.name, nextTargets(candidates[i:], asked, max(2*p.want.Max, len(asked))))
+			if err != nil {
+				return nil, nil, err
+			}
+			maps.Copy(taken, busy)
+		}
 		if c.Target != "" && taken[c.Target] {
-			crowded = append(crowded, c.Target)
+			waiters = append(waiters, c)
 			continue
 		}
 		taken[c.Target] = true
 		free = append(free, c)
 	}
-	return free, distinctNames(crowded), nil
+	return free, waiters, nil
+}
+
+// nextTargets returns the first n targets of candidates that are not in asked, and adds them to it.
+func nextTargets(candidates []Candidate, asked map[string]bool, n int) (targets []string) {
+	for _, c := range candidates {
+		if len(targets) == n {
+			break
+		}
+		if !asked[c.Target] {
+			targets, asked[c.Target] = append(targets, c.Target), true
+		}
+	}
+	return targets
+}
+
+// inTheWay returns the targets whose waiters are worth parking. Those are all of them if they hide
+// other signals, or are all that there is to wake an idle claimer. Otherwise it is those that
+// outrank what was picked, since no backlog can begin behind them.
+func (p *pick) inTheWay(read page, picked []Candidate) (targets []string) {
+	all := len(picked) == 0 || read.full && len(read.free) < p.want.Max
+	for _, c := range read.waiters {
+		if all || c.Priority > picked[len(picked)-1].Priority {
+			targets = append(targets, c.Target)
+		}
+	}
+	return distinctNames(targets)
 }
 
 // updatePassed finds the targets whose waiters a pick reads past, so that it need not wait for their
@@ -82,7 +108,7 @@ func (d *Dispatcher) updatePassed(ctx context.Context, q *queueState) error {
 		passed = distinctNames(append(busy, reserved...))
 	}
 	if len(q.passed) == 0 && len(passed) > 0 {
-		q.forgetCursor() // it is among the waiters, where a read may find nothing else of its priority
+		q.backlog.forget() // it begins among the waiters, where a read may find nothing else of its priority
 	}
 	freed := slices.DeleteFunc(q.passed, func(target string) bool {
 		_, stillPassed := slices.BinarySearch(passed, target)
@@ -94,7 +120,7 @@ func (d *Dispatcher) updatePassed(ctx context.Context, q *queueState) error {
 	}
 	waiter, err := d.db.ReadAll(ctx, schema.TargetLine, Ready(q.name, bson.M{"target": targetIn(freed)}), db.Project("_id").SetLimit(1))
 	if err != nil || len(waiter) > 0 {
-		q.forgetCursor() // it may have been moved past that one
+		q.backlog.forget() // it may begin behind that one
 	}
 	return err
 }

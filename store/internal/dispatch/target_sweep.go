@@ -49,7 +49,7 @@ func (d *Dispatcher) WakeAllTargets(ctx context.Context) error {
 }
 
 // forgottenLines returns those of lines whose target is free, and whose first waiter is parked.
-func (d *Dispatcher) forgottenLines(ctx context.Context, lines []line, parked map[line]cursor) ([]line, error) {
+func (d *Dispatcher) forgottenLines(ctx context.Context, lines []line, parked map[line]Place) ([]line, error) {
 	queues, targets := namesOf(lines)
 	spinning, err := d.db.ReadAll(ctx, schema.TargetLock,
 		bson.M{"queue": expr.In(queues), "lane": lanesOf(targets), "target": targetIn(targets), "phase": schema.Processing}, db.Project("queue", "target"))
@@ -79,9 +79,9 @@ const linesPage = 10_000
 
 // frontsOfLines returns the place of the first waiter that filter matches in each line.
 // Each command goes on from the next line, so a long line costs a page at most.
-func (d *Dispatcher) frontsOfLines(ctx context.Context, filter bson.M) (map[line]cursor, error) {
+func (d *Dispatcher) frontsOfLines(ctx context.Context, filter bson.M) (map[line]Place, error) {
 	filter = expr.Merge(filter, bson.M{"phase": schema.Pending})
-	fronts := map[line]cursor{}
+	fronts := map[line]Place{}
 	for match, last := filter, (line{}); ; {
 		page, err := db.Aggregate[bson.Raw](ctx, d.db, d.db.Signals, options.Aggregate().SetHint(schema.TargetLine).SetBatchSize(linesPage+1),
 			bson.M{"$match": match},
@@ -98,7 +98,9 @@ func (d *Dispatcher) frontsOfLines(ctx context.Context, filter bson.M) (map[line
 			if l.queue == "" || l.target == "" { // it is damaged
 				continue
 			}
-			fronts[l], _ = cursorAt(row)
+			priority, _ := row.Lookup("priority").AsInt64OK()
+			runAt, _ := row.Lookup("runAt").TimeOK()
+			fronts[l] = Place{int(priority), runAt}
 			if l.compare(last) > 0 {
 				last = l
 			}

@@ -1,0 +1,57 @@
+package dispatch
+
+import (
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// Ready matches the signals of a queue that can be claimed now, and also meet conditions.
+func Ready(queue string, conditions bson.M) bson.M {
+	return expr.Merge(bson.M{"queue": queue, "phase": schema.Pending, "parked": false, "$expr": expr.Reached("$runAt")}, conditions)
+}
+
+// ClaimOrder is the order of the ready index within a queue.
+var ClaimOrder = schema.Keys("-priority", "runAt")
+
+// A Place is a position in the claim order.
+type Place struct {
+	Priority int
+	RunAt    time.Time
+}
+
+func (p Place) isBefore(other Place) bool {
+	return p.Priority > other.Priority || p.Priority == other.Priority && p.RunAt.Before(other.RunAt)
+}
+
+// A Candidate is a signal that was ready when it was read, with what its claim depends on.
+type Candidate struct {
+	db.Address
+	Place
+	Target  string
+	Kind    string
+	Attempt int
+	// Bytes is the size of its document.
+	Bytes int
+	// Suspicion is the signal's, or "".
+	Suspicion string
+	// WasLocked says that the last try to claim it met a transaction.
+	WasLocked bool
+	// NeedsAcknowledgement keeps the claim from being its own acknowledgement: a lost reply
+	// would spend the signal's last spin, or the signal can expire.
+	NeedsAcknowledgement bool
+}
+
+// candidateFields are those of a Candidate, and those that must be sound before a claim.
+var candidateFields = append(schema.Keys(
+	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor", "suspicion",
+), sizeProjection)
+
+var sizeProjection = bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}}
+
+// SizeField has the size of the whole document, in what [Rules.Decode] is given.
+const SizeField = "bytes"
