@@ -3,7 +3,7 @@ package store
 import (
 	"context"
 	"crypto/sha256"
-	"fmt"
+	"encoding/hex"
 	"maps"
 	"slices"
 	"time"
@@ -35,7 +35,8 @@ type streak struct {
 const streakLasts = 365 * 24 * time.Hour
 
 func (id identity) streakKey() string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(id.queue+"\x00"+id.target+"\x00"+id.fingerprint)))
+	sum := sha256.Sum256([]byte(id.queue + "\x00" + id.target + "\x00" + id.fingerprint))
+	return hex.EncodeToString(sum[:])
 }
 
 // extendedStreaks returns each signal's streak as it will be if that signal fails.

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 	"time"
 )
@@ -43,7 +42,6 @@ func (s *slots) take(ctx context.Context, limit int) (taken int) {
 	case <-ctx.Done():
 		return 0
 	}
-	runtime.Gosched() // a short spin that has just been started can promise its slot too
 	expected := 1 + int(s.promised.Load()) + len(s.free)
 	timeUp := time.NewTimer(gatherFor)
 	defer timeUp.Stop()

@@ -1,8 +1,8 @@
 // Package garbage keeps a process's memory near what it really uses.
 //
 // By default Go lets garbage grow as large as the live heap before it collects, which would double
-// every budget of bytes. A fixed GOMEMLIMIT would cure that only near the limit, and a low GOGC
-// would make a small process collect all the time.
+// every budget of bytes, and yet has a small process collect all the time. A fixed GOMEMLIMIT
+// would cure the first only near the limit, and no one GOGC cures both.
 package garbage
 
 import (
@@ -14,9 +14,11 @@ import (
 
 const (
 	// allowance is how much garbage may gather, unless that is under minPercent of the live heap.
-	allowance = 48 << 20
+	allowance = 32 << 20
 	// minPercent bounds what collecting costs a large heap.
 	minPercent = 15
+	// leastHeap is the live heap that the runtime assumes, if there is less.
+	leastHeap = 4 << 20
 )
 
 // Bound adjusts the collector after each of its cycles, for the rest of the process's
@@ -40,5 +42,5 @@ func adjust(percent int) {
 }
 
 func percentFor(live uint64) int {
-	return int(max(minPercent, 100*allowance/max(live, allowance)))
+	return int(max(minPercent, 100*allowance/max(live, leastHeap)))
 }

@@ -23,6 +23,6 @@ func TestTheCollectorFollowsTheLiveHeap(t *testing.T) {
 	held := make([]byte, 4*allowance)
 	awaitPercent(20, 25)
 	runtime.KeepAlive(held)
-	awaitPercent(100, 100)
+	awaitPercent(800, 800)
 	require.Equal(t, minPercent, percentFor(8<<30))
 }
