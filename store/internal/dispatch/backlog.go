@@ -35,10 +35,11 @@ func (b *backlog) isKnown() bool { return time.Now().Before(b.until) }
 
 func (b *backlog) forget() { *b = backlog{inARow: b.inARow} }
 
-// find notes the backlog that goes on from last, which was picked from among read.
-func (b *backlog) find(read []Candidate, last Candidate) {
-	b.ahead = slices.DeleteFunc(read, func(c Candidate) bool { return c.Priority != last.Priority })
-	b.front, b.until, b.picked = b.ahead[0].Place, time.Now().Add(backlogLasts), 0
+// hasJustLapsed reports whether the backlog was known until a moment ago, as it is while picks come thick and fast.
+func (b *backlog) hasJustLapsed() bool { return !b.isKnown() && time.Since(b.until) < backlogLasts }
+
+func (b *backlog) beginAt(front Place, ahead []Candidate) {
+	*b = backlog{front: front, until: time.Now().Add(backlogLasts), ahead: ahead, inARow: b.inARow}
 }
 
 // remove takes picked out of what was read ahead.

@@ -24,6 +24,13 @@ type Place struct {
 	RunAt    time.Time
 }
 
+// placeOf leaves a field that is damaged at zero.
+func placeOf(raw bson.Raw) Place {
+	priority, _ := raw.Lookup("priority").AsInt64OK()
+	runAt, _ := raw.Lookup("runAt").TimeOK()
+	return Place{int(priority), runAt}
+}
+
 func (p Place) isBefore(other Place) bool {
 	return p.Priority > other.Priority || p.Priority == other.Priority && p.RunAt.Before(other.RunAt)
 }

@@ -48,23 +48,9 @@ type page struct {
 }
 
 // run returns nil if the queue is paused, or has no signal ready that is wanted.
-func (p *pick) run(ctx context.Context) (_ *Selection, err error) {
+func (p *pick) run(ctx context.Context) (*Selection, error) {
+	read, fromTop, err := p.read(ctx)
 	b := &p.q.backlog
-	if p.lostRace || p.wanted != nil {
-		b.ahead = nil
-	}
-	if p.requeued || !b.isKnown() || b.inARow < longBacklog && p.skipRange == 1 && len(p.q.passed) == 0 {
-		b.forget()
-	}
-	var read page
-	if b.isKnown() {
-		read, err = p.readBacklog(ctx)
-	}
-	fromTop := read.first == ""
-	if fromTop && err == nil {
-		b.forget()
-		read, err = p.readFromTop(ctx)
-	}
 	if err != nil || read.first == "" {
 		*b = backlog{}
 		return nil, err
@@ -92,7 +78,9 @@ func (p *pick) run(ctx context.Context) (_ *Selection, err error) {
 	case !fromTop:
 		b.ahead = read.all
 	case taken > 0 && (read.full || len(read.all) > taken):
-		b.find(read.all, s.Candidates[taken-1])
+		last := s.Candidates[taken-1]
+		level := slices.DeleteFunc(read.all, func(c Candidate) bool { return c.Priority != last.Priority })
+		b.beginAt(level[0].Place, level)
 	default:
 		*b = backlog{}
 	}
@@ -101,6 +89,38 @@ func (p *pick) run(ctx context.Context) (_ *Selection, err error) {
 		b.ahead = nil
 	}
 	return s, nil
+}
+
+// read reads from the backlog if it can, and otherwise from the top.
+func (p *pick) read(ctx context.Context) (read page, fromTop bool, err error) {
+	b, contended := &p.q.backlog, p.skipRange > 1
+	if p.lostRace || p.wanted != nil {
+		b.ahead = nil
+	}
+	switch {
+	case p.requeued, b.inARow < longBacklog && !contended && len(p.q.passed) == 0:
+		b.forget()
+	case contended && b.hasJustLapsed():
+		err = p.findFront(ctx)
+	}
+	if err == nil && b.isKnown() {
+		read, err = p.readBacklog(ctx)
+	}
+	if err != nil || read.first != "" {
+		return read, false, err
+	}
+	b.forget()
+	read, err = p.readFromTop(ctx)
+	return read, true, err
+}
+
+// findFront finds the backlog afresh and picks nothing there, since at the top all processes would meet.
+func (p *pick) findFront(ctx context.Context) error {
+	raws, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, p.conditions), db.Project("priority", "runAt").SetSort(ClaimOrder).SetLimit(1))
+	if len(raws) > 0 {
+		p.q.backlog.beginAt(placeOf(raws[0]), nil)
+	}
+	return err
 }
 
 // readFromTop reads the queue's first signals, or none if it is paused.

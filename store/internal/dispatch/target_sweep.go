@@ -98,9 +98,7 @@ func (d *Dispatcher) frontsOfLines(ctx context.Context, filter bson.M) (map[line
 			if l.queue == "" || l.target == "" { // it is damaged
 				continue
 			}
-			priority, _ := row.Lookup("priority").AsInt64OK()
-			runAt, _ := row.Lookup("runAt").TimeOK()
-			fronts[l] = Place{int(priority), runAt}
+			fronts[l] = placeOf(row)
 			if l.compare(last) > 0 {
 				last = l
 			}
