@@ -45,7 +45,7 @@ type Claim struct {
 }
 
 func (d *document) claim(sentAt time.Time) *Claim {
-	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address(), fence: d.Fence, bytes: len(d.Payload) + len(d.Log), notes: d.notes()}
+	return &Claim{Signal: d.Signal, Token: d.Token, SentAt: sentAt, at: d.address(), fence: d.Fence, bytes: d.size(), notes: d.notes()}
 }
 
 func (c *Claim) size() int { return c.bytes }
@@ -179,5 +179,5 @@ func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error)
 	if err != nil {
 		return nil, wrap("find the claim", err)
 	}
-	return d.claimWith(token, len(d.Payload)+len(d.Log))
+	return d.claimWith(token, d.size())
 }

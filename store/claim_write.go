@@ -35,19 +35,16 @@ func (r claimRound) claim(ctx context.Context) ([]*Claim, error) {
 	if err := r.requireIndexes(ctx, false); err != nil {
 		return nil, err
 	}
-	var batch, singles []dispatch.Candidate
-	for _, c := range r.Candidates {
-		if c.WasLocked {
-			singles = append(singles, c)
-		} else {
-			batch = append(batch, c)
-		}
-	}
-	if r.oneByOne || len(batch) < defaults.MinBatch || r.req.Batch < defaults.MinBatch {
+	if r.oneByOne || len(r.Candidates) < defaults.MinBatch || r.req.Batch < defaults.MinBatch {
 		return r.claimEach(ctx, r.Candidates)
 	}
-	first, err := r.claimEach(ctx, singles)
-	rest, batchErr := r.claimBatch(ctx, batch)
+	// One that may still be locked would cost the batch its transaction.
+	wasLocked := seq.GroupBy(r.Candidates, func(c dispatch.Candidate) bool { return c.WasLocked })
+	first, err := r.claimEach(ctx, wasLocked[true])
+	if len(wasLocked[false]) == 0 {
+		return first, err
+	}
+	rest, batchErr := r.claimBatch(ctx, wasLocked[false])
 	return append(first, rest...), cmp.Or(err, batchErr)
 }
 
@@ -145,7 +142,7 @@ func (r claimRound) claimBatch(ctx context.Context, candidates []dispatch.Candid
 	var statements []mongo.WriteModel
 	for variant, candidates := range seq.GroupBy(candidates, r.variantFor) {
 		conditions, update := r.write(variant, t.token)
-		statements = append(statements, r.db.Updates(addressesOf(candidates), conditions, update)...)
+		statements = append(statements, r.db.UpdatesTogether(addressesOf(candidates), conditions, update)...)
 	}
 	var matched int
 	err := r.withoutWaiting(ctx, candidates, r.db.TransactionPays(len(candidates)), func(ctx context.Context) (err error) {

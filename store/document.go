@@ -59,6 +59,9 @@ type receipt struct {
 
 func (d *document) address() db.Address { return db.Address{ID: d.ID, Queue: d.Queue, Lane: d.Lane} }
 
+// size is about that of the stored document, if d was read whole.
+func (d *document) size() int { return len(d.Payload) + len(d.Log) }
+
 // begun reports whether any spin of d has begun.
 func (d *document) begun() bool { return d.Attempt > 0 || d.Spun }
 

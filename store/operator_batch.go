@@ -63,7 +63,7 @@ func (x *execution) applyBatch(ctx context.Context, moves []move) (rest []move, 
 		return err
 	})
 	made := moves
-	if writeErr != nil || matched != len(moves) {
+	if writeErr != nil || matched != len(moves) || !x.store.db.CountsExactly() {
 		made, rest, err = x.store.splitByTicket(settling, moves, ticket)
 	}
 	if writeErr != nil && err == nil { // what was read may not have reached a majority

@@ -97,8 +97,12 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	if err != nil {
 		return nil, err
 	}
-	matched, err := s.writeTogether(ctx, plain, statements)
-	if err != nil || matched == len(plain) {
+	var matched int
+	err = s.db.WriteShared(ctx, db.LoadOf(plain, (*Claim).size), false, func(ctx context.Context) (err error) {
+		matched, err = s.db.WriteAll(ctx, statements)
+		return err
+	})
+	if err != nil || matched == len(plain) && (s.db.CountsExactly() || len(statements) == len(plain)) {
 		return unsettled, err
 	}
 	// Those that did not match are mostly repeats, after a timeout. One read settles
@@ -108,21 +112,6 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 		unsettled[i] = unsettled[i] || standing != ClaimCompleted
 	}
 	return unsettled, err
-}
-
-// writeTogether sends the statements of claims as one command, and returns how many signals matched.
-func (s *Store) writeTogether(ctx context.Context, claims []*Claim, statements []mongo.WriteModel) (matched int, err error) {
-	write := func(ctx context.Context) (err error) {
-		matched, err = s.db.WriteAll(ctx, statements)
-		return err
-	}
-	if s.db.TransactionPays(len(claims)) {
-		if err := s.db.Atomically(ctx, write); !db.Aborted(err) { // as it is by a duplicate, a heartbeat or a lock
-			return matched, err
-		}
-	}
-	err = s.db.UnlessHeldUp(ctx, db.LoadOf(claims, (*Claim).size), write)
-	return matched, err
 }
 
 // completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
@@ -188,12 +177,12 @@ func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statemen
 		var alike []*Claim
 		for _, c := range claims {
 			if own := c.remarks.fields(completing.to); own != nil {
-				statements = append(statements, s.underClaims([]*Claim{c}, conditions, completing.update(expr.Merge(own, fields), operators))...)
+				statements = append(statements, underClaims(s.db.UpdatesTogether, []*Claim{c}, conditions, completing.update(expr.Merge(own, fields), operators))...)
 			} else {
 				alike = append(alike, c)
 			}
 		}
-		statements = append(statements, s.underClaims(alike, conditions, completing.update(fields, operators))...)
+		statements = append(statements, underClaims(s.db.UpdatesTogether, alike, conditions, completing.update(fields, operators))...)
 	}
 	return statements, nil
 }

@@ -58,7 +58,7 @@ func (s *Store) Heartbeat(ctx context.Context, claims ...*Claim) ([]Standing, er
 
 func (s *Store) renew(ctx context.Context, claims []*Claim) ([]Standing, error) {
 	renewal := bson.M{"$currentDate": bson.M{"claimedAt": true}, "$set": bson.M{"beat": beat()}}
-	if _, err := s.db.WriteAll(ctx, s.underClaims(claims, nil, renewal)); err != nil {
+	if _, err := s.db.WriteAll(ctx, underClaims(s.db.Updates, claims, nil, renewal)); err != nil {
 		return nil, err
 	}
 	// A token is never used twice, so a claim that is valid now was valid for the write.
@@ -97,10 +97,13 @@ func beat() int64 { return rand.Int64() }
 // underClaims returns the statements that update the signals of claims, each
 // only if its claim is still valid and meets conditions. Claims made in one batch share
 // a token, and so a statement.
-func (s *Store) underClaims(claims []*Claim, conditions, update bson.M) (statements []mongo.WriteModel) {
+func underClaims(updates updatesFunc, claims []*Claim, conditions, update bson.M) (statements []mongo.WriteModel) {
 	for token, claims := range seq.GroupBy(claims, func(c *Claim) string { return c.Token }) {
 		addresses := seq.Map(claims, func(c *Claim) db.Address { return c.at })
-		statements = append(statements, s.db.Updates(addresses, expr.Merge(underToken(token), conditions), update)...)
+		statements = append(statements, updates(addresses, expr.Merge(underToken(token), conditions), update)...)
 	}
 	return statements
 }
+
+// An updatesFunc is [db.DB.Updates] or [db.DB.UpdatesTogether].
+type updatesFunc func(addresses []db.Address, conditions, update bson.M) []mongo.WriteModel

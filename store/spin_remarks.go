@@ -81,7 +81,7 @@ func (s *Store) writeProgress(ctx context.Context, claims []*Claim) error {
 	var statements []mongo.WriteModel
 	saving := seq.Map(claims, func(c *Claim) *Progress { return c.remarks.progress.Load() })
 	for i, c := range claims {
-		statements = append(statements, s.underClaims([]*Claim{c}, nil, bson.M{"$set": bson.M{"progress": saving[i]}})...)
+		statements = append(statements, underClaims(s.db.Updates, []*Claim{c}, nil, bson.M{"$set": bson.M{"progress": saving[i]}})...)
 	}
 	if _, err := s.db.WriteAll(ctx, statements); err != nil {
 		return err

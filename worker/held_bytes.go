@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -12,9 +13,6 @@ import (
 type heldBytes struct{ room *semaphore.Weighted }
 
 func newHeldBytes(limit int64) heldBytes { return heldBytes{semaphore.NewWeighted(limit)} }
-
-// mostPerClaim is as much as one call of the store returns.
-const mostPerClaim = 8 * store.MaxPayloadBytes
 
 // An allowance is room that is reserved for one claim's payloads.
 type allowance struct {
@@ -29,7 +27,7 @@ func (h heldBytes) reserve(ctx context.Context, slots int) (*allowance, error) {
 		return nil, err
 	}
 	a := &allowance{h, largest}
-	for a.bytes < min(slots*largest, mostPerClaim) && h.room.TryAcquire(largest) {
+	for a.bytes < min(slots*largest, defaults.BatchBytes) && h.room.TryAcquire(largest) {
 		a.bytes += largest
 	}
 	return a, nil

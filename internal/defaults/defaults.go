@@ -49,6 +49,8 @@ const (
 	ClaimBatch   = 256
 	// MinBatch is the fewest signals for which one write beats a write each. It has no setting.
 	MinBatch = 16
+	// BatchBytes bounds the documents of one write or one page, and so what one claim returns. It has no setting.
+	BatchBytes = 8 << 20
 )
 
 // A worker.

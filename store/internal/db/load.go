@@ -3,11 +3,13 @@ package db
 import (
 	"iter"
 	"time"
+
+	"github.com/signal-spindle/spindle/internal/defaults"
 )
 
 // MaxBytes bounds the documents of one write or one page. The server's work and
 // the client's buffers grow with whole documents, however little of them changes.
-const MaxBytes = 8 << 20
+const MaxBytes = defaults.BatchBytes
 
 // A Load is what a write touches.
 type Load struct {

@@ -66,20 +66,34 @@ func (d *DB) UpdateOne(ctx context.Context, filter, update bson.M) (bool, error)
 	return err == nil && result.MatchedCount == 1, err
 }
 
-// Updates returns the statements that apply update to each of the addressed
-// documents that meets conditions. One updateMany is far cheaper than many
-// UpdateOne, but across shards it can miss a document whose chunk is moving.
+// Updates returns the statements that apply update to each of the addressed documents that meets
+// conditions, and miss none. Only through a mongos is that dearer than [DB.UpdatesTogether].
 func (d *DB) Updates(addresses []Address, conditions, update bson.M) []mongo.WriteModel {
-	if d.topology == sharded || len(addresses) == 1 {
-		return seq.Map(addresses, func(a Address) mongo.WriteModel {
-			return mongo.NewUpdateOneModel().SetFilter(a.Where(conditions)).SetUpdate(update).SetHint(schema.ByID)
-		})
+	if d.CountsExactly() {
+		return d.UpdatesTogether(addresses, conditions, update)
 	}
-	ids := seq.Map(addresses, func(a Address) string { return a.ID })
-	return []mongo.WriteModel{
-		mongo.NewUpdateManyModel().SetFilter(expr.Merge(bson.M{"_id": expr.In(ids)}, conditions)).SetUpdate(update).SetHint(schema.ByID),
-	}
+	return seq.Map(addresses, func(a Address) mongo.WriteModel { return updateAt(a, conditions, update) })
 }
+
+// UpdatesTogether is [DB.Updates] as one updateMany, which is far cheaper than many updateOne,
+// and which a mongos sends to each shard as one. See [DB.CountsExactly].
+func (d *DB) UpdatesTogether(addresses []Address, conditions, update bson.M) []mongo.WriteModel {
+	switch len(addresses) {
+	case 0:
+		return nil
+	case 1: // which the driver can send again
+		return []mongo.WriteModel{updateAt(addresses[0], conditions, update)}
+	}
+	return []mongo.WriteModel{mongo.NewUpdateManyModel().SetFilter(expr.Merge(d.AnyOf(addresses), conditions)).SetUpdate(update).SetHint(schema.ByID)}
+}
+
+func updateAt(a Address, conditions, update bson.M) mongo.WriteModel {
+	return mongo.NewUpdateOneModel().SetFilter(a.Where(conditions)).SetUpdate(update).SetHint(schema.ByID)
+}
+
+// CountsExactly reports whether an updateMany can be taken at its word. Across shards it can miss
+// a document whose chunk is moving, and count another's two copies. Only a read tells what it did.
+func (d *DB) CountsExactly() bool { return d.topology != sharded }
 
 // AnyOf matches the addressed documents. Through a mongos it asks no shard that can have none of them.
 func (d *DB) AnyOf(addresses []Address) bson.M {
