@@ -11,8 +11,7 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-// Deep in a backlog the store reads on from its last place. That must not change
-// what it is right to claim.
+// Deep in a backlog the store reads ahead. That must not change what it is right to claim.
 func TestABacklogHidesNothing(t *testing.T) {
 	t.Parallel()
 	r := open(t)
@@ -52,4 +51,68 @@ func TestABacklogHidesNothing(t *testing.T) {
 		r.until("it is claimed again", func() bool { return r.next().Signal.ID == held[1].Signal.ID })
 		assert.Greater(t, r.count(bson.M{"phase": store.Pending}), 2000)
 	})
+}
+
+// readsOfCandidates counts the commands that read which signals to claim.
+func readsOfCandidates(commands []bson.Raw) (n int) {
+	for _, command := range named("find", commands) {
+		if !command.Lookup("projection", "maxAttempts").IsZero() {
+			n++
+		}
+	}
+	return n
+}
+
+// inLongBacklog returns a store that has claimed the first 1,500 of some signals, and the ids of the rest in claim order.
+func inLongBacklog(t *testing.T, rest int) (*rig, *tap, []string) {
+	const claimed = 1500
+	r, tap := unopened(t).tapped()
+	longAgo := time.Now().Add(-24 * time.Hour)
+	ids := r.submitN(claimed+rest, func(i int) store.Request { return store.Request{RunAt: longAgo.Add(time.Duration(i) * time.Second)} })
+	for range claimed / 250 {
+		require.Len(t, r.claim(store.ClaimRequest{Max: 250}), 250)
+	}
+	return r, tap, ids[claimed:]
+}
+
+func TestOneReadOfABacklogServesSeveralClaimsInOrder(t *testing.T) {
+	t.Parallel()
+	const claims = 200
+	r, tap, ids := inLongBacklog(t, claims)
+	var got []string
+	sent := tap.during(func() {
+		for range claims {
+			got = append(got, r.next().Signal.ID)
+		}
+	})
+	assert.Equal(t, ids, got)
+	assert.Less(t, readsOfCandidates(sent), claims)
+	assert.Empty(t, r.claim(store.ClaimRequest{}))
+}
+
+func TestWhatWasReadAheadIsClaimedOnlyAsItNowStands(t *testing.T) {
+	t.Parallel()
+	r, _, ids := inLongBacklog(t, 60)
+	for range 10 {
+		r.next()
+	}
+	elsewhere, ids := r.another(), ids[10:]
+	taken := elsewhere.next()
+	require.Equal(t, ids[0], taken.Signal.ID)
+	elsewhere.cancel(ids[1])
+	r.set(bson.M{"runAt": time.Now().Add(time.Hour)}, ids[2])
+	assert.ElementsMatch(t, ids[3:], idsOf(r.claimAll(store.ClaimRequest{Max: 1})))
+}
+
+func TestABatchIsOneStatementOnEveryTopology(t *testing.T) {
+	t.Parallel()
+	r, tap := unopened(t).tapped()
+	r.submitN(64, fingerprinted)
+	var claims []*store.Claim
+	sent := named("update", tap.during(func() { claims = r.claim(store.ClaimRequest{Max: 64, Acknowledge: true}) }))
+	require.Len(t, claims, 64)
+	require.Len(t, sent, 1)
+	statements, err := sent[0].Lookup("updates").Array().Values()
+	require.NoError(t, err)
+	assert.Len(t, statements, 1)
 }

@@ -163,6 +163,39 @@ func parksIn(command bson.Raw) (n int, bounded bool) {
 	return n, bounded
 }
 
+func TestClaimsReadPastShortLines(t *testing.T) {
+	t.Parallel()
+	const targets, length, most = 60, 10, 20
+	r := open(t)
+	longAgo := time.Now().Add(-time.Hour)
+	ids := r.submitN(targets*length, func(i int) store.Request {
+		return store.Request{Target: fmt.Sprint(i / length), RunAt: longAgo.Add(time.Duration(i) * time.Second)}
+	})
+	for turn := range length {
+		var want []string
+		for target := range most {
+			want = append(want, ids[target*length+turn])
+		}
+		claims := r.claim(store.ClaimRequest{Max: most, Acknowledge: true})
+		require.Equal(t, want, idsOf(claims), "turn %d", turn)
+		require.Zero(t, r.count(bson.M{"parked": true}))
+		r.complete(claims...)
+	}
+}
+
+// Left in the claim index, it could be claimed between the end of a spin and the waking of the next.
+func TestALatecomerJoinsALineThatIsParked(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.spinning(store.Request{Target: "t"})
+	r.submit(store.Request{Target: "t"})
+	r.awaitParked(1)
+	late, other := r.submit(store.Request{Target: "t"}).ID, r.submit(store.Request{}).ID
+	r.dueInOrder(late, other)
+	assert.Equal(t, other, r.next().Signal.ID)
+	r.until("it is parked too", func() bool { return r.count(bson.M{"parked": true}) == 2 })
+}
+
 func TestParkingIsBoundedInCountAndBytes(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ waiters, bytes, most int }{"many": {1000, 10, 256}, "large": {20, 1<<20 - 100, 8}} {

@@ -167,14 +167,15 @@ var leaderFrozen = fault{"leader frozen in mid-sweep", 1, func(r *run, dice *ran
 		return false
 	}
 	r.blind()()
-	require.EqualValues(r, 1, r.count(bson.M{"_id": bson.M{"$in": ids}}), "signals that the reclaim names")
+	named := r.count(bson.M{"_id": bson.M{"$in": ids}})
+	require.Positive(r, named, "signals that the reclaim names")
 	for _, other := range r.distributors {
 		if other != leader {
 			other.Await("to take over", func() bool { return other.Metric("spindle_leader") == 1 })
 		}
 	}
 	rig.Until(r, "the new leader to reclaim", func() bool {
-		return r.count(bson.M{"_id": bson.M{"$in": ids}, "history.outcome": store.OutcomeReclaimed}) == 1
+		return r.count(bson.M{"_id": bson.M{"$in": ids}, "history.outcome": store.OutcomeReclaimed}) == named
 	})
 	return true
 }}

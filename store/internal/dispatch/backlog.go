@@ -1,8 +1,18 @@
 package dispatch
 
 import (
+	"cmp"
+	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // The server keeps deleted index entries for minutes, and a read from the top of a queue steps over
@@ -38,8 +48,19 @@ func (b *backlog) forget() { *b = backlog{inARow: b.inARow} }
 // hasJustLapsed reports whether the backlog was known until a moment ago, as it is while picks come thick and fast.
 func (b *backlog) hasJustLapsed() bool { return !b.isKnown() && time.Since(b.until) < backlogLasts }
 
-func (b *backlog) beginAt(front Place, ahead []Candidate) {
-	*b = backlog{front: front, until: time.Now().Add(backlogLasts), ahead: ahead, inARow: b.inARow}
+func (b *backlog) beginAt(front Place) {
+	*b = backlog{front: front, until: time.Now().Add(backlogLasts), inARow: b.inARow}
+}
+
+// beginBehind makes a backlog of what is left of a page from the top, at the priority of the last that was picked.
+func (b *backlog) beginBehind(picked []Candidate, read page) {
+	if !read.outlasts(picked) {
+		*b = backlog{}
+		return
+	}
+	level := slices.DeleteFunc(read.all, func(c Candidate) bool { return c.Priority != picked[len(picked)-1].Priority })
+	b.beginAt(level[0].Place)
+	b.ahead = level
 }
 
 // remove takes picked out of what was read ahead.
@@ -50,4 +71,89 @@ func (b *backlog) remove(picked []Candidate) {
 		isPicked[c.ID] = true
 	}
 	b.ahead = slices.DeleteFunc(b.ahead, func(c Candidate) bool { return isPicked[c.ID] })
+}
+
+// readFromBacklog returns nothing wherever readFromTop must decide: outside a
+// backlog or at its end, at a pause, or if a signal of higher priority has come.
+func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
+	b := &p.q.backlog
+	if p.lostRace || p.wanted != nil {
+		b.ahead = nil
+	}
+	switch {
+	case p.requeued, b.inARow < longBacklog && !p.hasRivals() && len(p.q.passed) == 0:
+		b.forget()
+	case p.hasRivals() && b.hasJustLapsed():
+		if err := p.findFront(ctx); err != nil {
+			return page{}, err
+		}
+	}
+	if !b.isKnown() {
+		return page{}, nil
+	}
+
+	var paused, outranked bool
+	var checks errgroup.Group
+	checks.Go(func() (err error) {
+		paused, err = p.rules.Paused(ctx, p.q.name)
+		return err
+	})
+	checks.Go(func() (err error) {
+		outranked, err = p.isOutranked(ctx, b.front.Priority)
+		return err
+	})
+	read, err := p.readAhead(ctx)
+	err = cmp.Or(err, checks.Wait())
+	if err != nil || paused || outranked || !p.isEnough(read) {
+		return page{}, err
+	}
+	return read, nil
+}
+
+// findFront finds the backlog afresh and picks nothing there, since at the top all processes would meet.
+func (p *pick) findFront(ctx context.Context) error {
+	raws, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, p.conditions), db.Project("priority", "runAt").SetSort(ClaimOrder).SetLimit(1))
+	if len(raws) > 0 {
+		p.q.backlog.beginAt(placeOf(raws[0]))
+	}
+	return err
+}
+
+// isOutranked reads the index backwards. Forwards, it would step over the deleted entries.
+func (p *pick) isOutranked(ctx context.Context, priority int) (bool, error) {
+	urgent, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, expr.Merge(p.conditions, bson.M{"priority": bson.M{"$gt": priority}})),
+		db.Project("_id").SetSort(schema.Keys("priority", "-runAt")).SetLimit(1))
+	return len(urgent) > 0, err
+}
+
+// isEnough takes fewer than are wanted only if the rest would mean reading past long lines again.
+func (p *pick) isEnough(read page) bool {
+	return len(read.free) >= p.want.Max || len(read.free) > 0 && len(p.q.passed) > 0
+}
+
+// readAhead returns what was read ahead if that is enough, and otherwise reads as many as have been
+// picked from the backlog. Where other processes compete, what is read ahead would soon be theirs. It
+// then reads one batch, a random number of batches on, so that they seldom try for the same one.
+func (p *pick) readAhead(ctx context.Context) (read page, err error) {
+	b := &p.q.backlog
+	if len(b.ahead) > 0 {
+		read = page{first: b.ahead[0].ID, all: b.ahead, full: true}
+		read.free, read.waiters, err = p.setWaitersAside(ctx, read.all)
+		if err != nil || p.isEnough(read) {
+			return read, err
+		}
+	}
+	now, err := p.db.Now(ctx)
+	if err != nil {
+		return page{}, err
+	}
+	// A plain date in place of $$NOW lets the server skip within the index.
+	onward := expr.Merge(p.conditions, bson.M{
+		"queue": p.q.name, "phase": schema.Pending, "parked": false,
+		"priority": b.front.Priority, "runAt": bson.M{"$gte": b.front.RunAt, "$lte": now},
+	})
+	if p.hasRivals() || p.wanted != nil {
+		return p.readEnough(ctx, onward, int(rand.Float64()*p.skipRange), p.want.Max)
+	}
+	return p.readEnough(ctx, onward, 0, max(p.want.Max, min(b.picked, mostAhead)))
 }

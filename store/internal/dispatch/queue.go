@@ -71,6 +71,9 @@ type snapshot struct {
 	lostRace, requeued bool
 }
 
+// hasRivals reports whether races have lately been lost to other processes.
+func (s snapshot) hasRivals() bool { return s.skipRange > 1 }
+
 func (s snapshot) isReserved(id string) bool {
 	_, reserved := s.reserved[id]
 	return reserved

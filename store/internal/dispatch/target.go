@@ -19,8 +19,8 @@ import (
 )
 
 // A unique index over the Processing signals of each target is all that exclusion
-// needs. The target files only make it cheap: they park a busy target's waiters, which
-// takes them out of the claim index, and unpark them one at a time.
+// needs. The target files only make it cheap: picks read past a short line, and park a long
+// one, which takes its waiters out of the claim index until they are unparked one at a time.
 //
 // No waiter is forgotten, because each side writes and then reads. Whoever parks
 // then looks for the target's spin, and whoever ends a spin then looks for parked
@@ -82,17 +82,21 @@ func nextTargets(candidates []Candidate, asked map[string]bool, n int) (targets 
 	return targets
 }
 
-// inTheWay returns the targets whose waiters are worth parking. Those are all of them if they hide
-// other signals, or are all that there is to wake an idle claimer. Otherwise it is those that
-// outrank what was picked, since no backlog can begin behind them.
-func (p *pick) inTheWay(read page, picked []Candidate) (targets []string) {
+// worthParking returns the targets whose waiters are to be parked. Those are all of them if they hide other
+// signals, or would wake idle claimers in vain. Otherwise it is those that outrank what was picked, since
+// no backlog can begin behind them, and those that could overtake a line which is parked already.
+func (p *pick) worthParking(ctx context.Context, read page, picked []Candidate) ([]string, error) {
 	all := len(picked) == 0 || read.full && len(read.free) < p.want.Max
+	var inTheWay, others []string
 	for _, c := range read.waiters {
 		if all || c.Priority > picked[len(picked)-1].Priority {
-			targets = append(targets, c.Target)
+			inTheWay = append(inTheWay, c.Target)
+		} else {
+			others = append(others, c.Target)
 		}
 	}
-	return distinctNames(targets)
+	withLines, err := p.withParked(ctx, p.q.name, others)
+	return distinctNames(append(inTheWay, withLines...)), err
 }
 
 // updatePassed finds the targets whose waiters a pick reads past, so that it need not wait for their
