@@ -64,10 +64,7 @@ func (x *execution) applyBatch(ctx context.Context, moves []move) (rest []move, 
 	})
 	made := moves
 	if writeErr != nil || matched != len(moves) || !x.store.db.CountsExactly() {
-		made, rest, err = x.store.splitByTicket(settling, moves, ticket)
-	}
-	if writeErr != nil && err == nil { // what was read may not have reached a majority
-		err = x.store.db.Ping(settling)
+		made, rest, err = x.store.splitByTicket(settling, moves, ticket, writeErr == nil)
 	}
 	if err != nil {
 		x.countUnconfirmed(len(moves))
@@ -126,10 +123,15 @@ func (x *execution) statements(moves []move, record ActionRecord, ticket string)
 // ticketField finds the [storedRecord] of a batch.
 const ticketField = "actions.ticket"
 
-// splitByTicket reads which of moves the batch with this ticket has made.
-func (s *Store) splitByTicket(ctx context.Context, moves []move, ticket string) (made, rest []move, err error) {
+// splitByTicket reads which of moves the batch with this ticket has made. Its write is confirmed if it returned no error.
+func (s *Store) splitByTicket(ctx context.Context, moves []move, ticket string, confirmed bool) (made, rest []move, err error) {
 	filter := expr.Merge(s.db.AnyOf(seq.Map(moves, move.address)), bson.M{ticketField: ticket})
-	found, err := s.db.ReadAll(ctx, schema.ByID, filter, db.Project("_id"))
+	var found []bson.Raw
+	if confirmed {
+		found, err = s.db.ReadAll(ctx, schema.ByID, filter, db.Project("_id"))
+	} else {
+		found, err = s.db.ReadSettled(ctx, filter, db.Project("_id"))
+	}
 	marked := make(map[string]bool, len(found))
 	for _, raw := range found {
 		marked[db.StringAt(raw, "_id")] = true

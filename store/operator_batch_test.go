@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -251,6 +252,46 @@ func TestABatchWhoseOutcomeCannotBeReadIsUnconfirmed(t *testing.T) {
 	})
 }
 
+// rollBackAtNextWrite undoes the cancels of ids, as an election does to what no majority had.
+func (r *rig) rollBackAtNextWrite(link *testdb.Link, ids []string) {
+	link.Set(proxy.Trap{Request: proxy.Command("update"), Spring: func([]byte) bool {
+		r.set(bson.M{"phase": store.Pending, "actions": "$$REMOVE"}, ids...)
+		return true
+	}})
+}
+
+func TestABatchThatIsRolledBackIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	operator, link := r.unretried(byClient)
+	ids := r.submitN(30, plain)
+	link.Set(proxy.Trap{Request: writesSignals, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
+		r.rollBackAtNextWrite(link, ids)
+		return false
+	}})
+	assert.Equal(t, []int{30, 0, 0}, counts(operator.act(cancelEverything)))
+	assert.Equal(t, 30, r.count(bson.M{"phase": store.Cancelled}))
+}
+
+func TestALateWriteThatIsRolledBackIsNotCounted(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	operator, link := r.unretried(byClient)
+	ids := r.submitN(1, plain)
+	link.Set(proxy.Trap{Request: writesSignals, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
+		<-t.Context().Done()
+		return false
+	}})
+	link.Set(proxy.Trap{Request: proxy.Command("killSessions"), Spring: func([]byte) bool {
+		r.rollBackAtNextWrite(link, ids)
+		return false
+	}})
+	report, err := operator.Act(t.Context(), cancelEverything)
+	assert.Equal(t, store.Pending, r.get(ids[0]).Phase)
+	assert.Equal(t, []int{0, 0, 1}, counts(report))
+	require.Error(t, err)
+}
+
 // lateBatch holds the first write of an operator back, and lets the operator give up on it.
 func (r *rig) lateBatch(givenUp func()) (operator *rig, link *testdb.Link, land func()) {
 	operator, link = r.unretried(byClient)
@@ -279,7 +320,8 @@ func TestABatchThatLandsLateCountsAsAChange(t *testing.T) {
 	r := open(t)
 	r.submitN(20, plain)
 	operator, link, land := r.lateBatch(func() {})
-	link.Set(proxy.Trap{Request: writesSignals, Spring: func([]byte) bool { // the first signal's own write
+	recordsAction := func(command []byte) bool { return writesSignals(command) && bytes.Contains(command, []byte("actions")) }
+	link.Set(proxy.Trap{Request: recordsAction, Spring: func([]byte) bool { // the first signal's own write
 		land()
 		assert.Eventually(t, func() bool {
 			n, _ := r.signals().CountDocuments(t.Context(), bson.M{"phase": store.Cancelled})

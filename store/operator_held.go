@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
@@ -89,7 +91,7 @@ func (x *execution) resume(ctx context.Context, w heldWrite, d *document, again 
 	x.countUnconfirmed(-1)
 	switch {
 	case stored:
-		return x.countLate(ctx, w.change)
+		return x.countLate(ctx, w)
 	case !again:
 		return refusalOf(ErrSignalLocked)
 	case x.successorIsHeldUp(w.listed.id):
@@ -110,13 +112,14 @@ func (x *execution) storedAfterAll(listed listedSignal, d *document) bool {
 }
 
 // countLate counts a change whose own write was never answered, once a majority has it.
-func (x *execution) countLate(ctx context.Context, c change) error {
+func (x *execution) countLate(ctx context.Context, w heldWrite) error {
 	ctx, done := db.Outlast(ctx, answerGrace)
 	defer done()
-	if err := x.store.db.Ping(ctx); err != nil {
+	settled, err := x.store.db.ReadSettled(ctx, bson.M{"_id": w.listed.id}, withoutPayload())
+	if len(settled) == 0 || !x.storedAfterAll(w.listed, decode(settled[0])) {
 		x.countUnconfirmed(1)
-		return err
+		return cmp.Or(err, db.ErrHeldUp)
 	}
-	x.count(c)
+	x.count(w.change)
 	return nil
 }

@@ -72,7 +72,7 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 			return err
 		}
 		if x.storedAfterAll(listed, d) {
-			return x.countLate(ctx, changeOf(m.document))
+			return x.countLate(ctx, heldWrite{listed, changeOf(m.document)})
 		}
 		m, err = x.decideAgain(listed, d)
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 
 // WriteShared runs write, which serves several callers, so that no lock keeps it waiting for long. It
 // returns [ErrHeldUp] instead. If atomic is set, write has a transaction wherever the server has
-// them, and the error may also be [Aborted].
+// them, and the error may also be [Aborted]. Ask [DB.SharesAtomically] first.
 func (d *DB) WriteShared(ctx context.Context, load Load, atomic bool, write func(context.Context) error) error {
 	switch {
 	case atomic && d.topology == replicaSet:
@@ -29,6 +29,19 @@ func (d *DB) WriteShared(ctx context.Context, load Load, atomic bool, write func
 		}
 	}
 	return d.UnlessHeldUp(ctx, load, write)
+}
+
+// SharesAtomically reports whether a write to many signals may be atomic. On a caller's client nobody
+// could abort its transaction if that were abandoned, so they would all stay locked for a minute.
+func (d *DB) SharesAtomically() bool { return d.cfg.Client == nil || d.topology == standalone }
+
+// ReadSettled reads signals by id after a write that failed, and may be stored in part. It waits
+// until a majority has that part, on every shard, and returns only what no election can undo.
+func (d *DB) ReadSettled(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
+	if err := d.ProbeSignals(ctx); err != nil {
+		return nil, err
+	}
+	return Find[bson.Raw](ctx, d, d.Confirmed(schema.Signals), filter, opts.SetHint(schema.ByID))
 }
 
 // Sizes returns the bytes of each addressed document, by id, so that a write to them can be bounded.
