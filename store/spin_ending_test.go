@@ -169,33 +169,32 @@ func TestABatchStoresWhatALoneEndingDoes(t *testing.T) {
 }
 
 func TestABatchOfStrikesChangesOnlyTheStreaksOfThoseThatItEnds(t *testing.T) {
-	onEitherClient(t, func(t *testing.T, opener opener, _ bool) {
-		const n = 60
-		r := open(t)
-		far, tap := r.farAndTapped(opener)
-		first := r.spinningN(n, fingerprinted)
-		sent := tap.during(func() { assert.Equal(t, allEnded(store.Failed, n), far.failAll(first)) })
-		assert.Less(t, len(sent), n/2)
-		assert.Equal(t, n, r.streaks(1))
+	t.Parallel()
+	const n = 60
+	r := open(t)
+	far, tap := r.farAndTapped(byURI)
+	first := r.spinningN(n, fingerprinted)
+	sent := tap.during(func() { assert.Equal(t, allEnded(store.Failed, n), far.failAll(first)) })
+	assert.Less(t, len(sent), n/2)
+	assert.Equal(t, n, r.streaks(1))
 
-		// The former owners' claims have the same ids as the current ones, and the repeats the same fingerprints.
-		former := r.spinningN(n, fingerprinted)
-		r.abandon(former...)
-		r.sweep()
-		r.set(bson.M{"suspicion": "$$REMOVE"}, idsOf(former)...)
-		current := r.claimAll(store.ClaimRequest{Max: n, Acknowledge: true})
-		r.complete(current[:n/2]...)
-		results := far.failAll(slices.Concat(former, first, current[n/2:]))
-		for _, result := range results[:n] {
-			require.ErrorIs(t, result.err, store.ErrClaimLost)
-		}
-		assert.Equal(t, allEnded(store.Failed, n+n/2), results[n:])
-		assert.Equal(t, []int{0, n / 2}, []int{r.streaks(1), r.streaks(2)})
+	// The former owners' claims have the same ids as the current ones, and the repeats the same fingerprints.
+	former := r.spinningN(n, fingerprinted)
+	r.abandon(former...)
+	r.sweep()
+	r.set(bson.M{"suspicion": "$$REMOVE"}, idsOf(former)...)
+	current := r.claimAll(store.ClaimRequest{Max: n, Acknowledge: true})
+	r.complete(current[:n/2]...)
+	results := far.failAll(slices.Concat(former, first, current[n/2:]))
+	for _, result := range results[:n] {
+		require.ErrorIs(t, result.err, store.ErrClaimLost)
+	}
+	assert.Equal(t, allEnded(store.Failed, n+n/2), results[n:])
+	assert.Equal(t, []int{0, n / 2}, []int{r.streaks(1), r.streaks(2)})
 
-		far.failAll(r.spinningN(n, fingerprinted))
-		assert.Equal(t, n/2, r.count(bson.M{"phase": store.Blocked}))
-		assert.Equal(t, []int{n / 2, n / 2}, []int{r.streaks(1), r.streaks(3)})
-	})
+	far.failAll(r.spinningN(n, fingerprinted))
+	assert.Equal(t, n/2, r.count(bson.M{"phase": store.Blocked}))
+	assert.Equal(t, []int{n / 2, n / 2}, []int{r.streaks(1), r.streaks(3)})
 }
 
 func TestFormerOwnersChangeNothingByFailingTogetherWithCurrentOnes(t *testing.T) {

@@ -1,15 +1,22 @@
 package store_test
 
 import (
+	"bytes"
+	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -109,4 +116,56 @@ func TestEndingsAreBoundedInBytes(t *testing.T) {
 	})) {
 		assert.LessOrEqual(t, mentioned(command, idsOf(claims)), most)
 	}
+}
+
+// Nobody could abort such a transaction, so it would keep all of its signals locked for a minute.
+func TestEndingsShareNoTransactionOnACallersClient(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	r := open(t)
+	far, tap := r.farAndTapped(byClient)
+	claims := r.spinningN(2*n, fingerprinted)
+	r.set(bson.M{"maxAttempts": 1}, idsOf(claims[n+n/2:])...) // so half of the reclaims are strikes, like half of the failures
+	r.abandon(claims[n:]...)
+	sent := tap.during(func() {
+		require.NoError(t, errors.Join(together(n, func(i int) error { return second(far.Fail(t.Context(), claims[i], store.Failure{Permanent: i%2 == 0})) })...))
+		assert.Len(t, far.sweep(), n)
+	})
+	for _, command := range named("update", sent) {
+		if inTransaction(command) {
+			require.LessOrEqual(t, mentioned(command, idsOf(claims)), 1)
+		}
+	}
+	assert.Less(t, len(statementsOn(t, sent)), n+n/2, "the others still go together")
+	assert.Equal(t, n, r.streaks(1))
+}
+
+// Streaks are all on one shard.
+func TestFailuresDoNotWaitForTheStreakOfAnother(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	r, link := open(t), testdb.Proxy(t)
+	far := r.another(onURI(link.URI()))
+	link.Delay(10 * time.Millisecond)
+	claims := r.spinningN(n, fingerprinted)
+	down, up := context.WithCancel(t.Context())
+	defer up()
+	readsStreaks := func(command []byte) bool {
+		return proxy.Command("find")(command) && bytes.Contains(command, []byte(schema.Streaks))
+	}
+	for range 2 * n {
+		link.Set(proxy.Trap{Request: readsStreaks, Spring: func([]byte) bool { <-down.Done(); return true }})
+	}
+	link.Set(proxy.Trap{Request: proxy.Command("killSessions"), Spring: func([]byte) bool { return false }})
+	var others, strikes sync.WaitGroup
+	for i, c := range claims {
+		if i == n/2 {
+			strikes.Go(func() { assert.NoError(t, second(far.Fail(t.Context(), c, forGood))) })
+		} else {
+			others.Go(func() { assert.NoError(t, second(far.Fail(t.Context(), c, store.Failure{}))) })
+		}
+	}
+	others.Wait()
+	up()
+	strikes.Wait()
 }

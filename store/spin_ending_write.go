@@ -49,7 +49,12 @@ func (w *endingWrite) size() int { return w.bytes + w.ending.size() }
 
 func (w *endingWrite) transition() transition { return w.ending.transitionTo(w.fate.phase) }
 
-func (w *endingWrite) isStrike() bool { return w.streak != nil }
+func (w *endingWrite) isStrike() bool {
+	return w.Fingerprint != "" && w.ending.isStrike(w.ending.fateOf(&w.Signal))
+}
+
+// mayShare reports whether w can be given to endTogether. A strike takes the others into its transaction.
+func (s *Store) mayShare(w *endingWrite) bool { return s.db.SharesAtomically() || !w.isStrike() }
 
 // An endingBasis is what a write rests on, besides its token. Writes with the same basis share a filter.
 type endingBasis struct {
@@ -78,7 +83,7 @@ func (s *Store) decideEndings(ctx context.Context, writes []*endingWrite) error 
 	var strikes []*endingWrite
 	for _, w := range writes {
 		w.fate = w.ending.fateOf(&w.Signal)
-		if w.Fingerprint != "" && w.ending.isStrike(w.fate) {
+		if w.isStrike() {
 			strikes = append(strikes, w)
 		}
 	}
@@ -159,7 +164,9 @@ func (s *Store) endAlone(ctx context.Context, w *endingWrite, conditions bson.M)
 // endTogether makes writes, usually with one command, and waits for no lock. It
 // leaves each written, unmatched or with an error. The caller runs afterEndings.
 func (s *Store) endTogether(ctx context.Context, writes []*endingWrite, conditions bson.M) {
-	if err := s.decideEndings(ctx, writes); err != nil {
+	// The streaks may be on a shard that is down, which need not stop the endings that have none.
+	err := s.db.UnlessHeldUp(ctx, db.Load{Signals: len(writes)}, func(ctx context.Context) error { return s.decideEndings(ctx, writes) })
+	if err != nil {
 		failWrites(writes, err)
 		return
 	}

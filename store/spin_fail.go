@@ -109,15 +109,18 @@ func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, e
 
 // endForWorker makes w together with the writes of concurrent calls. What may wait for
 // a lock is left to this call, where it holds up no other.
-func (s *Store) endForWorker(ctx context.Context, w *endingWrite) error {
-	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
-	defer cancel()
-	followedUp, err := s.endingWrites.Do(waiting, w)
-	if err != nil {
-		return err
+func (s *Store) endForWorker(ctx context.Context, w *endingWrite) (err error) {
+	alone, followedUp := true, false
+	if s.mayShare(w) {
+		waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
+		defer cancel()
+		followedUp, err = s.endingWrites.Do(waiting, w)
+		if err != nil {
+			return err
+		}
+		alone, err = mayBeAnothers(w.err), w.err
 	}
-	err = w.err
-	if mayBeAnothers(err) {
+	if alone {
 		err = s.writeAlone(ctx, func() error { return s.endAlone(ctx, w, nil) })
 	}
 	if !followedUp {

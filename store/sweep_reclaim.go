@@ -113,6 +113,7 @@ func (r *reclaimer) reclaimPage(ctx context.Context, page []*document) (rest []*
 		return nil, err
 	}
 	writes := seq.Map(sound, func(d *document) *endingWrite { return r.writeFor(d, sizes[d.ID]) })
+	writes = slices.DeleteFunc(writes, func(w *endingWrite) bool { return !r.mayShare(w) })
 	var batches errgroup.Group
 	batches.SetLimit(parallelReclaims)
 	var failed atomic.Bool // in an outage, each batch would wait out its own deadline
@@ -140,14 +141,13 @@ func (r *reclaimer) reclaimTogether(ctx context.Context, batch []*endingWrite) e
 	r.endTogether(ctx, batch, r.rule)
 	defer r.count(ctx, batch...)
 
-	// A write that was stopped, or whose reply was lost, may be stored in part. That part must be counted.
+	// A write that failed may be stored in part. That part must be counted.
 	var inDoubt []*endingWrite
 	for _, w := range batch {
-		switch {
-		case w.err == nil:
-		case mongo.IsTimeout(w.err), !mayBeAnothers(w.err) && !mongo.IsNetworkError(w.err):
+		if mongo.IsTimeout(w.err) {
 			return w.err
-		default:
+		}
+		if w.err != nil {
 			inDoubt = append(inDoubt, w)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -169,14 +170,18 @@ func TestOverlappingSweepsReclaimEachClaimOnce(t *testing.T) {
 }
 
 func TestASweepReclaimsInBatchesAndCountsOnlyItsOwn(t *testing.T) {
-	onEitherClient(t, func(t *testing.T, opener opener, _ bool) {
+	onEitherClient(t, func(t *testing.T, opener opener, transactions bool) {
 		const n = 90
 		r := open(t)
 		distributor, tap := r.farAndTapped(opener)
 		claims := r.spinningN(n, fingerprinted)
 		r.abandon(claims...)
-		r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)
 		renewed, rivals, ours := claims[:2], claims[2:4], claims[4:]
+		strikes := 0
+		if transactions { // on a caller's client strikes go one by one
+			r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)
+			strikes = n - len(renewed)
+		}
 		tap.beforeWrite(func() {
 			r.heartbeat(slices.Concat(renewed, ours)...)
 			assert.Len(t, r.sweep(), len(rivals))
@@ -187,7 +192,7 @@ func TestASweepReclaimsInBatchesAndCountsOnlyItsOwn(t *testing.T) {
 		assert.Less(t, len(named("update", sent)), n/4)
 		assert.ElementsMatch(t, idsOf(ours), pluck(reclaims, func(r store.Reclaim) string { return r.SignalID }))
 		assert.ElementsMatch(t, idsOf(renewed), r.listIDs(store.Filter{Phases: []store.Phase{store.Processing}}))
-		assert.Equal(t, n-len(renewed), r.streaks(1))
+		assert.Equal(t, strikes, r.streaks(1))
 	})
 }
 
@@ -203,4 +208,26 @@ func TestASweepCountsABatchWhoseReplyWasLost(t *testing.T) {
 	assert.Len(t, distributor.sweep(), n)
 	requireLost(t, lost)
 	assert.Equal(t, store.Rate{Ended: n, Reclaimed: n}, distributor.rate())
+}
+
+// So it is when the primary steps down. The driver does not send an updateMany again.
+func TestASweepCountsABatchThatWasStoredButNotConfirmed(t *testing.T) {
+	t.Parallel()
+	const n = 40
+	r := open(t)
+	distributor, link := r.unretried(byClient)
+	r.abandon(r.spinningN(n, plain)...)
+	link.Set(proxy.Trap{
+		Request: func(command []byte) bool {
+			return writesSignals(command) && bytes.Contains(command, []byte("receipts"))
+		},
+		Spring: func(command []byte) bool {
+			copy(command, bytes.Replace(command, []byte("majority"), []byte("nonesuch"), 1))
+			return true
+		},
+	})
+	reclaims, err := distributor.Sweep(t.Context(), window)
+	assert.Equal(t, n, r.count(bson.M{"phase": store.Pending}))
+	assert.Len(t, reclaims, n)
+	require.NoError(t, err)
 }
