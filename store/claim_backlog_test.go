@@ -1,6 +1,8 @@
 package store_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -115,4 +117,76 @@ func TestABatchIsOneStatementOnEveryTopology(t *testing.T) {
 	statements, err := sent[0].Lookup("updates").Array().Values()
 	require.NoError(t, err)
 	assert.Len(t, statements, 1)
+}
+
+func TestAKindThatWasFullKeepsItsPlaceInABacklog(t *testing.T) {
+	t.Parallel()
+	r, _, _ := inLongBacklog(t, 60)
+	old := r.submit(store.Request{Kind: "rare"}).ID
+	r.dueInOrder(old)
+	r.release(r.next()) // so that the backlog is found afresh, while the kind is full
+	req := store.ClaimRequest{Queue: queue, Worker: "w"}
+	require.NoError(t, second(r.ClaimWithin(t.Context(), req, room{"rare": 0})))
+	assert.Equal(t, old, r.next().Signal.ID)
+}
+
+func TestTheEndOfABacklogWakesAClaimerForTheNextPriority(t *testing.T) {
+	t.Parallel()
+	r, _, _ := inLongBacklog(t, 1)
+	signals := 1
+	for n := 1; n <= 12; n++ {
+		signals += len(r.submitN(n, func(int) store.Request { return store.Request{Priority: -n} }))
+	}
+	// With no poll to fall back on, a lost wake-up would leave the rest behind.
+	r.awaitClaims(r.idle(time.Hour, nil, slices.Repeat([]string{queue}, signals)...), signals)
+}
+
+func TestALockedSignalIsNotOvertakenInABacklog(t *testing.T) {
+	t.Parallel()
+	r, _, ids := inLongBacklog(t, 1000)
+	line := r.submitN(2, onTarget("t"))
+	locked, behind := line[0], line[1]
+	r.dueInOrder(slices.Concat(line[:1], ids[:30], line[1:])...)
+	r.release(r.next()) // so that the backlog is read afresh
+	r.lockUntilEnded(locked)
+	for range 900 {
+		require.NotEqual(t, behind, r.awaitNext().Signal.ID)
+	}
+}
+
+// loseARace has another process take what r's next claim is about to.
+func (r *rig) loseARace(tap *tap, req store.ClaimRequest) {
+	rival := r.another()
+	tap.beforeWrite(func() {
+		assert.NoError(r.t, second(rival.Claim(r.t.Context(), store.ClaimRequest{Queue: queue, Worker: "rival", Max: req.Max})))
+	})
+	r.claim(req)
+}
+
+func TestShortLinesDoNotLoosenTheOrderAmongRivals(t *testing.T) {
+	t.Parallel()
+	const length, batches = 2, 16
+	longAgo := time.Now().Add(-time.Hour)
+	for range 8 { // how far on a claim reads is random
+		r, tap := unopened(t).tapped()
+		r.submitN(500, func(i int) store.Request {
+			return store.Request{Target: fmt.Sprint(i / length), RunAt: longAgo.Add(time.Duration(i) * time.Second)}
+		})
+		req := store.ClaimRequest{Max: 4}
+		r.loseARace(tap, req)
+		first := r.claim(req)[0].Signal
+		const claimedBefore = 2 // one batch by each process
+		require.LessOrEqual(t, r.count(bson.M{"runAt": bson.M{"$lt": first.RunAt}}), (claimedBefore+batches)*req.Max*length)
+	}
+}
+
+func TestADamagedSignalIsNotTakenForTheFrontOfABacklog(t *testing.T) {
+	t.Parallel()
+	r, tap := unopened(t).tapped()
+	ids := r.submitN(200, plain)
+	r.dueInOrder(ids...)
+	r.loseARace(tap, store.ClaimRequest{})
+	r.set(bson.M{"priority": "high"}, ids[100]) // which sorts above every number
+	time.Sleep(600 * time.Millisecond)          // for the backlog to lapse
+	assert.Contains(t, ids[:100], r.next().Signal.ID)
 }

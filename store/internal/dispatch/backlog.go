@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -33,12 +35,16 @@ const (
 type backlog struct {
 	// front is where it begins.
 	front Place
+	// foundFor is the condition of the claimer that found it, or nil. What that left out may come before front.
+	foundFor bson.M
 	// until is when it must be found afresh.
 	until time.Time
 	// ahead has those that were read and are not yet picked.
 	ahead []Candidate
-	// picked counts the signals picked since it was found, and inARow those since the queue last ran short.
-	picked, inARow int
+	// picked counts the signals picked since it was found.
+	picked int
+	// inARow counts those picked since the queue last ran short.
+	inARow int
 }
 
 func (b *backlog) isKnown() bool { return time.Now().Before(b.until) }
@@ -48,18 +54,23 @@ func (b *backlog) forget() { *b = backlog{inARow: b.inARow} }
 // hasJustLapsed reports whether the backlog was known until a moment ago, as it is while picks come thick and fast.
 func (b *backlog) hasJustLapsed() bool { return !b.isKnown() && time.Since(b.until) < backlogLasts }
 
-func (b *backlog) beginAt(front Place) {
-	*b = backlog{front: front, until: time.Now().Add(backlogLasts), inARow: b.inARow}
+// mayHide reports whether signals that meet wanted may have been left out when the backlog was found.
+func (b *backlog) mayHide(wanted bson.M) bool {
+	return b.foundFor != nil && !reflect.DeepEqual(b.foundFor, wanted)
+}
+
+func (b *backlog) beginAt(front Place, foundFor bson.M) {
+	*b = backlog{front: front, foundFor: foundFor, until: time.Now().Add(backlogLasts), inARow: b.inARow}
 }
 
 // beginBehind makes a backlog of what is left of a page from the top, at the priority of the last that was picked.
-func (b *backlog) beginBehind(picked []Candidate, read page) {
+func (b *backlog) beginBehind(picked []Candidate, read page, foundFor bson.M) {
 	if !read.outlasts(picked) {
 		*b = backlog{}
 		return
 	}
 	level := slices.DeleteFunc(read.all, func(c Candidate) bool { return c.Priority != picked[len(picked)-1].Priority })
-	b.beginAt(level[0].Place)
+	b.beginAt(level[0].Place, foundFor)
 	b.ahead = level
 }
 
@@ -81,7 +92,7 @@ func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
 		b.ahead = nil
 	}
 	switch {
-	case p.requeued, b.inARow < longBacklog && !p.hasRivals() && len(p.q.passed) == 0:
+	case p.requeued, b.mayHide(p.wanted), !p.backlogPays():
 		b.forget()
 	case p.hasRivals() && b.hasJustLapsed():
 		if err := p.findFront(ctx); err != nil {
@@ -110,30 +121,41 @@ func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
 	return read, nil
 }
 
-// findFront finds the backlog afresh and picks nothing there, since at the top all processes would meet.
+// backlogPays reports whether a read from the top would step over many deleted entries or waiters, or meet other processes.
+func (p *pick) backlogPays() bool {
+	return p.q.backlog.inARow >= longBacklog || len(p.q.passed) > 0 || p.hasRivals()
+}
+
+// findFront learns where the backlog now begins. It picks nothing there, since at the top all processes would meet.
 func (p *pick) findFront(ctx context.Context) error {
-	raws, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, p.conditions), db.Project("priority", "runAt").SetSort(ClaimOrder).SetLimit(1))
-	if len(raws) > 0 {
-		p.q.backlog.beginAt(placeOf(raws[0]))
+	raws, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, p.conditions),
+		options.Find().SetProjection(candidateFields).SetSort(ClaimOrder).SetLimit(1))
+	if err != nil {
+		return err
+	}
+	first, err := p.rules.Decode(ctx, raws) // a damaged signal can sort first, and has no place
+	if len(first) > 0 {
+		p.q.backlog.beginAt(first[0].Place, p.wanted)
 	}
 	return err
 }
 
-// isOutranked reads the index backwards. Forwards, it would step over the deleted entries.
+// isOutranked reports whether a signal above priority is ready. It reads the index
+// backwards, because forwards it would step over the deleted entries.
 func (p *pick) isOutranked(ctx context.Context, priority int) (bool, error) {
 	urgent, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, expr.Merge(p.conditions, bson.M{"priority": bson.M{"$gt": priority}})),
 		db.Project("_id").SetSort(schema.Keys("priority", "-runAt")).SetLimit(1))
 	return len(urgent) > 0, err
 }
 
-// isEnough takes fewer than are wanted only if the rest would mean reading past long lines again.
+// isEnough reports whether a page will do. Fewer than are wanted will, if the rest would mean reading past long lines again.
 func (p *pick) isEnough(read page) bool {
 	return len(read.free) >= p.want.Max || len(read.free) > 0 && len(p.q.passed) > 0
 }
 
-// readAhead returns what was read ahead if that is enough, and otherwise reads as many as have been
-// picked from the backlog. Where other processes compete, what is read ahead would soon be theirs. It
-// then reads one batch, a random number of batches on, so that they seldom try for the same one.
+// readAhead returns what was read ahead if that is enough. Otherwise it reads as many as have been picked
+// from the backlog, so that each read is twice the last. Where other processes compete, those would soon be
+// theirs. It then reads one batch, a random number of batches on, so that they seldom try for the same one.
 func (p *pick) readAhead(ctx context.Context) (read page, err error) {
 	b := &p.q.backlog
 	if len(b.ahead) > 0 {
@@ -153,7 +175,7 @@ func (p *pick) readAhead(ctx context.Context) (read page, err error) {
 		"priority": b.front.Priority, "runAt": bson.M{"$gte": b.front.RunAt, "$lte": now},
 	})
 	if p.hasRivals() || p.wanted != nil {
-		return p.readEnough(ctx, onward, int(rand.Float64()*p.skipRange), p.want.Max)
+		return p.readEnough(ctx, onward, p.want.Max*int(rand.Float64()*p.skipRange), p.want.Max)
 	}
 	return p.readEnough(ctx, onward, 0, max(p.want.Max, min(b.picked, mostAhead)))
 }

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
@@ -45,7 +46,7 @@ func (w Demand) conditions() bson.M {
 		return w.Only
 	}
 	var full bson.A
-	for _, kind := range w.Room.Full() {
+	for _, kind := range slices.Sorted(slices.Values(w.Room.Full())) { // so that the same kinds make an equal condition
 		full = append(full, kind)
 		if kind == "" {
 			full = append(full, nil)

@@ -26,6 +26,8 @@ type lock struct {
 	target string
 	at     time.Time
 	rest   time.Duration
+	// rested is set once a pick has seen that its rest is over.
+	rested bool
 }
 
 // Met makes picks pass over a candidate for a while. Once may be a lost race; twice is a lock.
@@ -38,7 +40,7 @@ func (l *Locks) Met(c Candidate) {
 	if l.met == nil {
 		l.met = map[string]lock{}
 	}
-	l.met[c.ID] = lock{c.Target, time.Now(), min(max(2*l.met[c.ID].rest, firstRest), longestRest)}
+	l.met[c.ID] = lock{target: c.Target, at: time.Now(), rest: min(max(2*l.met[c.ID].rest, firstRest), longestRest)}
 }
 
 // Expect notes that some signal of the queue is locked.
@@ -56,11 +58,12 @@ func (l *Locks) Expected() bool {
 }
 
 // setAside adds the signals that are resting to reserved, and returns the ids of those that are due another try.
-func (l *Locks) setAside(reserved map[string]string) (due map[string]bool) {
+// It also reports whether the rest of any has ended since the last call.
+func (l *Locks) setAside(reserved map[string]string) (due map[string]bool, anyNew bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.met) == 0 {
-		return nil
+		return nil, false
 	}
 	due = map[string]bool{}
 	for id, lock := range l.met {
@@ -68,10 +71,12 @@ func (l *Locks) setAside(reserved map[string]string) (due map[string]bool) {
 		case age < lock.rest:
 			reserved[id] = lock.target
 		case age < locksLast:
-			due[id] = true
+			anyNew = anyNew || !lock.rested
+			lock.rested = true
+			due[id], l.met[id] = true, lock
 		default:
 			delete(l.met, id)
 		}
 	}
-	return due
+	return due, anyNew
 }

@@ -17,9 +17,10 @@ type page struct {
 	first string
 	// all leaves out those that are reserved or must not be claimed.
 	all []Candidate
-	// free has those of all that have their target to themselves, up to as many
-	// as are wanted, and waiters the others that come before the last of them.
-	free, waiters []Candidate
+	// free has the first of all that have their target to themselves, up to as many as are wanted.
+	free []Candidate
+	// waiters has those that were passed over on the way, because their target is taken.
+	waiters []Candidate
 	// full says that more may follow.
 	full bool
 }
@@ -45,11 +46,11 @@ func (p *pick) readEnough(ctx context.Context, filter bson.M, skip, n int) (page
 	return p.readPage(ctx, filter, skip, longer)
 }
 
-// readPage reads n signals that filter matches and that are not reserved, after skip pages of that size.
+// readPage reads n signals that filter matches and that are not reserved, after the first skip.
 func (p *pick) readPage(ctx context.Context, filter bson.M, skip, n int) (read page, err error) {
 	limit := n + len(p.reserved)
 	raws, err := p.db.ReadAll(ctx, schema.Ready, filter,
-		options.Find().SetProjection(candidateFields).SetSort(ClaimOrder).SetSkip(int64(skip*n)).SetLimit(int64(limit)))
+		options.Find().SetProjection(candidateFields).SetSort(ClaimOrder).SetSkip(int64(skip)).SetLimit(int64(limit)))
 	read.full = len(raws) == limit
 	raws = slices.DeleteFunc(raws, func(raw bson.Raw) bool { return p.isReserved(db.StringAt(raw, "_id")) })
 	if err != nil || len(raws) == 0 {

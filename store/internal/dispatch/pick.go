@@ -14,8 +14,10 @@ type pick struct {
 	snapshot
 	q    *queueState
 	want Demand
-	// wanted is the claimer's condition on what is read, or nil, and conditions adds the queue's own.
-	wanted, conditions bson.M
+	// wanted is the claimer's condition on what is read, or nil.
+	wanted bson.M
+	// conditions is wanted, and also leaves out the targets that picks read past.
+	conditions bson.M
 }
 
 func (d *Dispatcher) newPick(q *queueState, want Demand) *pick {
@@ -39,13 +41,17 @@ func (p *pick) run(ctx context.Context) (*Selection, error) {
 		s, err = p.choose(ctx, read)
 	}
 	b := &p.q.backlog
-	switch {
-	case s == nil:
+	if s == nil {
 		*b = backlog{}
 		return nil, err
-	case fromTop:
-		b.beginBehind(s.Candidates, read)
-	default:
+	}
+	// There may be work for the next claimer too. A page of the backlog shows nothing of the lower priorities.
+	if read.outlasts(s.Candidates) || !fromTop && len(s.Candidates) > 0 {
+		p.q.notify()
+	}
+	if fromTop {
+		b.beginBehind(s.Candidates, read, p.wanted)
+	} else {
 		b.ahead = read.all
 	}
 	b.remove(s.Candidates)
@@ -72,9 +78,6 @@ func (p *pick) choose(ctx context.Context, read page) (_ *Selection, err error) 
 			s.DueBy = c.RunAt
 		}
 	}
-	if read.outlasts(s.Candidates) {
-		p.q.notify() // there may be work for the next claimer too
-	}
 	return s, nil
 }
 
@@ -93,7 +96,7 @@ func (p *pick) readFromTop(ctx context.Context) (page, error) {
 		return page{}, err
 	}
 	if read.isEmpty() {
-		p.startUnparkingWanted(p.q, p.conditions)
+		p.startUnparkingWanted(p.q, p.wanted)
 	}
 	return read, nil
 }

@@ -39,8 +39,10 @@ type queueState struct {
 	// skipRange is how many batches a pick chooses among. It grows as races are lost
 	// to other processes, and shrinks as they are won.
 	skipRange float64
-	// Since the last pick began, lostRace says that a candidate was not won, and requeued that this process put a signal back.
-	lostRace, requeued bool
+	// lostRace says that a candidate was not won, since the last pick began.
+	lostRace bool
+	// requeued says that this process has put a signal back, since the last pick began.
+	requeued bool
 	// futileRounds counts the rounds in a row that began with the signal futileAt, and won nothing.
 	futileRounds int
 	futileAt     string
@@ -82,8 +84,10 @@ func (s snapshot) isReserved(id string) bool {
 func (q *queueState) snapshot() snapshot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := snapshot{reserved: maps.Clone(q.reserved), skipRange: q.skipRange, lostRace: q.lostRace, requeued: q.requeued}
-	s.wereLocked = q.locks.setAside(s.reserved)
+	reserved := maps.Clone(q.reserved)
+	// A locked signal that is due again counts as put back, or its target's next signal could overtake it.
+	wereLocked, dueAgain := q.locks.setAside(reserved)
+	s := snapshot{reserved: reserved, wereLocked: wereLocked, skipRange: q.skipRange, lostRace: q.lostRace, requeued: q.requeued || dueAgain}
 	q.lostRace, q.requeued = false, false
 	return s
 }

@@ -82,9 +82,11 @@ func nextTargets(candidates []Candidate, asked map[string]bool, n int) (targets 
 	return targets
 }
 
-// worthParking returns the targets whose waiters are to be parked. Those are all of them if they hide other
-// signals, or would wake idle claimers in vain. Otherwise it is those that outrank what was picked, since
-// no backlog can begin behind them, and those that could overtake a line which is parked already.
+// worthParking returns the targets whose waiters are to be parked. Picks go on reading past the rest.
+//   - If nothing was picked, all are, since they would wake idle claimers in vain.
+//   - If they fill the page, all are, since they hide other signals.
+//   - One of a higher priority than was picked is, since it would send every pick to the top.
+//   - One whose line is parked already is, since it could overtake that line.
 func (p *pick) worthParking(ctx context.Context, read page, picked []Candidate) ([]string, error) {
 	all := len(picked) == 0 || read.full && len(read.free) < p.want.Max
 	var inTheWay, others []string
