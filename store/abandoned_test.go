@@ -159,18 +159,24 @@ func TestACancelledCallLeavesNoTransactionOpen(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	far, tap := r.tapped()
-	c := r.spinning(flaky)
-	c.Signal = r.get(c.Signal.ID)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	tap.before(func(command bson.Raw) bool {
-		name, collection := nameOf(command)
-		if isWrite(name) && collection == schema.Streaks {
-			cancel()
-		}
-		return ctx.Err() != nil
-	})
-	_, _ = far.Fail(ctx, c, forGood) // which may yet succeed
-	require.Error(t, ctx.Err())
-	assert.False(t, r.isLocked(c))
+	cancelledInTransaction := func(end func(context.Context, *store.Claim)) *store.Claim {
+		c := r.spinning(flaky)
+		c.Signal = r.get(c.Signal.ID)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		tap.before(func(command bson.Raw) bool {
+			name, collection := nameOf(command)
+			if isWrite(name) && collection == schema.Streaks {
+				cancel()
+			}
+			return ctx.Err() != nil
+		})
+		end(ctx, c) // which may yet succeed
+		require.Error(t, ctx.Err())
+		return c
+	}
+	failed := cancelledInTransaction(func(ctx context.Context, c *store.Claim) { _, _ = far.Fail(ctx, c, forGood) })
+	r.until("its batch has gone on without it", func() bool { return r.get(failed.Signal.ID).Phase == store.Failed })
+	completed := cancelledInTransaction(func(ctx context.Context, c *store.Claim) { _ = far.Complete(ctx, c) })
+	assert.False(t, r.isLocked(completed))
 }

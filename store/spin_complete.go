@@ -9,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
@@ -79,7 +80,10 @@ func (s *Store) completeBatch(claims []*Claim) []completion {
 // completeWithoutStreak completes the claims whose fingerprint has no streak to reset, and
 // that bring little to store. For each of claims, it reports true unless that is now known to be complete.
 func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (unsettled []bool, err error) {
-	unsettled, err = s.hasStreak(ctx, claims)
+	err = s.db.UnlessHeldUp(ctx, db.Load{Signals: len(claims)}, func(ctx context.Context) (err error) {
+		unsettled, err = s.hasStreak(ctx, claims)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -167,22 +171,24 @@ func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statemen
 	}
 	for terms, claims := range seq.GroupBy(claims, func(c *Claim) holdTerms { return c.known().holdTerms() }) {
 		keep, holds := s.retention(terms, completing.to)
-		unset := bson.M{"suspicion": true}
+		unset := []string{"suspicion"}
 		if !holds {
-			unset["holds"] = true
+			unset = append(unset, "holds")
 		}
-		operators := bson.M{"$currentDate": bson.M{"finishedAt": true}, "$unset": unset}
+		const stamp = "finishedAt"
+		set := bson.M{"phase": completing.to, "expireAt": now.Add(keep)}
 		conditions := completing.matching(expr.Merge(terms.matching(), stepsBegun(false), bson.M{"acknowledged": true}))
-		fields := bson.M{"expireAt": now.Add(keep)}
 		var alike []*Claim
+		var unlike []db.Edit
 		for _, c := range claims {
 			if own := c.remarks.fields(completing.to); own != nil {
-				statements = append(statements, underClaims(s.db.UpdatesTogether, []*Claim{c}, conditions, completing.update(expr.Merge(own, fields), operators))...)
+				unlike = append(unlike, db.Edit{Address: c.at, Token: c.Token, Set: expr.Merge(own, set), Unset: unset, Stamp: stamp})
 			} else {
 				alike = append(alike, c)
 			}
 		}
-		statements = append(statements, underClaims(s.db.UpdatesTogether, alike, conditions, completing.update(fields, operators))...)
+		update := bson.M{"$set": set, "$unset": schema.Keys(unset...), "$currentDate": bson.M{stamp: true}}
+		statements = slices.Concat(statements, underClaims(s.db.UpdatesTogether, alike, conditions, update), s.db.Edits(unlike, conditions))
 	}
 	return statements, nil
 }

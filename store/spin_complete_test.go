@@ -33,3 +33,31 @@ func TestRepeatedCompletionsNeedNoTransactionEach(t *testing.T) {
 		}
 	})
 }
+
+func TestCompletionsWithOutputsShareAStatement(t *testing.T) {
+	t.Parallel()
+	const n = 64
+	r, tap := unopened(t).tapped()
+	r.submitN(n, plain)
+	claims := r.claimAll(store.ClaimRequest{Max: n, Acknowledge: true})
+	for i, c := range claims {
+		c.SetOutput([]byte(quoted(2 + i)))
+		c.SetLog("$phase")
+	}
+	statements := 0
+	for _, command := range tap.during(func() { r.complete(claims...) }) {
+		if writesSignals(command) {
+			some, err := command.Lookup("updates").Array().Values()
+			require.NoError(t, err)
+			statements += len(some)
+		}
+	}
+	if !r.routed() {
+		assert.Less(t, statements, n)
+	}
+	for i, c := range claims {
+		signal := r.get(c.Signal.ID)
+		assert.Equal(t, []string{quoted(2 + i), "$phase"}, []string{string(signal.Output), signal.Log})
+		assert.False(t, signal.FinishedAt.Before(signal.ClaimedAt))
+	}
+}

@@ -5,7 +5,6 @@ package batch
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -109,18 +108,11 @@ func (g *Group[In, Out]) runBatch() {
 	})
 }
 
-// take yields for as long as that makes the batch grow: callers tend to become
-// runnable together, and the first of them should not leave alone.
+// take returns the next batch, once it has what it expects.
 func (g *Group[In, Out]) take() []*call[In, Out] {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.awaitExpected()
-	for seen := 0; seen < len(g.waiting) && len(g.waiting) < g.Size; {
-		seen = len(g.waiting)
-		g.mu.Unlock()
-		runtime.Gosched()
-		g.mu.Lock()
-	}
 	n := g.fitting()
 	calls := g.waiting[:n:n]
 	g.waiting = append([]*call[In, Out](nil), g.waiting[n:]...)

@@ -24,6 +24,8 @@ type Edit struct {
 	Append bson.M
 	// Unset removes fields.
 	Unset []string
+	// Stamp, if set, names a field that gets the server's time.
+	Stamp string
 }
 
 // ListLength is how many entries [Edit.Append] keeps.
@@ -49,9 +51,9 @@ func (d *DB) Edits(edits []Edit, conditions bson.M) (statements []mongo.WriteMod
 }
 
 // shape names the fields that a pipeline must spell out. Those of Set need not be.
-func (e Edit) shape() [3]string {
+func (e Edit) shape() [4]string {
 	names := func(fields bson.M) string { return strings.Join(slices.Sorted(maps.Keys(fields)), " ") }
-	return [...]string{names(e.Add), names(e.Append), strings.Join(e.Unset, " ")}
+	return [...]string{names(e.Add), names(e.Append), strings.Join(e.Unset, " "), e.Stamp}
 }
 
 func editOne(e Edit, conditions bson.M) mongo.WriteModel {
@@ -61,6 +63,9 @@ func editOne(e Edit, conditions bson.M) mongo.WriteModel {
 	}
 	filter := e.Where(expr.Merge(conditions, bson.M{"token": expr.StringOrMissing(e.Token)}))
 	update := bson.M{"$set": e.Set, "$inc": expr.Merge(e.Add), "$push": push, "$unset": schema.Keys(e.Unset...)}
+	if e.Stamp != "" {
+		update["$currentDate"] = bson.M{e.Stamp: true}
+	}
 	return mongo.NewUpdateOneModel().SetFilter(filter).SetUpdate(update).SetHint(schema.ByID)
 }
 
@@ -85,6 +90,9 @@ func editMany(edits []Edit, conditions bson.M) mongo.WriteModel {
 	for list := range edits[0].Append {
 		longer := bson.M{"$concatArrays": bson.A{bson.M{"$ifNull": bson.A{"$" + list, bson.A{}}}, bson.A{"$$row.append." + list}}}
 		computed[list] = bson.M{"$slice": bson.A{longer, -ListLength}}
+	}
+	if stamp := edits[0].Stamp; stamp != "" {
+		computed[stamp] = "$$NOW"
 	}
 	pipeline := []bson.M{{"$replaceWith": bson.M{"$let": bson.M{
 		"vars": bson.M{"row": lookUp(ids, rows)},
