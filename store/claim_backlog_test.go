@@ -13,7 +13,7 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-// Deep in a backlog the store reads ahead. That must not change what it is right to claim.
+// Deep in a backlog the store reads from its front. That must not change what it is right to claim.
 func TestABacklogHidesNothing(t *testing.T) {
 	t.Parallel()
 	r := open(t)
@@ -77,10 +77,18 @@ func inLongBacklog(t *testing.T, rest int) (*rig, *tap, []string) {
 	return r, tap, ids[claimed:]
 }
 
-func TestOneReadOfABacklogServesSeveralClaimsInOrder(t *testing.T) {
+// putShortLineFirst makes claims read ahead, to get past it.
+func (r *rig) putShortLineFirst() {
+	r.t.Helper()
+	r.submitN(3, func(int) store.Request { return store.Request{Target: "t", RunAt: time.Unix(1e9, 0)} })
+	r.spinning(store.Request{Target: "t", Priority: 1})
+}
+
+func TestOneReadPastAShortLineServesSeveralClaimsInOrder(t *testing.T) {
 	t.Parallel()
 	const claims = 200
 	r, tap, ids := inLongBacklog(t, claims)
+	r.putShortLineFirst()
 	var got []string
 	sent := tap.during(func() {
 		for range claims {
@@ -88,13 +96,14 @@ func TestOneReadOfABacklogServesSeveralClaimsInOrder(t *testing.T) {
 		}
 	})
 	assert.Equal(t, ids, got)
-	assert.Less(t, readsOfCandidates(sent), claims)
+	assert.Less(t, readsOfCandidates(sent), 2*claims, "a short page and a long one for each")
 	assert.Empty(t, r.claim(store.ClaimRequest{}))
 }
 
 func TestWhatWasReadAheadIsClaimedOnlyAsItNowStands(t *testing.T) {
 	t.Parallel()
 	r, _, ids := inLongBacklog(t, 60)
+	r.putShortLineFirst()
 	for range 10 {
 		r.next()
 	}

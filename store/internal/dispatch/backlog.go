@@ -18,16 +18,15 @@ import (
 )
 
 // The server keeps deleted index entries for minutes, and a read from the top of a queue steps over
-// them all. So picks in a backlog read from where it begins, and read ahead for the picks that follow.
+// them all. So picks in a backlog read from where it begins. What one has read beyond its
+// needs, as it must to get past short lines, serves those that follow.
 
 const (
-	// longBacklog is how many signals are picked without a break before that is worth it.
+	// longBacklog is how many signals picked without a break make a backlog.
 	longBacklog = 1000
 	// backlogLasts is how often a pick reads from the top all the same. It is thus the
 	// longest that a signal which another process put back is passed over.
 	backlogLasts = 500 * time.Millisecond
-	// mostAhead bounds what is read ahead.
-	mostAhead = 1024
 )
 
 // A backlog is the signals of one priority that the last pick from the top left behind.
@@ -41,9 +40,7 @@ type backlog struct {
 	until time.Time
 	// ahead has those that were read and are not yet picked.
 	ahead []Candidate
-	// picked counts the signals picked since it was found.
-	picked int
-	// inARow counts those picked since the queue last ran short.
+	// inARow counts the signals picked since the queue last ran short.
 	inARow int
 }
 
@@ -76,7 +73,7 @@ func (b *backlog) beginBehind(picked []Candidate, read page, foundFor bson.M) {
 
 // remove takes picked out of what was read ahead.
 func (b *backlog) remove(picked []Candidate) {
-	b.picked, b.inARow = b.picked+len(picked), b.inARow+len(picked)
+	b.inARow += len(picked)
 	isPicked := make(map[string]bool, len(picked))
 	for _, c := range picked {
 		isPicked[c.ID] = true
@@ -113,7 +110,7 @@ func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
 		outranked, err = p.isOutranked(ctx, b.front.Priority)
 		return err
 	})
-	read, err := p.readAhead(ctx)
+	read, err := p.readOn(ctx)
 	err = cmp.Or(err, checks.Wait())
 	if err != nil || paused || outranked || !p.isEnough(read) {
 		return page{}, err
@@ -153,10 +150,9 @@ func (p *pick) isEnough(read page) bool {
 	return len(read.free) >= p.want.Max || len(read.free) > 0 && len(p.q.passed) > 0
 }
 
-// readAhead returns what was read ahead if that is enough. Otherwise it reads as many as have been picked
-// from the backlog, so that each read is twice the last. Where other processes compete, those would soon be
-// theirs. It then reads one batch, a random number of batches on, so that they seldom try for the same one.
-func (p *pick) readAhead(ctx context.Context) (read page, err error) {
+// readOn returns what was read ahead if that is enough, and otherwise reads from the backlog's front. Where
+// other processes compete, it starts a random number of batches on, so that they seldom try for the same one.
+func (p *pick) readOn(ctx context.Context) (read page, err error) {
 	b := &p.q.backlog
 	if len(b.ahead) > 0 {
 		read = page{first: b.ahead[0].ID, all: b.ahead, full: true}
@@ -174,8 +170,5 @@ func (p *pick) readAhead(ctx context.Context) (read page, err error) {
 		"queue": p.q.name, "phase": schema.Pending, "parked": false,
 		"priority": b.front.Priority, "runAt": bson.M{"$gte": b.front.RunAt, "$lte": now},
 	})
-	if p.hasRivals() || p.wanted != nil {
-		return p.readEnough(ctx, onward, p.want.Max*int(rand.Float64()*p.skipRange), p.want.Max)
-	}
-	return p.readEnough(ctx, onward, 0, max(p.want.Max, min(b.picked, mostAhead)))
+	return p.readEnough(ctx, onward, p.want.Max*int(rand.Float64()*p.skipRange))
 }

@@ -36,14 +36,13 @@ func (read page) outlasts(picked []Candidate) bool {
 // short lines. That is far cheaper than parking each waiter and waking it again.
 const readPerWanted, mostRead = 32, 4096
 
-// readEnough is readPage, and reads a longer page if waiters fill too much of the first.
-func (p *pick) readEnough(ctx context.Context, filter bson.M, skip, n int) (page, error) {
-	read, err := p.readPage(ctx, filter, skip, n)
-	longer := min(readPerWanted*p.want.Max, mostRead)
-	if err != nil || !read.full || len(read.waiters) == 0 || len(read.free) >= p.want.Max || longer <= n {
+// readEnough reads a page of as many as are wanted, and a longer one if waiters fill too much of that.
+func (p *pick) readEnough(ctx context.Context, filter bson.M, skip int) (page, error) {
+	read, err := p.readPage(ctx, filter, skip, p.want.Max)
+	if err != nil || !read.full || len(read.waiters) == 0 || len(read.free) >= p.want.Max {
 		return read, err
 	}
-	return p.readPage(ctx, filter, skip, longer)
+	return p.readPage(ctx, filter, skip, min(readPerWanted*p.want.Max, mostRead))
 }
 
 // readPage reads n signals that filter matches and that are not reserved, after the first skip.

@@ -83,11 +83,7 @@ func (p *pick) choose(ctx context.Context, read page) (_ *Selection, err error) 
 
 // readFromTop reads the queue's first signals, or none if it is paused.
 func (p *pick) readFromTop(ctx context.Context) (page, error) {
-	n := p.want.Max
-	if len(p.q.passed) > 0 { // getting past those is too slow to do for each pick
-		n = max(n, mostAhead)
-	}
-	read, err := p.readEnough(ctx, Ready(p.q.name, p.conditions), 0, n)
+	read, err := p.readEnough(ctx, Ready(p.q.name, p.conditions), 0)
 	limitsKinds := p.wanted["kind"] != nil
 	if err != nil || read.isEmpty() && !limitsKinds { // so that an idle claim is one command
 		return page{}, err
