@@ -23,7 +23,9 @@ func TestASlowDatabaseIsNotTakenForALock(t *testing.T) {
 	for range 32 {
 		link.Set(proxy.Trap{Request: proxy.Command("update"), Spring: func([]byte) bool { time.Sleep(4 * time.Second); return true }})
 	}
-	_, _ = far.Heartbeat(t.Context(), claims...) // by which it learns how slow the database is
+	for range 2 { // it learns how slow the database is from a trial write, which outlasts the first
+		_, _ = far.Heartbeat(t.Context(), claims...)
+	}
 	assert.Empty(t, named("killSessions", tap.during(func() { far.heartbeat(claims...) })))
 }
 

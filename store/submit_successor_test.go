@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -394,9 +395,13 @@ func TestCancellingSignalsWithTheirSuccessorsLetsNoneGo(t *testing.T) {
 	sent := tap.during(func() {
 		assert.Equal(t, 2*n, operator.act(store.Decision{Action: store.ActionCancel, Seen: counted}).Changed)
 	})
-	for _, write := range named("update", sent)[:n] {
-		assert.Contains(t, write.String(), `"phase": "Waiting"`)
+	var cancelled []string // the phase that each write cancels from
+	for _, write := range named("update", sent) {
+		if to, _ := write.Lookup("updates", "0", "u", "$set", "phase").StringValueOK(); to == string(store.Cancelled) {
+			cancelled = append(cancelled, write.Lookup("updates", "0", "q", "phase").StringValue())
+		}
 	}
+	assert.Equal(t, []string{"Waiting", "Pending"}, slices.Compact(cancelled))
 }
 
 func TestACancelledSuccessorDoesNotShortenTheHold(t *testing.T) {
