@@ -1,8 +1,8 @@
 // Package garbage keeps a process's memory near what it really uses.
 //
 // By default Go lets garbage grow as large as the live heap before it collects, which would double
-// every budget of bytes, and yet has a small process collect all the time. A fixed GOMEMLIMIT
-// would cure the first only near the limit, and no one GOGC cures both.
+// every budget of bytes. A fixed GOMEMLIMIT would cure that only near the limit, and a low GOGC
+// would make a small process collect all the time.
 package garbage
 
 import (
@@ -14,17 +14,20 @@ import (
 
 const (
 	// allowance is how much garbage may gather, unless that is under minPercent of the live heap.
-	allowance = 32 << 20
+	allowance = 48 << 20
 	// minPercent bounds what collecting costs a large heap.
 	minPercent = 15
-	// leastHeap is the live heap that the runtime assumes, if there is less.
-	leastHeap = 4 << 20
 )
+
+// ballast counts as live, so that a process with a few MiB in use does not collect many times a second.
+// It is never touched, and so takes no memory. A high GOGC would overshoot when the heap grows at once.
+var ballast []byte
 
 // Bound adjusts the collector after each of its cycles, for the rest of the process's
 // life. It does nothing if the user has set GOGC.
 func Bound() {
 	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, allowance/3)
 		adjust(100)
 	}
 }
@@ -42,5 +45,5 @@ func adjust(percent int) {
 }
 
 func percentFor(live uint64) int {
-	return int(max(minPercent, 100*allowance/max(live, leastHeap)))
+	return int(max(minPercent, 100*allowance/max(live, allowance)))
 }

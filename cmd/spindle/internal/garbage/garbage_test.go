@@ -20,9 +20,9 @@ func TestTheCollectorFollowsTheLiveHeap(t *testing.T) {
 	}
 	t.Setenv("GOGC", "")
 	Bound()
-	held := make([]byte, 4*allowance)
+	held := make([]byte, 4*allowance-len(ballast))
 	awaitPercent(20, 25)
 	runtime.KeepAlive(held)
-	awaitPercent(800, 800)
+	awaitPercent(100, 100)
 	require.Equal(t, minPercent, percentFor(8<<30))
 }
