@@ -3,6 +3,7 @@ package store_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -131,6 +132,10 @@ func (r *rig) tryOpenWith(driver *options.ClientOptions, opts ...option) (*store
 		opt(&cfg)
 	}
 	st, err := store.OpenWith(r.t.Context(), cfg, driver)
+	// The shared server is there, but the other tests can keep it from answering within Open's few seconds.
+	for began := time.Now(); errors.Is(err, store.ErrUnreachable) && cfg.URI == testdb.URI(r.t) && time.Since(began) < patience; {
+		st, err = store.OpenWith(r.t.Context(), cfg, driver)
+	}
 	if err == nil {
 		r.t.Cleanup(func() { _ = st.Close(context.Background()) })
 	}

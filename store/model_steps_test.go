@@ -3,6 +3,7 @@ package store_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -48,7 +49,11 @@ func (x *trial) note(t *rapid.T) {
 	default:
 		err = x.r.SaveCheckpoint(x.ctx, c.Claim, []byte(checkpoint))
 	}
+	_, refused := errors.AsType[*store.InvalidError](err)
 	switch {
+	case s.claim != c && what == "begin" && refused: // it remembers a step that a retry from the start has forgotten
+		require.ErrorContains(t, err, "has finished")
+		return
 	case s.claim != c:
 		require.ErrorIs(t, err, store.ErrClaimLost)
 		return
