@@ -18,6 +18,8 @@ const (
 	ActionRetry Action = "retry"
 	// ActionCancel ends a signal that is waiting, and asks one that is spinning to stop.
 	ActionCancel Action = "cancel"
+	// ActionApprove lets a signal that awaits approval go on. To reject one, cancel it.
+	ActionApprove Action = "approve"
 	// ActionMarkDone settles a review as a success: the work did happen.
 	ActionMarkDone Action = "mark-done"
 	// ActionReclaim takes back a claim that has been silent for its window, despite its Timeout.

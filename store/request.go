@@ -42,6 +42,8 @@ type Request struct {
 	// Target, up to 512 bytes, names what the work acts on. Signals of one queue
 	// with the same target never spin at once.
 	Target string
+	// Group, up to 512 bytes, names whom the work is for, such as a tenant. A queue's limits can count by it.
+	Group string
 	// Priority runs from -100 to 100, and higher goes first.
 	Priority int
 	// Delay puts the work off for this long.
@@ -77,9 +79,15 @@ type Request struct {
 	// longer. A resend gets the same id and changes nothing, and one with another kind or
 	// payload gets [ErrKeyReused]. A standalone server refuses it, for want of transactions.
 	IdempotencyKey string
+	// NeedsApproval keeps the signal Waiting until an operator approves it. While the
+	// fingerprint is held by a signal that needed no approval, the request gets [ErrActiveTwin].
+	NeedsApproval bool
 	// Traceparent is the W3C trace context that the handler's trace continues. See [Config.Traceparent].
 	Traceparent string
 
+	// schedule and scheduledFor are set on the request that a schedule's tick makes.
+	schedule     string
+	scheduledFor time.Time
 	// unencodable is why [Kind.Request] could make no payload.
 	unencodable error
 }
@@ -113,6 +121,7 @@ func (r Request) Validate() error {
 		checkSpan("maxRun", r.MaxRun),
 		checkName("fingerprint", r.Fingerprint),
 		checkName("target", r.Target),
+		checkName("group", r.Group),
 		checkSpan("delay", r.Delay),
 		checkSpan("cooldown", r.Cooldown),
 		checkTime("runAt", r.RunAt),
@@ -140,8 +149,9 @@ func (r Request) signal(now time.Time) Signal {
 	s := Signal{
 		Queue: r.Queue, Fingerprint: r.Fingerprint, Target: r.Target, Priority: r.Priority, Payload: r.Payload,
 		MaxAttempts: r.MaxAttempts, AtMostOnce: r.AtMostOnce, Cooldown: Duration(r.Cooldown), CreatedAt: now, RunAt: r.RunAt,
-		OncePerIncident: r.OncePerIncident, RunAgain: r.RunAgain, StartBy: r.StartBy,
+		OncePerIncident: r.OncePerIncident, RunAgain: r.RunAgain, StartBy: r.StartBy, Group: r.Group, NeedsApproval: r.NeedsApproval,
 		Kind: r.Kind, Labels: r.Labels, MaxRun: Duration(r.MaxRun), IdempotencyKey: r.IdempotencyKey, Traceparent: r.Traceparent,
+		Schedule: r.schedule, ScheduledFor: r.scheduledFor,
 	}
 	if s.RunAt.IsZero() {
 		s.RunAt = now.Add(r.Delay)

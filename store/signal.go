@@ -59,6 +59,8 @@ type Signal struct {
 	Fingerprint string `bson:"fingerprint" json:"fingerprint"`
 	// Target is [Request.Target].
 	Target string `bson:"target" json:"target"`
+	// Group is [Request.Group].
+	Group string `bson:"group,omitempty" json:"group,omitempty"`
 	// Priority is [Request.Priority].
 	Priority int `bson:"priority" json:"priority"`
 	// Payload is [Request.Payload], byte for byte. A signal with a Predecessor takes
@@ -81,8 +83,17 @@ type Signal struct {
 	MaxRun Duration `bson:"maxRun,omitempty" json:"maxRun,omitempty"`
 	// IdempotencyKey is [Request.IdempotencyKey].
 	IdempotencyKey string `bson:"idempotencyKey,omitempty" json:"idempotencyKey,omitempty"`
+	// NeedsApproval is [Request.NeedsApproval].
+	NeedsApproval bool `bson:"needsApproval,omitempty" json:"needsApproval,omitempty"`
 	// Traceparent is [Request.Traceparent].
 	Traceparent string `bson:"traceparent,omitempty" json:"traceparent,omitempty"`
+
+	// Schedule names the schedule that made the signal, if one did.
+	Schedule string `bson:"schedule,omitempty" json:"schedule,omitempty"`
+	// ScheduledFor is the time of that schedule's tick.
+	ScheduledFor time.Time `bson:"scheduledFor,omitempty" json:"scheduledFor,omitzero"`
+	// ApprovedAt is when an operator approved the signal. Actions says who, and why.
+	ApprovedAt time.Time `bson:"approvedAt,omitempty" json:"approvedAt,omitzero"`
 
 	// CreatedAt is when the first submission was stored.
 	CreatedAt time.Time `bson:"createdAt" json:"createdAt"`
@@ -193,8 +204,13 @@ type Step struct {
 // A Prerequisite is something that a Waiting signal waits for.
 type Prerequisite string
 
-// ForPredecessor is the end of the signal that holds the same fingerprint.
-const ForPredecessor Prerequisite = "predecessor"
+// The prerequisites.
+const (
+	// ForApproval is an operator's [ActionApprove].
+	ForApproval Prerequisite = "approval"
+	// ForPredecessor is the end of the signal that holds the same fingerprint.
+	ForPredecessor Prerequisite = "predecessor"
+)
 
 // A CancelReason says why Spindle cancelled a signal.
 type CancelReason string

@@ -14,7 +14,8 @@ const (
 	Journal         = "journal" // checkpoints and finished steps
 	IdempotencyKeys = "keys"
 	Counters        = "counters" // claims ended and reclaimed, by the second
-	Queues          = "queues"   // which queues are paused
+	Queues          = "queues"   // pauses and limits
+	Schedules       = "schedules"
 	Workers         = "workers"
 	Locks           = "locks"
 	Meta            = "meta" // the schema version and the last sweep
