@@ -44,22 +44,25 @@ func (s *server) submitAlerts(c *call) error {
 		s.noteLoss(alertAdapter, lossTruncated, truncated).Str("queue", o.Base.Queue).Int("alerts", truncated).
 			Msg("a webhook's sender left alerts out: set its max_alerts to 0, or group its alerts more finely")
 	}
+	// A rejected alert is no error, since a 4xx would make Alertmanager drop the others too.
+	reject := func(i int, why error) error {
+		s.noteLoss(alertAdapter, lossInvalid, 1).Err(why).Int("alert", i).Str("queue", o.Base.Queue).Msg("rejected an alert of a webhook")
+		return nil
+	}
 	items, err := c.readArray(alerts, "alerts", func(i int, raw []byte) (item, error) {
 		req, resolved, err := adapter.FromAlert(raw, o)
 		switch {
 		case errors.Is(err, adapter.ErrIgnored):
 			return item{Request: o.Base, settled: result{Status: ignored}}, nil
 		case err != nil:
-			// A 4xx would make Alertmanager drop the others too.
-			s.noteLoss(alertAdapter, lossInvalid, 1).Err(err).Int("alert", i).Str("queue", o.Base.Queue).Msg("rejected an alert of a webhook")
-			return item{Request: o.Base, settled: result{Status: rejected, Error: err.Error()}}, nil
+			return item{Request: o.Base, settled: result{Status: rejected, Error: err.Error()}}, reject(i, err)
 		}
 		return item{Request: req, resolved: resolved}, nil
 	})
 	if err != nil {
 		return err
 	}
-	return s.submitMany(c, items)
+	return s.submitMany(c, items, reject)
 }
 
 func (s *server) submitEvent(c *call) error {

@@ -26,7 +26,7 @@ const (
 	duplicate status = "duplicate"
 	ignored   status = "ignored"   // a resolved alert or a Normal event
 	cancelled status = "cancelled" // a resolved alert, whose signal had not begun
-	rejected  status = "rejected"  // an unusable alert, or a key that was reused
+	rejected  status = "rejected"  // an unusable alert, a key that was reused, or a request for approval that met an active twin
 	unknown   status = "unknown"   // the database did not confirm it
 )
 
@@ -41,7 +41,7 @@ type results struct {
 	Results []result `json:"results" nullable:"false"`
 }
 
-// partlyStored is storage trouble, or a racer for a key, that struck in the middle of a batch.
+// partlyStored is storage trouble, a racer for a key or an active twin that struck in the middle of a batch.
 type partlyStored struct {
 	error
 	results []result
@@ -65,7 +65,7 @@ func (s *server) submit(c *call) error {
 		return err
 	}
 	if c.body[0] == '[' {
-		return s.submitMany(c, items)
+		return s.submitMany(c, items, refusedElement)
 	}
 	return s.submitOne(c, items[0])
 }
@@ -129,11 +129,12 @@ func (s *server) submitOne(c *call, it item) error {
 	return reply(c, http.StatusCreated, res)
 }
 
-func (s *server) submitMany(c *call, items []item) error {
-	reqs := make([]store.Request, 0, len(items))
-	for _, it := range items {
+// submitMany passes the place of each item that the store refuses to refused, whose first error becomes the answer.
+func (s *server) submitMany(c *call, items []item, refused func(i int, why error) error) error {
+	reqs, places := make([]store.Request, 0, len(items)), make([]int, 0, len(items))
+	for i, it := range items {
 		if it.settled.Status == "" && !it.resolved {
-			reqs = append(reqs, it.Request)
+			reqs, places = append(reqs, it.Request), append(places, i)
 		}
 	}
 	weight := min(int64(len(reqs)), maxBatchWeight)
@@ -142,14 +143,22 @@ func (s *server) submitMany(c *call, items []item) error {
 	}
 	stored, err := s.store.SubmitBatch(c.ctx, reqs)
 	s.batching.Release(weight)
-	if errors.Is(err, store.ErrKeyReused) {
-		err = reusedKey(slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }))
-		if !slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID != "" }) { // or else a racer took the key in mid-batch
-			return err
-		}
-	}
 	if len(stored) != len(reqs) {
 		return err
+	}
+	if first := slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }); first >= 0 {
+		err = nil
+		for i, r := range stored {
+			if r.Refusal != nil && err == nil {
+				err = refused(places[i], r.Refusal)
+			}
+		}
+		switch {
+		case errors.Is(stored[first].Refusal, store.ErrKeyReused) && !slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID != "" }):
+			return err // the key was taken before the batch began, so nothing is stored
+		case slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID == "" && r.Refusal == nil }):
+			err = errUnconfirmed
+		}
 	}
 
 	err = s.resolve(c, items, err)
@@ -165,10 +174,17 @@ func (s *server) submitMany(c *call, items []item) error {
 	return reply(c, http.StatusOK, results{all})
 }
 
-// reusedKey names the element of an array as every other refusal does.
-func reusedKey(i int) error {
-	field := fmt.Sprintf("[%d].idempotencyKey", i)
-	p := codeKeyReused.problem("%s: %v", field, store.ErrKeyReused)
+// errUnconfirmed stands for storage trouble in a batch, when the store reports a refusal in its place.
+var errUnconfirmed = errors.New("the database did not confirm a part of a batch")
+
+// refusedElement names the element of an array as every other refusal does.
+func refusedElement(i int, why error) error {
+	c, field := codeKeyReused, "idempotencyKey"
+	if errors.Is(why, store.ErrActiveTwin) {
+		c, field = codeActiveTwin, "needsApproval"
+	}
+	field = fmt.Sprintf("[%d].%s", i, field)
+	p := c.problem("%s: %v", field, why)
 	p.Field = field
 	return p
 }

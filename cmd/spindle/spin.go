@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -35,10 +36,10 @@ through $` + spincall.Variable + `, so pass that on if you clear the environment
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 		Args:             cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usage("spin needs one of output, checkpoint, progress, snooze and step")
+			return usage("spin needs one of output, checkpoint, progress, snooze, throttle and step")
 		},
 	}
-	cmd.AddCommand(spinOutputCommand(), spinCheckpointCommand(), spinProgressCommand(), spinSnoozeCommand(), spinStepCommand())
+	cmd.AddCommand(spinOutputCommand(), spinCheckpointCommand(), spinProgressCommand(), spinSnoozeCommand(), spinThrottleCommand(), spinStepCommand())
 	return cmd
 }
 
@@ -153,16 +154,35 @@ That holds for any exit status but two: 65 still fails the signal for good, and
 a kill still leaves its outcome unknown.`,
 		Example:            `  ./is-ready.sh || { spindle spin snooze 5m; exit; }`,
 		DisableFlagParsing: true, DisableFlagsInUseLine: true, PreRun: dieOfSignals,
-	}, func(c spin.Caller, args []string) error {
+	}, withDelay("snooze", spin.Caller.Snooze))
+}
+
+func spinThrottleCommand() *cobra.Command {
+	return inSpin(&cobra.Command{
+		Use:   "throttle DURATION",
+		Short: "Snooze, and hold back the signal's group or queue for as long",
+		Long: `Say that the work was turned away for coming too fast. When the handler exits,
+the signal is snoozed, and for DURATION no worker starts another of its group, or
+of its queue if it has no group.
+
+As with snooze, exit status 65 and a kill override it.`,
+		Example:            `  [ "$status" != 429 ] || { spindle spin throttle 30s; exit; }`,
+		DisableFlagParsing: true, DisableFlagsInUseLine: true, PreRun: dieOfSignals,
+	}, withDelay("throttle", spin.Caller.Throttle))
+}
+
+// withDelay runs a command whose one argument is a delay.
+func withDelay(name string, call func(spin.Caller, time.Duration) error) func(spin.Caller, []string) error {
+	return func(c spin.Caller, args []string) error {
 		if len(args) != 1 {
-			return usage("snooze takes one DURATION, such as 30s or 5m")
+			return usage("%s takes one DURATION, such as 30s or 5m", name)
 		}
 		delay, err := wire.ParseDuration(args[0])
 		if err != nil || delay < 0 {
 			return usage("DURATION must have a unit and not be negative, such as 30s or 5m, not %.40q", args[0])
 		}
-		return c.Snooze(delay)
-	})
+		return call(c, delay)
+	}
 }
 
 func spinStepCommand() *cobra.Command {

@@ -36,6 +36,7 @@ const (
 	LoadCheckpoint Verb = "load-checkpoint"
 	ReportProgress Verb = "report-progress" // Done, Total, and Text, which is the note
 	Snooze         Verb = "snooze"          // Delay
+	Throttle       Verb = "throttle"        // Delay
 	Step           Verb = "step"            // Text, which is its name
 	StepOnce       Verb = "step-once"       // the same
 	AskStopping    Verb = "ask-stopping"

@@ -64,6 +64,15 @@ A filter passes over signals in review unless it has --review or --id.`,
 		Effect: "Each is cancelled, or asked to stop if it is spinning.",
 		Note:   "One that is spinning stops at its worker's next heartbeat, and may still complete.",
 	}, {
+		Name: store.ActionApprove, Label: "Approve", Done: "approved",
+		Summary: "Let a signal that awaits approval go on",
+		Short:   "Let signals that await approval go on",
+		Long: `Approve signals that were submitted with --needs-approval. Each keeps who
+approved it, and why. To reject one, cancel it.`,
+		Example: `  spindle approve 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --reason 'the replica has caught up'
+  spindle approve --queue remediate --target db-1 --dry-run`,
+		Effect: "Each may then run, as soon as nothing else holds it back.",
+	}, {
 		Name: store.ActionMarkDone, Label: "Mark done", Done: "marked done", Grave: true,
 		Summary: "Settle a review as a success: the work did happen",
 		Short:   "Settle reviews as successes: the work did happen",

@@ -68,6 +68,13 @@ var RequestFields = []RequestField{
 		Show: func(s store.Signal) string { return s.Target },
 	}, {
 		Spelling: Spelling{
+			Name: "group", Label: "Group", Usage: "the `NAME`, such as a tenant's, that the queue's group limits count by",
+			Doc: "Whom the work is for, such as a tenant. The queue's group limits count by it. Up to 512 bytes.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Text)(&r.Group) },
+		Show: func(s store.Signal) string { return s.Group },
+	}, {
+		Spelling: Spelling{
 			Name: "priority", Label: "Priority", Usage: "`N` from -100 to 100; higher goes first",
 			Doc: "From -100 to 100. Higher goes first.",
 		},
@@ -154,6 +161,14 @@ var RequestFields = []RequestField{
 		},
 		in:   func(r *store.Request) jsonValue { return (*Text)(&r.IdempotencyKey) },
 		Show: func(s store.Signal) string { return s.IdempotencyKey },
+	}, {
+		Spelling: Spelling{
+			Name: "needsApproval", Label: "Approval", Usage: "keep the signal Waiting until an operator approves it",
+			Doc: "Keeps the signal Waiting until an operator approves it. It is refused while its fingerprint is held by a signal that needed none.",
+		},
+		AdapterDoc: "Keeps each signal Waiting until an operator approves it.",
+		in:         func(r *store.Request) jsonValue { return (*Bool)(&r.NeedsApproval) },
+		Show:       Approval,
 	}, {
 		Spelling: Spelling{
 			Name: "traceparent", Label: "Trace", Usage: "the W3C trace `CONTEXT` that the handler continues, or $TRACEPARENT",

@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store"
@@ -11,11 +12,33 @@ import (
 // Awaited says what a Waiting signal waits for.
 func Awaited(s store.Signal) string {
 	return strings.Join(seq.Map(s.WaitingFor, func(p store.Prerequisite) string {
-		if p == store.ForPredecessor {
+		switch p {
+		case store.ForApproval:
+			return "an operator's approval"
+		case store.ForPredecessor:
 			return "the end of its predecessor, " + s.Predecessor
 		}
 		return string(p)
 	}), "; ")
+}
+
+// Approval says whether s has been approved, and by whom. It is empty if s needs no approval.
+func Approval(s store.Signal) string {
+	switch {
+	case !s.NeedsApproval:
+		return ""
+	case s.ApprovedAt.IsZero() && s.Phase == store.Waiting:
+		return "awaited"
+	case s.ApprovedAt.IsZero():
+		return "never given"
+	}
+	given := "given at " + s.ApprovedAt.UTC().Format(time.RFC3339)
+	for _, record := range s.Actions {
+		if record.Action == store.ActionApprove && record.Actor != "" {
+			return given + " by " + record.Actor
+		}
+	}
+	return given
 }
 
 var cancelReasons = map[store.CancelReason]string{

@@ -56,6 +56,8 @@ func signal(s store.Signal, now time.Time, full bool) string {
 			field(f.Show(s) != "", f.Label, "%s", f.Show(s))
 		}
 	}
+	field(s.Schedule != "", "Schedule", "%s", s.Schedule)
+	field(!s.ScheduledFor.IsZero(), "Tick", "%s", when(s.ScheduledFor))
 	field(seen.OccurrenceCount > 1, "Occurrences", "%d, the last %s", seen.OccurrenceCount, when(seen.LastSeenAt))
 	field(s.Storm.IsStorm, "Storm", "detected %s; %d in the latest burst", when(s.Storm.DetectedAt), s.Storm.AggregatedCount)
 	field(!s.CreatedAt.IsZero(), "Created", "%s", when(s.CreatedAt))

@@ -60,6 +60,11 @@ func (c Caller) Snooze(delay time.Duration) error {
 	return c.call(spincall.Request{Verb: spincall.Snooze, Delay: delay})
 }
 
+// Throttle is [Caller.Snooze], and also holds back the signal's group, or else its queue, for as long.
+func (c Caller) Throttle(delay time.Duration) error {
+	return c.call(spincall.Request{Verb: spincall.Throttle, Delay: delay})
+}
+
 func (c Caller) call(req spincall.Request) error {
 	reply, err := c.ask(req)
 	if err != nil {
