@@ -1,9 +1,9 @@
-// Package distributor takes back the claims of workers that have died, and
-// publishes how often that happens. The rule itself is in package store.
+// Package distributor takes back the claims of workers that have died, publishes
+// how often that happens, and fires schedules. The rules themselves are in package store.
 //
 // Run at least one distributor for each database, and more to survive the loss
 // of one. A lease elects the one that sweeps, but safety does not rest on it:
-// two that overlap still reclaim each claim once.
+// two that overlap still reclaim each claim once, and fire each tick once.
 //
 // A distributor that has just started reclaims nothing for one heartbeat. Nor does
 // it after an outage of the database or of one shard, or after a step of the
@@ -58,7 +58,7 @@ func New(st *store.Store, cfg Config) (*Distributor, error) {
 	}, nil
 }
 
-// Run sweeps until ctx ends, waiting out any outage of the database. It then
+// Run sweeps and fires schedules until ctx ends, waiting out any outage of the database. It then
 // gives up its lease, so that another distributor can take over at once.
 func (d *Distributor) Run(ctx context.Context) error {
 	if !d.running.CompareAndSwap(false, true) {
@@ -69,12 +69,13 @@ func (d *Distributor) Run(ctx context.Context) error {
 	d.grace, d.stall = newGrace(d.cfg), newStall(d.cfg)
 
 	// Each has a loop of its own, so that a shard that is down, or a long count, does not let the lease lapse.
-	sweepNow, countNow := make(chan struct{}, 1), make(chan struct{}, 1)
-	c := candidate{Distributor: d, onElection: []chan<- struct{}{sweepNow, countNow}}
+	sweepNow, countNow, fireNow := make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
+	c := candidate{Distributor: d, onElection: []chan<- struct{}{sweepNow, countNow, fireNow}}
 	var loops sync.WaitGroup
 	loops.Go(func() { c.keepCampaigning(ctx) })
 	loops.Go(func() { newWatch(d).keepWatching(ctx, sweepNow) })
 	loops.Go(func() { d.keepCounting(ctx, countNow) })
+	loops.Go(func() { d.keepFiring(ctx, fireNow) })
 	loops.Wait()
 	c.stepDown(ctx)
 	return nil

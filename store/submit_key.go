@@ -35,15 +35,28 @@ type keyRecord struct {
 	OccurrenceCount int64     `bson:"occurrenceCount"`
 }
 
-func (o occurrence) hasKey() bool { return o.IdempotencyKey != "" }
+func (o occurrence) hasKey() bool { return o.IdempotencyKey != "" || o.isTick() }
+
+// isTick reports whether a schedule's tick made the request. It then has a key of its own.
+func (o occurrence) isTick() bool { return !o.scheduledFor.IsZero() }
 
 func (b burst) hasKey() bool { return slices.ContainsFunc(b, occurrence.hasKey) }
 
-// keyID is unambiguous, since a queue's name has no slash.
-func (o occurrence) keyID() string { return o.Queue + "/" + o.IdempotencyKey }
+// keyID is unambiguous, since a queue's name has no slash and is never empty. A tick's
+// key leaves out the queue, so that it stays the same through an edit of its schedule.
+func (o occurrence) keyID() string {
+	if o.isTick() {
+		return fmt.Sprintf("/%s/%d", o.schedule, o.scheduledFor.Unix())
+	}
+	return o.Queue + "/" + o.IdempotencyKey
+}
 
 // digest stands for the kind and the payload, less the space between its tokens.
+// A tick has none, since it is the same tick whatever its payload has become.
 func (o occurrence) digest() string {
+	if o.isTick() {
+		return ""
+	}
 	text := bytes.NewBufferString(o.Kind + "\x00")
 	_ = json.Compact(text, o.Payload) // it is valid
 	return fmt.Sprintf("%x", sha256.Sum256(text.Bytes()))
