@@ -20,15 +20,19 @@ const (
 
 type collectors struct {
 	*metrics.Set
-	reclaims   *prometheus.CounterVec
-	leader     prometheus.Gauge
-	clockSteps prometheus.Counter
+	reclaims        *prometheus.CounterVec
+	leader          prometheus.Gauge
+	clockSteps      prometheus.Counter
+	ticks, heldBack *prometheus.CounterVec
+	lateness        *prometheus.HistogramVec
 
 	// These describe the whole database, so only the leader has any.
 	ratio, alert, recentReclaims   *gauges
 	lastSweep, reclaimedLastSweep  *gauges
 	signals, oldestPending, review *gauges
-	stalled                        *gauges
+	stalled, overdue               *gauges
+	approvals, oldestApproval      *gauges
+	limits, limitFill, throttled   *gauges
 }
 
 func newCollectors(registerer prometheus.Registerer) (*collectors, error) {
@@ -48,6 +52,15 @@ func newCollectors(registerer prometheus.Registerer) (*collectors, error) {
 		signals:            family(metrics.Signals),
 		oldestPending:      family(metrics.OldestPending),
 		review:             family(metrics.AwaitingReview),
+		ticks:              set.Counter(metrics.ScheduleTicks),
+		lateness:           set.Histogram(metrics.ScheduleLateness),
+		overdue:            family(metrics.ScheduleOverdue),
+		approvals:          family(metrics.AwaitingApproval),
+		oldestApproval:     family(metrics.OldestApproval),
+		limits:             family(metrics.Limit),
+		limitFill:          family(metrics.LimitFill),
+		throttled:          family(metrics.Throttled),
+		heldBack:           set.Counter(metrics.HeldBack),
 	}
 	return m, set.Err()
 }
@@ -68,6 +81,7 @@ func (m *collectors) resign() {
 	m.leader.Set(0)
 	for _, family := range []*gauges{
 		m.ratio, m.alert, m.recentReclaims, m.lastSweep, m.reclaimedLastSweep, m.signals, m.oldestPending, m.review, m.stalled,
+		m.overdue, m.approvals, m.oldestApproval, m.limits, m.limitFill, m.throttled,
 	} {
 		family.replace()
 	}

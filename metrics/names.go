@@ -26,6 +26,19 @@ const (
 	AwaitingReview     Gauge   = "spindle_awaiting_review"
 )
 
+// A distributor's metrics of schedules, approvals and limits. Only the leader publishes the gauges.
+const (
+	ScheduleTicks    Counter   = "spindle_schedule_ticks_total"
+	ScheduleLateness Histogram = "spindle_schedule_lateness_seconds"
+	ScheduleOverdue  Gauge     = "spindle_schedule_overdue_seconds"
+	AwaitingApproval Gauge     = "spindle_awaiting_approval"
+	OldestApproval   Gauge     = "spindle_oldest_approval_seconds"
+	Limit            Gauge     = "spindle_limit"
+	LimitFill        Gauge     = "spindle_limit_fill_ratio"
+	Throttled        Gauge     = "spindle_throttled_seconds"
+	HeldBack         Counter   = "spindle_held_back_seconds_total"
+)
+
 // A worker's metrics.
 const (
 	Claims       Counter   = "spindle_claims_total"
@@ -70,6 +83,8 @@ func describe(help string, labels ...string) family { return family{help, labels
 var counters = map[Counter]family{
 	Reclaimed:           describe("Claims taken back, by what became of the signal.", "queue", "outcome"),
 	ClockSteps:          describe("Times that the database's clock stepped, or that its servers' clocks began to disagree."),
+	ScheduleTicks:       describe("Ticks of schedules, by result: fired, missed, overlapped or refused.", "queue", "result"),
+	HeldBack:            describe("Time for which a limit or a throttle kept due signals waiting.", "queue"),
 	Claims:              describe("Signals claimed.", "queue"),
 	Spins:               describe("Claims ended by this worker, by outcome.", "queue", "outcome"),
 	Heartbeats:          describe("Heartbeats, by result: ok or error.", "result"),
@@ -94,6 +109,12 @@ var gauges = map[Gauge]family{
 	Signals:            describe("Stored signals.", "queue", "phase"),
 	OldestPending:      describe("How long the oldest due signal has waited.", "queue"),
 	AwaitingReview:     describe("Signals that await an operator's decision.", "queue"),
+	ScheduleOverdue:    describe("How long ago the earliest tick that has yet to be fired fell due.", "queue"),
+	AwaitingApproval:   describe("Signals that await approval.", "queue"),
+	OldestApproval:     describe("The age of the oldest signal that awaits approval.", "queue"),
+	Limit:              describe("The limits that are set. Rates are in starts a second.", "queue", "limit"),
+	LimitFill:          describe("Claims held over the limit on concurrency.", "queue"),
+	Throttled:          describe("How much longer a handler's throttle stops the whole queue.", "queue"),
 	Slots:              describe("Slots, by state: free, busy, or stuck under a handler that does not stop.", "state"),
 	Suspended:          describe("How many of a pool's handlers cannot be started, so that it claims nothing for them."),
 	IndexesMissing:     describe("How many of the signals' indexes were missing when this process last looked."),
@@ -101,9 +122,10 @@ var gauges = map[Gauge]family{
 }
 
 var histograms = map[Histogram]family{
-	SpinTime:     describe("Time spent in the handler."),
-	WaitTime:     describe("Time from a signal falling due to its claim."),
-	RequestTime:  describe("Time taken to answer an HTTP request.", "route"),
-	LockWaitTime: describe("Time from asking for a lease lock to holding it."),
-	LockHoldTime: describe("Time from taking a lease lock to releasing or losing it."),
+	ScheduleLateness: describe("Time from a schedule's tick to the storing of its signal."),
+	SpinTime:         describe("Time spent in the handler."),
+	WaitTime:         describe("Time from a signal falling due to its claim."),
+	RequestTime:      describe("Time taken to answer an HTTP request.", "route"),
+	LockWaitTime:     describe("Time from asking for a lease lock to holding it."),
+	LockHoldTime:     describe("Time from taking a lease lock to releasing or losing it."),
 }
