@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -148,7 +149,11 @@ func (d *scheduleDocument) unchanged() bson.M {
 
 func decodeSchedule(raw bson.Raw) *scheduleDocument {
 	d := new(scheduleDocument)
-	if err := bson.Unmarshal(raw, d); err != nil {
+	err := bson.Unmarshal(raw, d)
+	if err == nil && !d.State.Paused && d.State.NextAt.IsZero() {
+		err = errors.New("it has no next tick")
+	}
+	if err != nil {
 		return &scheduleDocument{
 			Name: db.StringAt(raw, "_id"), Revision: db.StringAt(raw, "revision"),
 			damage: invalid("schedule", "is damaged, so set it again or remove it: %v", err),
