@@ -6,9 +6,12 @@
 package cron
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 	_ "time/tzdata" // the shipped image has no zone files
@@ -81,7 +84,7 @@ func Parse(text string, zone *time.Location) (Timetable, error) {
 	return e, nil
 }
 
-var rangeToSeven = regexp.MustCompile(`^([0-7])-7(?:/([1-7]))?$`)
+var rangeToSeven = regexp.MustCompile(`(?i)^([0-7]|sun|mon|tue|wed|thu|fri|sat)-7(?:/([1-7]))?$`)
 
 // sundayAsZero rewrites a day-of-week field for the parser, which unlike crontab does not take 7 for Sunday.
 func sundayAsZero(field string) string {
@@ -91,9 +94,13 @@ func sundayAsZero(field string) string {
 		case item == "7":
 			items = append(items, "0")
 		case parts != nil:
-			step := (parts[2] + "1")[0] - '0'
-			for day := parts[1][0] - '0'; day <= 7; day += step {
-				items = append(items, fmt.Sprint(day%7))
+			first, err := strconv.Atoi(parts[1])
+			if err != nil {
+				first = slices.Index([]string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}, strings.ToLower(parts[1]))
+			}
+			step, _ := strconv.Atoi(cmp.Or(parts[2], "1"))
+			for day := first; day <= 7; day += step {
+				items = append(items, strconv.Itoa(day%7))
 			}
 		default:
 			items = append(items, item)
