@@ -98,12 +98,11 @@ func (d *Distributor) keepCounting(ctx context.Context, elected <-chan struct{})
 			continue
 		}
 		began := time.Now()
-		stats, err := d.store.Stats(ctx)
+		err := d.count(ctx)
 		if ctx.Err() == nil {
 			trouble.Report(err)
 		}
 		if err == nil {
-			d.report.census(stats.Queues)
 			wait = max(wait, min(9*time.Since(began), time.Minute))
 		}
 	}

@@ -17,7 +17,7 @@ func (d *Distributor) keepFiring(ctx context.Context, elected <-chan struct{}) {
 		wait := min(noticeSchedulesIn, d.cfg.SweepEvery)
 		if d.report.leading() {
 			firing, err := d.store.FireSchedules(ctx)
-			// report
+			d.report.firing(firing)
 			if ctx.Err() == nil {
 				trouble.Report(err)
 			}
