@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,7 +114,7 @@ func (r ClaimRequest) withDefaults() ClaimRequest {
 // Claim takes up to req.Max due signals, highest priority first and then earliest
 // runAt. It may return fewer while more are due; when it returns none, call
 // [Store.WaitForWork]. It goes round signals that an open transaction has locked, and those
-// that the worker must not have yet: see [Suspicion].
+// that the worker must not have yet: see [Suspicion]. It keeps to the queue's [Limits].
 //
 // A write in flight is seen through even if ctx ends, so use or release whatever
 // is returned. If a write's outcome is unknown, the store releases what it took.
@@ -143,16 +144,9 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 			suspects, leave = s.learnSuspects(ctx, req.Worker)
 			defer leave()
 		}
-		var claims []*Claim
-		var claimErr error
 		trying := suspects // what a round that wins nothing has admitted is not held
 		want := dispatch.Demand{Max: req.Max, Bytes: req.MaxBytes, Room: room, Only: suspects.admissible(), Admit: trying.admit}
-		offered, err := s.dispatch.Offer(ctx, req.Queue, want, func(selection *dispatch.Selection) int {
-			// A transaction loses its whole batch over one signal, so later rounds claim one by one.
-			r := claimRound{Store: s, req: req, Selection: selection, oneByOne: round >= claimRounds/2}
-			claims, claimErr = r.claim(context.WithoutCancel(ctx))
-			return len(claims)
-		})
+		claims, offered, err := s.claimOnce(ctx, req, want, round)
 		suspects.met = trying.met
 		switch {
 		case !offered:
@@ -162,13 +156,31 @@ func (s *Store) ClaimWithin(ctx context.Context, req ClaimRequest, room Room) ([
 			for _, c := range claims {
 				c.peers = len(claims)
 			}
-			return claims, nil // if claimErr matters, the next call will meet it again
-		case claimErr != nil:
-			return nil, wrap("claim", claimErr)
+			return claims, nil // if err matters, the next call will meet it again
+		case err != nil:
+			return nil, wrap("claim", err)
 		}
 	}
 	s.dispatch.Notify(req.Queue)
 	return nil, nil
+}
+
+// claimOnce is one round of a claim. It reports false if there was nothing to try for.
+func (s *Store) claimOnce(ctx context.Context, req ClaimRequest, want dispatch.Demand, round int) (claims []*Claim, offered bool, err error) {
+	if s.limited.find(req.Queue) != nil {
+		return s.claimLimited(ctx, req, want, round)
+	}
+	var claimErr error
+	offered, err = s.dispatch.Offer(ctx, req.Queue, want, func(selection *dispatch.Selection) int {
+		// A transaction loses its whole batch over one signal, so later rounds claim one by one.
+		r := claimRound{Store: s, req: req, Selection: selection, oneByOne: round >= claimRounds/2}
+		claims, claimErr = r.claim(context.WithoutCancel(ctx))
+		return len(claims)
+	})
+	if errors.Is(err, errLimited) {
+		return s.claimLimited(ctx, req, want, round)
+	}
+	return claims, offered, cmp.Or(err, claimErr)
 }
 
 // FindClaim rebuilds a Claim from its signal's id and its token, for a process

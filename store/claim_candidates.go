@@ -49,7 +49,7 @@ func (d *document) candidate(raw bson.Raw) dispatch.Candidate {
 	bytes, _ := raw.Lookup(dispatch.SizeField).AsInt64OK()
 	return dispatch.Candidate{
 		Address: d.address(), Place: dispatch.Place{Priority: d.Priority, RunAt: d.RunAt},
-		Target: d.Target, Kind: d.Kind, Bytes: int(bytes), Suspicion: string(d.Suspicion),
+		Target: d.Target, Kind: d.Kind, Group: d.Group, Bytes: int(bytes), Suspicion: string(d.Suspicion),
 		NeedsAcknowledgement: d.AtMostOnce || d.Attempt+1 >= d.MaxAttempts || d.canExpire(), Attempt: d.Attempt,
 	}
 }

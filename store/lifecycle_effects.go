@@ -64,6 +64,9 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 			s.dispatch.Notify(signal.Queue)
 		}
 
+		if t.from == Processing {
+			s.seatFreed(signal.Queue)
+		}
 		if signal.Target != "" && t.freesTarget() {
 			freedTargets[signal.Queue] = append(freedTargets[signal.Queue], signal.Target)
 		}

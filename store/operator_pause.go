@@ -3,11 +3,9 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -87,18 +85,8 @@ func (s *Store) setPaused(ctx context.Context, queue string, paused bool) (chang
 }
 
 func (s *Store) wouldSetPaused(ctx context.Context, queue string, paused bool) (changed bool, err error) {
-	current, err := s.paused(ctx, queue)
-	return current != paused, err
-}
-
-func (s *Store) paused(ctx context.Context, queue string) (bool, error) {
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	err := s.db.Collection(schema.Queues).FindOne(ctx, bson.M{"_id": queue, "paused": true}).Err()
-	if errors.Is(err, mongo.ErrNoDocuments) {
-		return false, nil
-	}
-	return err == nil, err
+	policy, err := s.policyOf(ctx, queue)
+	return policy.Paused != paused, err
 }
 
 func (s *Store) pausedQueues(ctx context.Context) (names []string, err error) {

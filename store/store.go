@@ -28,6 +28,7 @@ type Store struct {
 	tally    *tally.Tally
 	endings  *feed.Endings
 	bulky    bulkyReads
+	limited  limitedQueues
 
 	// Requests with keys go apart, so that the others never wait for their transactions. So do
 	// those whose fingerprint has a slow write under way.
@@ -83,7 +84,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	if err != nil {
 		return nil, invalid("URI", "%v", err)
 	}
-	s.dispatch = dispatch.New(s.db, dispatch.Rules{Paused: s.paused, Decode: s.decodeCandidates}, cfg.Logger)
+	s.dispatch = dispatch.New(s.db, dispatch.Rules{Paused: s.pausedOrLimited, Decode: s.decodeCandidates}, cfg.Logger)
 	s.tally = tally.New(s.db)
 	s.endings = feed.NewEndings(s.db, cfg.Logger, awaitedPhases)
 	s.bulky.room = semaphore.NewWeighted(parallelBulkyReads)

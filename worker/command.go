@@ -15,14 +15,14 @@ import (
 // A Command is a [Handler] that runs a program once for each signal.
 //
 // The program gets the payload on its standard input, and SIGNAL_ID, SIGNAL_QUEUE,
-// SIGNAL_KIND, SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
+// SIGNAL_KIND, SIGNAL_GROUP, SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
 // SIGNAL_OCCURRENCES and SIGNAL_STORM in its environment, with TRACEPARENT if the spin
 // has a trace. Exit status 0 completes the signal, 65 fails it for good, and any other
 // retries it, with the tail of its standard error as the cause. If a signal kills it, or it
 // exits with 129 to 159 as a shell does whose child was killed, the error is [Uncertain].
 //
 // If the spindle binary is installed, the program can run "spindle spin" to set the output,
-// keep checkpoints, report progress, snooze and run steps. That reaches this process through
+// keep checkpoints, report progress, snooze, throttle and run steps. That reaches this process through
 // a Unix socket, which only this user can use, and only with a secret of the spin.
 //
 // Every ending but success ends all of the program's descendants, whatever groups or

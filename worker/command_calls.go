@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/signal-spindle/spindle/internal/spincall"
 )
@@ -16,8 +15,8 @@ type commandCalls struct {
 	spin *Spin
 	// spinning is the handler's context.
 	spinning context.Context
-	// snooze is the delay that was last asked for, if any was.
-	snooze atomic.Pointer[time.Duration]
+	// snooze is the snooze or the throttle that was last asked for, if any was.
+	snooze atomic.Pointer[error]
 	// snoozedIn maps a step's name to the snooze that was asked for during a run of it that failed.
 	snoozedIn sync.Map
 }
@@ -37,7 +36,10 @@ func (c *commandCalls) answer(ctx context.Context, req spincall.Request, run fun
 	case spincall.ReportProgress:
 		return replyOf(c.spin.ReportProgress(req.Done, req.Total, req.Text))
 	case spincall.Snooze:
-		c.snooze.Store(&req.Delay)
+		c.snooze.Store(new(Snooze(req.Delay)))
+		return spincall.Reply{}
+	case spincall.Throttle:
+		c.snooze.Store(new(Throttle(req.Delay)))
 		return spincall.Reply{}
 	case spincall.AskStopping:
 		return spincall.Reply{Stopping: c.spinning.Err() != nil || c.spin.active.isDraining()}
@@ -85,7 +87,7 @@ func (c *commandCalls) trackSnooze(step string) (ended func(failure error)) {
 		if during := c.snooze.Load(); failure != nil && during != before {
 			c.snoozedIn.Store(step, during)
 		} else if void, ok := c.snoozedIn.Load(step); ok && failure == nil {
-			c.snooze.CompareAndSwap(void.(*time.Duration), nil)
+			c.snooze.CompareAndSwap(void.(*error), nil)
 		}
 	}
 }
@@ -93,9 +95,9 @@ func (c *commandCalls) trackSnooze(step string) (ended func(failure error)) {
 // withSnooze returns what the spin comes to, given what the command's exit alone would.
 // A snooze says that nothing happened, so it gives way to a kill, and to a failure for good.
 func (c *commandCalls) withSnooze(exit error) error {
-	delay := c.snooze.Load()
-	if delay == nil || IsUncertain(exit) || IsPermanent(exit) {
+	snooze := c.snooze.Load()
+	if snooze == nil || IsUncertain(exit) || IsPermanent(exit) {
 		return exit
 	}
-	return Snooze(*delay)
+	return *snooze
 }

@@ -32,6 +32,7 @@ func variablesOf(spin *Spin) ([]string, error) {
 		"SIGNAL_ID=" + spin.ID,
 		"SIGNAL_QUEUE=" + spin.Queue,
 		"SIGNAL_KIND=" + spin.Kind,
+		"SIGNAL_GROUP=" + spin.Group,
 		"SIGNAL_FINGERPRINT=" + spin.Fingerprint,
 		"SIGNAL_TARGET=" + spin.Target,
 		"SIGNAL_ATTEMPT=" + strconv.Itoa(spin.Attempt),

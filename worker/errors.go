@@ -57,6 +57,24 @@ type snoozeError time.Duration
 
 func (e snoozeError) Error() string { return fmt.Sprint("snoozed for ", time.Duration(e)) }
 
+// Throttle is [Snooze], and also keeps the whole fleet from starting any signal of the same group
+// for d, or of the same queue if the signal has no group. Use it when a partner says to slow down.
+func Throttle(d time.Duration) error { return throttleError{snoozeError(min(max(d, 0), longestDelay))} }
+
+// ThrottleDelay returns the delay that err asks for, if it is or wraps an error from
+// [Throttle]. [SnoozeDelay] reports such an error too, and the same exceptions apply.
+func ThrottleDelay(err error) (d time.Duration, ok bool) {
+	throttle, ok := errors.AsType[throttleError](err)
+	_, snoozed := SnoozeDelay(err)
+	return time.Duration(throttle.snooze), ok && snoozed
+}
+
+type throttleError struct{ snooze snoozeError }
+
+func (e throttleError) Error() string { return fmt.Sprint("throttled for ", time.Duration(e.snooze)) }
+
+func (e throttleError) Unwrap() error { return e.snooze }
+
 // Uncertain marks err as leaving it unknown whether the work took effect, as
 // when a request times out. An at-most-once signal then goes to review instead
 // of failing; any other is retried as usual. It returns nil if err is nil.

@@ -64,6 +64,7 @@ func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store
 	if err := a.steps.settle(ctx); err != nil {
 		return "", err
 	}
+	throttle, throttled := ThrottleDelay(r.err)
 	switch delay, snoozed := SnoozeDelay(r.err); {
 	case r.err == nil:
 		return store.Completed, p.keeper.Complete(ctx, a.claim)
@@ -71,6 +72,8 @@ func (p *Pool) writeResult(ctx context.Context, a *activeClaim, r result) (store
 		return store.Cancelled, nil
 	case r.unstarted:
 		return p.keeper.ReleaseUnstarted(ctx, a.claim, r.releaseReason())
+	case throttled:
+		return p.keeper.Throttle(ctx, a.claim, throttle)
 	case snoozed:
 		return p.keeper.Snooze(ctx, a.claim, delay)
 	case r.released():

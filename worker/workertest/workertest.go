@@ -2,7 +2,8 @@
 //
 // The spin is a real pool's, and the rules for what becomes of the signal are the store's.
 // Nothing waits: [Report.Again] spins at once, whatever the backoff or the snooze. There is
-// only the one signal, so fingerprints, targets, blocks and expiry play no part. There is no
+// only the one signal, so fingerprints, targets, blocks, limits and expiry play no part, and a
+// [worker.Throttle] only snoozes: ask [worker.ThrottleDelay] about [Report.Err]. There is no
 // transaction either: [worker.Spin.Complete] completes at once, and nothing can abort that.
 package workertest
 

@@ -107,9 +107,18 @@ func (d *DB) AnyOf(addresses []Address) bson.M {
 
 // WriteAll sends statements as one command, and returns how many documents matched.
 func (d *DB) WriteAll(ctx context.Context, statements []mongo.WriteModel) (int, error) {
+	return d.write(ctx, statements, false)
+}
+
+// WriteInOrder is [DB.WriteAll], but stops at a statement that fails, and so reports only its error.
+func (d *DB) WriteInOrder(ctx context.Context, statements []mongo.WriteModel) (int, error) {
+	return d.write(ctx, statements, true)
+}
+
+func (d *DB) write(ctx context.Context, statements []mongo.WriteModel, ordered bool) (int, error) {
 	ctx, done := d.WithDeadline(ctx)
 	defer done()
-	result, err := d.Signals.BulkWrite(ctx, statements, options.BulkWrite().SetOrdered(false))
+	result, err := d.Signals.BulkWrite(ctx, statements, options.BulkWrite().SetOrdered(ordered))
 	if err != nil {
 		return 0, err
 	}

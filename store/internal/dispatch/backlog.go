@@ -89,7 +89,7 @@ func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
 		b.ahead = nil
 	}
 	switch {
-	case p.requeued, b.mayHide(p.wanted), !p.backlogPays():
+	case p.requeued, p.want.Groups != nil, b.mayHide(p.wanted), !p.backlogPays():
 		b.forget()
 	case p.hasRivals() && b.hasJustLapsed():
 		if err := p.findFront(ctx); err != nil {
@@ -103,7 +103,7 @@ func (p *pick) readFromBacklog(ctx context.Context) (page, error) {
 	var paused, outranked bool
 	var checks errgroup.Group
 	checks.Go(func() (err error) {
-		paused, err = p.rules.Paused(ctx, p.q.name)
+		paused, err = p.isPaused(ctx)
 		return err
 	})
 	checks.Go(func() (err error) {

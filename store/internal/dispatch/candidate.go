@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -31,9 +32,11 @@ func placeOf(raw bson.Raw) Place {
 	return Place{int(priority), runAt}
 }
 
-func (p Place) isBefore(other Place) bool {
-	return p.Priority > other.Priority || p.Priority == other.Priority && p.RunAt.Before(other.RunAt)
+func (p Place) compare(other Place) int {
+	return cmp.Or(cmp.Compare(other.Priority, p.Priority), p.RunAt.Compare(other.RunAt))
 }
+
+func (p Place) isBefore(other Place) bool { return p.compare(other) < 0 }
 
 // A Candidate is a signal that was ready when it was read, with what its claim depends on.
 type Candidate struct {
@@ -41,6 +44,7 @@ type Candidate struct {
 	Place
 	Target  string
 	Kind    string
+	Group   string
 	Attempt int
 	// Bytes is the size of its document.
 	Bytes int
@@ -55,7 +59,7 @@ type Candidate struct {
 
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
 var candidateFields = append(schema.Keys(
-	"queue", "lane", "target", "kind", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor", "suspicion",
+	"queue", "lane", "target", "kind", "group", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "waitingFor", "suspicion",
 ), sizeProjection)
 
 var sizeProjection = bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}}

@@ -28,6 +28,10 @@ type Demand struct {
 		Full() []string
 		Take(kind string) bool
 	}
+	// Limited says that the queue has limits or a throttle, and that the claimer has just found it running.
+	Limited bool
+	// Groups, unless it is nil, bounds those of each group.
+	Groups GroupRoom
 }
 
 // An Admission says what to do with a candidate.

@@ -20,7 +20,7 @@ import (
 
 // Rules are the store's answers to what a dispatcher cannot decide.
 type Rules struct {
-	// Paused reports whether claims on a queue are forbidden.
+	// Paused reports whether claims on a queue are forbidden. Its error ends the pick, and is returned by Offer.
 	Paused func(ctx context.Context, queue string) (bool, error)
 	// Decode turns documents into candidates, in order. It takes those that must not
 	// be claimed out of their queue, and leaves them out.

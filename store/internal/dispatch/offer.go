@@ -65,7 +65,7 @@ func (d *Dispatcher) pickInTurn(ctx context.Context, q *queueState, want Demand)
 	case s != nil:
 		q.reserve(s.Candidates)
 		return s, nil
-	case want.Only == nil && want.Room == nil:
+	case want.Only == nil && want.Room == nil && !want.Limited:
 		q.emptyAt = began
 	}
 	q.foundNothing()

@@ -22,6 +22,9 @@ type pick struct {
 
 func (d *Dispatcher) newPick(q *queueState, want Demand) *pick {
 	p := &pick{Dispatcher: d, snapshot: q.snapshot(), q: q, want: want, wanted: want.conditions()}
+	if want.Limited { // such claims go one after another, so skipping ahead would only break the order
+		p.skipRange = 1
+	}
 	p.conditions = p.wanted
 	if len(q.passed) > 0 {
 		p.conditions = expr.Merge(p.wanted, bson.M{"target": bson.M{"$nin": q.passed}})
@@ -49,9 +52,12 @@ func (p *pick) run(ctx context.Context) (*Selection, error) {
 	if read.outlasts(s.Candidates) || !fromTop && len(s.Candidates) > 0 {
 		p.q.notify()
 	}
-	if fromTop {
+	switch {
+	case p.want.Groups != nil: // the page has left signals out, so it shows no backlog's front
+		*b = backlog{}
+	case fromTop:
 		b.beginBehind(s.Candidates, read, p.wanted)
-	} else {
+	default:
 		b.ahead = read.all
 	}
 	b.remove(s.Candidates)
@@ -60,6 +66,13 @@ func (p *pick) run(ctx context.Context) (*Selection, error) {
 		b.ahead = nil
 	}
 	return s, nil
+}
+
+func (p *pick) isPaused(ctx context.Context) (bool, error) {
+	if p.want.Limited {
+		return false, nil
+	}
+	return p.rules.Paused(ctx, p.q.name)
 }
 
 // choose selects from a page as much as the claimer has room for.
@@ -83,12 +96,15 @@ func (p *pick) choose(ctx context.Context, read page) (_ *Selection, err error) 
 
 // readFromTop reads the queue's first signals, or none if it is paused.
 func (p *pick) readFromTop(ctx context.Context) (page, error) {
+	if p.want.Groups != nil {
+		return p.readAcrossGroups(ctx)
+	}
 	read, err := p.readEnough(ctx, Ready(p.q.name, p.conditions), 0)
 	limitsKinds := p.wanted["kind"] != nil
 	if err != nil || read.isEmpty() && !limitsKinds { // so that an idle claim is one command
 		return page{}, err
 	}
-	if paused, err := p.rules.Paused(ctx, p.q.name); paused || err != nil {
+	if paused, err := p.isPaused(ctx); paused || err != nil {
 		return page{}, err
 	}
 	if read.isEmpty() {

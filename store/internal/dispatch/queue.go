@@ -28,7 +28,10 @@ type queueState struct {
 	passed []string
 	// backlog is under pickLock.
 	backlog backlog
-	parking parking
+	// ungrouped is under pickLock.
+	ungrouped ungroupedFront
+	parking   parking
+	alarm     alarm
 	// unparkingWanted is set while unparkWanted runs.
 	unparkingWanted atomic.Bool
 	locks           Locks

@@ -24,4 +24,5 @@ type Keeper interface {
 	Release(ctx context.Context, c *store.Claim, reason string) (store.Phase, error)
 	ReleaseUnstarted(ctx context.Context, c *store.Claim, reason string) (store.Phase, error)
 	Snooze(ctx context.Context, c *store.Claim, delay time.Duration) (store.Phase, error)
+	Throttle(ctx context.Context, c *store.Claim, delay time.Duration) (store.Phase, error)
 }
