@@ -27,7 +27,7 @@ func (r *run) idleSchedules(ctx context.Context) error {
 			}
 			return while(ctx, dist.Run, func() error {
 				pace.Sleep(ctx, defaults.SweepEvery/2) // its start is not idling
-				bare, _ := r.perSweep(ctx, sent)
+				bare, bareDocuments := r.perSweep(ctx, sent)
 				began := time.Now()
 				if err := s.setSchedules(ctx, n, began.AddDate(0, 1, 0)); err != nil {
 					return err
@@ -37,7 +37,7 @@ func (r *run) idleSchedules(ctx context.Context) error {
 				r.report.add("Baseline: idle distributor, no schedules", bare, "commands/sweep")
 				r.report.add(fmt.Sprintf("Idle distributor, %d schedules", n), commands, "commands/sweep")
 				r.report.check("against none", commands/bare, times, atMost(1.2))
-				r.report.check("documents read", documents, "documents/sweep", atMost(50))
+				r.report.check("documents read, against none", documents/bareDocuments, times, atMost(1.5))
 				return r.fireTogether(ctx, s, n, time.Now().Add(2*setting+2*time.Second).Truncate(time.Second))
 			})
 		})
