@@ -88,6 +88,10 @@ func (r *rig) post(path, body string, headers ...string) response {
 	return r.do(http.MethodPost, apiRoot+path, strings.NewReader(body), headers...)
 }
 
+func (r *rig) put(path, body string) response {
+	return r.do(http.MethodPut, apiRoot+path, strings.NewReader(body))
+}
+
 // do sends a request, with headers as names and values in turn. Any goroutine may call it.
 func (r *rig) do(method, path string, body io.Reader, headers ...string) response {
 	req, err := http.NewRequestWithContext(r.t.Context(), method, r.url+path, body)
@@ -117,7 +121,7 @@ func (r *rig) checkAgainstDocument(method, path string, got response) {
 		return
 	}
 	item := r.document.Paths[strings.TrimPrefix(pattern, method+" ")]
-	op := map[string]*huma.Operation{http.MethodGet: item.Get, http.MethodPost: item.Post}[method]
+	op := map[string]*huma.Operation{http.MethodGet: item.Get, http.MethodPost: item.Post, http.MethodPut: item.Put, http.MethodDelete: item.Delete}[method]
 	media := cmp.Or(op.Responses[strconv.Itoa(got.status)], op.Responses["default"]).Content[got.header.Get("Content-Type")]
 	if !assert.NotNil(r.t, media, "%s: %d is not in the document", pattern, got.status) {
 		return

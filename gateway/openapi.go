@@ -30,6 +30,7 @@ func openAPIHandler(routes []route) http.Handler {
 // all huma does here: its request handling would decode each payload, twice.
 func describe(routes []route) *huma.OpenAPI {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
+	schemas.RegisterTypeAlias(reflect.TypeFor[wire.Submission](), reflect.TypeFor[submission]())
 	document := &huma.OpenAPI{
 		OpenAPI: "3.1.0",
 		Info:    &huma.Info{Title: "Spindle", Version: "1", Description: "Hands signals to workers: never lost, and never in two hands at once."},
@@ -63,6 +64,18 @@ func (submission) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Sc
 			property.AdditionalProperties = &huma.Schema{Type: huma.TypeString}
 		}
 		schema.Properties[field.Name] = property
+	}
+	return schema
+}
+
+// limitsRequest stands for the JSON form of a queue's limits, whose fields package wire lists.
+type limitsRequest struct{}
+
+// TransformSchema implements [huma.SchemaTransformer].
+func (limitsRequest) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
+	schema.Properties = map[string]*huma.Schema{}
+	for _, field := range wire.LimitFields {
+		schema.Properties[field.Name] = &huma.Schema{Type: string(field.In(new(store.Limits)).Kind()), Description: field.Doc}
 	}
 	return schema
 }

@@ -60,6 +60,7 @@ var statusOf = map[code]int{
 // refusals are the store's answers that trying again would not change.
 var refusals = map[error]code{
 	store.ErrNotFound:        codeNotFound,
+	store.ErrNoSchedule:      codeNotFound,
 	store.ErrClaimLost:       codeClaimLost,
 	store.ErrNotAcknowledged: codeNotAcknowledged,
 	store.ErrWrongPhase:      codeWrongPhase,

@@ -54,6 +54,7 @@ func (s *server) routes() []route {
 	theSignal := gives[store.Signal](200, "The signal as it now stands.")
 	theEnding := gives[ending](200, "The claim has ended this way, now or earlier.")
 	theQueue := gives[queueState](200, "The queue as it now stands.")
+	theLimits := gives[store.QueueLimits](200, "The queue's limits as they now stand.")
 	routes := []route{
 		{
 			method: "POST", path: "/signals", name: "submit", summary: "Submit a signal, or an array of them",
@@ -98,6 +99,9 @@ func (s *server) routes() []route {
 		}, {
 			method: "POST", path: "/signals/{id}/snooze", name: "snooze", summary: "Put off work of which nothing happened, at no cost in attempts",
 			class: s.spins, handle: underClaim(s, s.snooze), takes: takes[snoozeRequest](), answers: theEnding,
+		}, {
+			method: "POST", path: "/signals/{id}/throttle", name: "throttle", summary: "Snooze, and hold back the signal's group, or else its queue, for as long",
+			class: s.spins, handle: underClaim(s, s.throttle), takes: takes[snoozeRequest](), answers: theEnding,
 		},
 
 		{
@@ -115,6 +119,12 @@ func (s *server) routes() []route {
 		}, {
 			method: "POST", path: "/queues/{queue}/resume", name: "resume", summary: "Allow claims on a queue again",
 			class: s.actions, handle: s.onQueue(store.ActionResume), answers: theQueue,
+		}, {
+			method: "GET", path: "/queues/{queue}/limits", name: "getLimits", summary: "Read a queue's limits, and how full they are",
+			class: s.actions, handle: s.getLimits, answers: theLimits,
+		}, {
+			method: "PUT", path: "/queues/{queue}/limits", name: "setLimits", summary: "Replace a queue's limits; an empty object clears them",
+			class: s.actions, handle: s.setLimits, takes: takes[limitsRequest](), answers: theLimits,
 		},
 	}
 	for _, action := range wire.Actions {
@@ -127,5 +137,5 @@ func (s *server) routes() []route {
 			class: s.actions, handle: withRoom(signalRoom, s.onSignal(action.Name)), takes: body, bodyOptional: true, answers: theSignal,
 		})
 	}
-	return routes
+	return append(routes, s.scheduleRoutes()...)
 }

@@ -141,10 +141,18 @@ func (s *server) heartbeat(ctx context.Context, claim *store.Claim, in heartbeat
 }
 
 func (s *server) snooze(ctx context.Context, claim *store.Claim, in snoozeRequest) (ending, error) {
+	return putOff(ctx, claim, in, s.store.Snooze)
+}
+
+func (s *server) throttle(ctx context.Context, claim *store.Claim, in snoozeRequest) (ending, error) {
+	return putOff(ctx, claim, in, s.store.Throttle)
+}
+
+func putOff(ctx context.Context, claim *store.Claim, in snoozeRequest, end func(context.Context, *store.Claim, time.Duration) (store.Phase, error)) (ending, error) {
 	if in.Delay == nil {
 		return ending{}, invalid("delay", `is required, such as "90s"`)
 	}
-	phase, err := s.store.Snooze(ctx, claim, time.Duration(*in.Delay))
+	phase, err := end(ctx, claim, time.Duration(*in.Delay))
 	return ending{Phase: phase}, err
 }
 
