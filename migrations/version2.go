@@ -17,6 +17,11 @@ var version2 = []index{
 		"startBy"),
 	onSignals(schema.Suspects, bson.M{"phase": schema.Processing, "suspicion": nonEmpty}, "claimedBy", "suspicion"),
 	onSignals(schema.ByPastWorker, bson.M{"history.worker": nonEmpty}, "history.worker", "_id"),
+	onSignals(schema.ByGroup, bson.M{"group": nonEmpty}, "group", "_id"),
+	onSignals(schema.BySchedule, bson.M{"schedule": nonEmpty}, "schedule", "_id"),
+	onSignals(schema.GroupLine, bson.M{"phase": schema.Pending, "parked": false, "group": nonEmpty}, "queue", "group", "-priority", "runAt"),
+	expiryOf(schema.Groups),
+	{schema.Schedules, schema.CheckAt, nil, []string{"checkAt"}},
 	{schema.Journal, schema.CheckAt, nil, []string{"checkAt"}},
 	{schema.IdempotencyKeys, schema.CheckAt, nil, []string{"checkAt"}},
 }

@@ -49,7 +49,7 @@ var (
 // answers are the errors that the same call would only get again.
 var answers = []error{
 	ErrNotFound, ErrClaimLost, ErrAlreadyCompleted, ErrNotAcknowledged, ErrStepInDoubt, ErrKeyReused,
-	ErrWrongPhase, ErrActiveTwin, ErrChanged, ErrTooMany, ErrNoConsent, ErrLockHeld, ErrLockLost,
+	ErrWrongPhase, ErrActiveTwin, ErrChanged, ErrTooMany, ErrNoConsent, ErrLockHeld, ErrLockLost, ErrNoSchedule,
 	migrations.ErrSchemaNewer, migrations.ErrSchemaOlder, migrations.ErrIndexMissing, context.Canceled,
 }
 

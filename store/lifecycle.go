@@ -30,6 +30,7 @@ const (
 var operations = map[Action]operation{
 	ActionRetry:    retrying,
 	ActionCancel:   cancelling,
+	ActionApprove:  approving,
 	ActionMarkDone: markingDone,
 	ActionReclaim:  reclaiming,
 }
@@ -60,7 +61,7 @@ const unborn Phase = ""
 // lead to several phases, ending.fateOf and the fingerprint's streak choose one.
 var lifecycle = []lifecycleRow{
 	{by: eventSubmit, from: phases{unborn}, to: phases{Pending, Waiting}},
-	{by: eventHandOver, from: phases{Waiting}, to: phases{Pending, Cancelled}},
+	{by: eventHandOver, from: phases{Waiting}, to: phases{Pending, Waiting, Cancelled}},
 	{by: eventHoldBack, from: phases{Pending}, to: phases{Waiting}},
 	{by: eventClaim, from: phases{Pending}, to: phases{Processing}},
 
@@ -76,6 +77,8 @@ var lifecycle = []lifecycleRow{
 	{by: eventQuarantine, from: phases{Pending, Processing}, to: phases{Failed}},
 
 	{by: event(ActionRetry), from: phases{Blocked, Failed, Timeout, Cancelled}, to: phases{Pending}},
+	{by: event(ActionRetry), from: phases{Cancelled}, to: phases{Waiting}}, // it was never approved
+	{by: event(ActionApprove), from: phases{Waiting}, to: phases{Pending, Waiting}},
 	{by: event(ActionCancel), from: phases{Waiting, Pending, Blocked}, to: phases{Cancelled}},
 	{by: event(ActionCancel), from: phases{Failed, Timeout}, to: phases{Cancelled}, onlyInReview: true},
 	{by: event(ActionCancel), from: phases{Processing}, to: phases{Processing}}, // it only asks the worker to stop
@@ -100,13 +103,12 @@ type transition struct {
 
 // The transitions that are the same for every signal.
 var (
-	submitting  = mustAllow(eventSubmit, unborn, Pending)
-	succeeding  = mustAllow(eventSubmit, unborn, Waiting)
-	takingOver  = mustAllow(eventHandOver, Waiting, Pending)
-	holdingBack = mustAllow(eventHoldBack, Pending, Waiting)
-	claiming    = mustAllow(eventClaim, Pending, Processing)
-	completing  = mustAllow(eventComplete, Processing, Completed)
-	unblocking  = mustAllow(eventBlockEnds, Blocked, Failed)
+	submitting       = mustAllow(eventSubmit, unborn, Pending)
+	submittingToWait = mustAllow(eventSubmit, unborn, Waiting)
+	holdingBack      = mustAllow(eventHoldBack, Pending, Waiting)
+	claiming         = mustAllow(eventClaim, Pending, Processing)
+	completing       = mustAllow(eventComplete, Processing, Completed)
+	unblocking       = mustAllow(eventBlockEnds, Blocked, Failed)
 )
 
 // allow returns an error unless the lifecycle has this transition.
@@ -131,10 +133,22 @@ func mustAllow(by event, from, to Phase) transition {
 func (s *Signal) transitionFor(action Action) (transition, bool) {
 	for _, row := range lifecycle {
 		if row.by == event(action) && slices.Contains(row.from, s.Phase) && (s.RequiresManualReview || !row.onlyInReview) {
-			return transition{row.by, s.Phase, row.to[0]}, true
+			t, err := allow(row.by, s.Phase, s.phaseAfter(action, row.to[0]))
+			return t, err == nil
 		}
 	}
 	return transition{}, false
+}
+
+// phaseAfter returns usual, unless action would leave s with something to wait for.
+func (s *Signal) phaseAfter(action Action, usual Phase) Phase {
+	switch {
+	case action == ActionApprove:
+		return s.phaseWithout(ForApproval)
+	case action == ActionRetry && s.unapproved():
+		return Waiting
+	}
+	return usual
 }
 
 // maxRounds bounds a loop that reads again after its write lost a race. It is

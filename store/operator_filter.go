@@ -25,6 +25,10 @@ type Filter struct {
 	Fingerprint string
 	// Target is compared whole.
 	Target string
+	// Group is compared whole.
+	Group string
+	// Schedule selects the signals that this schedule made.
+	Schedule string
 	// Worker selects the signals that this worker has claimed, now or earlier. With
 	// Reclaimed, it selects those whose claim it lost.
 	Worker string
@@ -36,6 +40,8 @@ type Filter struct {
 	Reclaimed bool
 	// Review selects signals that await an operator's decision.
 	Review bool
+	// AwaitingApproval selects signals that wait for [ActionApprove].
+	AwaitingApproval bool
 	// StrandedSince selects signals that a reclaim, then or later, has left Timeout or
 	// Blocked. They will not run again without an operator.
 	StrandedSince time.Time
@@ -48,7 +54,11 @@ var strandedPhases = []Phase{Timeout, Blocked}
 
 // withImpliedPhases fills in Phases where another field implies them, so that an index can serve.
 func (f Filter) withImpliedPhases() Filter {
-	if len(f.Phases) == 0 && !f.StrandedSince.IsZero() {
+	switch {
+	case len(f.Phases) > 0:
+	case f.AwaitingApproval:
+		f.Phases = []Phase{Waiting}
+	case !f.StrandedSince.IsZero():
 		f.Phases = strandedPhases
 	}
 	return f
@@ -75,6 +85,8 @@ func (f Filter) Validate() error {
 		checkQueue(cmp.Or(f.Queue, defaults.Queue)),
 		checkName("fingerprint", f.Fingerprint),
 		checkName("target", f.Target),
+		checkName("group", f.Group),
+		checkName("schedule", f.Schedule),
 		checkName("worker", f.Worker),
 		checkName("error", f.Error),
 		checkTime("since", f.Since),
@@ -87,7 +99,9 @@ const idLead = time.Minute
 
 func (f Filter) query() bson.M {
 	query, id, attempt := bson.M{}, bson.M{}, bson.M{}
-	for field, value := range map[string]string{"queue": f.Queue, "fingerprint": f.Fingerprint, "target": f.Target} {
+	for field, value := range map[string]string{
+		"queue": f.Queue, "fingerprint": f.Fingerprint, "target": f.Target, "group": f.Group, "schedule": f.Schedule,
+	} {
 		if value != "" {
 			query[field] = value
 		}
@@ -97,6 +111,9 @@ func (f Filter) query() bson.M {
 	}
 	if f.Review {
 		query["requiresManualReview"] = true
+	}
+	if f.AwaitingApproval {
+		query["waitingFor"] = ForApproval
 	}
 	if len(f.IDs) > 0 {
 		id["$in"] = f.IDs

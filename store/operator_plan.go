@@ -97,6 +97,8 @@ func (f Filter) routes() (routes []route) {
 	offer(f.Target != "", indexRange{schema.ByTarget, bson.M{"target": f.Target}})
 	offer(f.Review, indexRange{schema.Review, bson.M{"requiresManualReview": true}})
 	offer(!crowded, byPhase)
+	offer(f.Schedule != "", indexRange{schema.BySchedule, bson.M{"schedule": f.Schedule}})
+	offer(f.Group != "", indexRange{schema.ByGroup, bson.M{"group": f.Group}})
 	offer(onlyInHistory, pastWorker)
 	offer(!onlyInHistory && (f.Reclaimed || f.Error != ""), indexRange{schema.Troubled, bson.M{"history": bson.M{"$exists": true}}})
 	offer(!onlyInHistory && f.Worker != "", lastWorker, pastWorker) // in the order that a signal passes through them

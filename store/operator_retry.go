@@ -20,6 +20,7 @@ import (
 // Retry makes a signal Pending again, with its attempts afresh, and returns it.
 // That settles a review or a block, and is the only way for an at-most-once
 // signal to spin twice, or a once step to begin twice. Finished steps and the checkpoint are kept.
+// One that needs approval and never had it is Waiting for that afresh.
 // A signal that is Waiting, Pending, Processing or Completed gives
 // [ErrWrongPhase], and one whose fingerprint another holds gives [ErrActiveTwin].
 func (s *Store) Retry(ctx context.Context, id string) (Signal, error) {
@@ -47,7 +48,12 @@ func (m move) revival(fields bson.M) statement {
 	fields = expr.Merge(fields, bson.M{"parked": false, "attempt": 0, "holds": m.Fingerprint != ""})
 	unset := []string{
 		"token", "claimedBy", "claimedAt", "acknowledged", "startedAt", "timeout", "cancelRequested", "cancelReason", "stepsBegun",
-		"startBy", "waitingFor", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason",
+		"startBy", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason",
+	}
+	if m.t.to == Waiting {
+		fields["waitingFor"] = []Prerequisite{ForApproval}
+	} else {
+		unset = append(unset, "waitingFor")
 	}
 	if m.decision.FromStart {
 		unset = append(unset, "journal", "progress")

@@ -65,6 +65,7 @@ type Signal struct {
 	Priority int `bson:"priority" json:"priority"`
 	// Payload is [Request.Payload], byte for byte. A signal with a Predecessor takes
 	// that of each later request which asks for it, with its kind and labels, until it is claimed.
+	// One that needs approval never does.
 	Payload json.RawMessage `bson:"payload" json:"payload"`
 	// MaxAttempts is [Request.MaxAttempts].
 	MaxAttempts int `bson:"maxAttempts" json:"maxAttempts"`

@@ -20,7 +20,7 @@ type Result struct {
 	OccurrenceCount int64
 	// BeganStorm is set for the one request that marked the signal as a storm.
 	BeganStorm bool
-	// Refusal is [ErrKeyReused] if the request was not stored for that reason, and otherwise nil.
+	// Refusal wraps [ErrKeyReused] or [ErrActiveTwin] if the request was not stored for that reason, and is otherwise nil.
 	Refusal error
 }
 
@@ -58,7 +58,8 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 }
 
 // SubmitBatch is [Store.Submit] for many requests, and much faster than a loop.
-// If one is invalid, or reuses a key that was taken before the call, none is stored. The results
+// If one is invalid, or reuses a key that was taken before the call, none is stored. One that is refused
+// with [ErrActiveTwin] does not stop the others, and a result with a Refusal was not stored. The results
 // are in the requests' order, and are returned with a database error too: a request whose result has
 // an ID was stored, and any other may or may not have been. To try those again, use a [Batch].
 func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, error) {
@@ -138,7 +139,7 @@ func (s *Store) submitConcurrent(reqs []Request, answer func(int, submitted)) {
 	for i, req := range reqs {
 		all[i] = occurrence{Request: req, result: &results[i]}
 		if !all[i].hasKey() { // the result of a key is final only once its transaction has committed
-			all[i].stored = func() { answer(i, submitted{result: results[i]}) }
+			all[i].stored = func() { answer(i, submitted{results[i], results[i].Refusal}) }
 		}
 	}
 	err := s.submitAll(s.db.Lifetime(), all)

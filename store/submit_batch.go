@@ -44,7 +44,7 @@ func (s *Store) NewBatch(reqs []Request) (*Batch, error) {
 }
 
 // Submit stores the requests that are not known to be stored, and returns all the results so
-// far, in order. One that reuses a key has a Refusal, and does not stop the others. After an
+// far, in order. One that has a Refusal does not stop the others. After an
 // error that is [Retryable], call it again.
 func (b *Batch) Submit(ctx context.Context) ([]Result, error) {
 	prepare := b.findStored

@@ -49,6 +49,20 @@ func groupIntoBursts(all []occurrence) []burst {
 	return bursts
 }
 
+// alike counts the occurrences at the start of b that agree on approval. Only those can share a write.
+func (b burst) alike() int {
+	if n := slices.IndexFunc(b, func(o occurrence) bool { return o.NeedsApproval != b[0].NeedsApproval }); n >= 0 {
+		return n
+	}
+	return len(b)
+}
+
+func (b burst) refuse(err error) {
+	for _, o := range b {
+		*o.result = Result{Refusal: err}
+	}
+}
+
 // deliver tells the callers of those that are answered.
 func (b burst) deliver() {
 	for _, o := range b {

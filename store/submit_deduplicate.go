@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -22,8 +24,12 @@ func (s *Store) deduplicate(ctx context.Context, b burst) error {
 		if active || n < 0 {
 			n = len(b)
 		}
+		n = b[:n].alike()
 		stored, err := s.place(ctx, b[:n])
 		switch {
+		case errors.Is(err, ErrActiveTwin):
+			b[:n].refuse(errNeedsNoApproval)
+			b, rounds = b[n:], 0
 		case db.RefusedByIndex(err): // a racer came first, or a successor is about to take the fingerprint
 			if err := s.afterLostRace(ctx, b); err != nil {
 				return err
@@ -42,6 +48,9 @@ func (s *Store) deduplicate(ctx context.Context, b burst) error {
 	}
 	return nil
 }
+
+// errNeedsNoApproval refuses a request that would be counted in work which goes ahead without the approval that it asks for.
+var errNeedsNoApproval = fmt.Errorf("%w, and that one needed no approval", ErrActiveTwin)
 
 // afterLostRace finishes a hand-over that may be in the way of b. The race has
 // aborted the caller's transaction, if there is one, so this is no part of it.
@@ -68,6 +77,8 @@ func (s *Store) place(ctx context.Context, b burst) (*document, error) {
 		return nil, err
 	case why == absorbed:
 		return holder, nil
+	case why == needsNoApproval:
+		err = ErrActiveTwin
 	case why == blockOver:
 		_, err = s.endBlock(ctx, holder)
 	case why == pastStartBy:
@@ -89,6 +100,8 @@ const (
 	// blockOver and pastStartBy mean that the signal is due to end.
 	blockOver   verdict = "block is over"
 	pastStartBy verdict = "past startBy"
+	// needsNoApproval means that the burst needs approval, and the signal did not.
+	needsNoApproval verdict = "needs no approval"
 	// storedBefore means that another try of the same Batch has stored the burst there.
 	storedBefore verdict = "stored before"
 	// wantsSuccessor means that the burst needs a spin which this signal cannot give it.
@@ -122,6 +135,9 @@ func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document,
 	branches := []bson.M{{"case": expr.IsA("$phase", "missing"), "then": expr.Literal(proposed)}}
 	if proposed.Tickets != nil {
 		exceptions = slices.Insert(exceptions, 0, exception{hasStored(b), storedBefore, nil})
+	}
+	if proposed.NeedsApproval {
+		exceptions = append(exceptions, exception{expr.Not("$needsApproval"), needsNoApproval, nil})
 	}
 	write := s.db.NewID() // tells this write's verdict from an earlier one's
 	for _, e := range exceptions {

@@ -23,7 +23,7 @@ func (s *Store) storeBursts(ctx context.Context, bursts []burst) error {
 	var fresh []burst
 	var singles []single
 	for _, b := range bursts {
-		if b[0].Fingerprint == "" || optimistic && !s.fingerprintTurns.Taken(b.identity()) {
+		if b[0].Fingerprint == "" || optimistic && b.alike() == len(b) && !s.fingerprintTurns.Taken(b.identity()) {
 			fresh = append(fresh, b)
 		} else {
 			singles = append(singles, single{b, s.deduplicate})
@@ -192,6 +192,9 @@ func (s *Store) newDocument(b burst, first occurrence, now time.Time) *document 
 		HoldsFingerprint: first.Fingerprint != "",
 	}
 	d.ID, d.Phase, d.Tickets = id, submitting.to, b.mark()
+	if d.NeedsApproval {
+		d.waitFor(ForApproval)
+	}
 	d.OncePerIncident, d.RunAgain, d.Newest = rules.oncePerIncident, rules.runAgain, rules.any()
 	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
 	d.Storm = Storm{AggregatedCount: n}

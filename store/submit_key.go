@@ -211,9 +211,12 @@ func (s *Store) insertKeys(ctx context.Context, stored []occurrence) error {
 	var records []keyRecord
 	checkAt := s.db.At(time.Now()).Add(defaults.KeyLasts)
 	for _, o := range stored {
-		if o.hasKey() {
+		if o.hasKey() && o.result.Refusal == nil {
 			records = append(records, keyRecord{o.keyID(), o.result.ID, checkAt, o.digest(), o.result.OccurrenceCount})
 		}
+	}
+	if len(records) == 0 {
+		return nil
 	}
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()

@@ -7,7 +7,6 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
@@ -38,8 +37,9 @@ func needsSuccessor(b burst) bson.M {
 }
 
 // takesPayload is the pipeline test that a signal which absorbs b is a successor that b asks for.
+// One that needs approval keeps its payload, so that what runs is what an operator saw.
 func takesPayload(b burst) bson.M {
-	return expr.And("$predecessor", inPhase(Waiting, Pending), expr.Or(expr.Not("$oncePerIncident"), isNewer(b.newest())))
+	return expr.And("$predecessor", inPhase(Waiting, Pending), expr.Not("$needsApproval"), expr.Or(expr.Not("$oncePerIncident"), isNewer(b.newest())))
 }
 
 // offerToSuccessor creates the successor of holder, or counts b in it, or says why not.
@@ -51,7 +51,8 @@ func (s *Store) offerToSuccessor(ctx context.Context, b burst, holder *document)
 	rules := holder.rules()
 	proposed := s.newDocument(b, b.latest(rules), now)
 	proposed.OncePerIncident, proposed.RunAgain = rules.oncePerIncident, rules.runAgain
-	proposed.Phase, proposed.WaitingFor, proposed.Predecessor = succeeding.to, []Prerequisite{ForPredecessor}, holder.ID
+	proposed.Predecessor = holder.ID
+	proposed.waitFor(ForPredecessor)
 	proposed.Successor, proposed.HoldsFingerprint, proposed.Newest = true, false, false
 
 	// One that was cancelled keeps its place only to absorb the repeats of its own incident.
@@ -141,9 +142,11 @@ func (d *document) asRead() bson.M {
 // takeOver gives a free fingerprint to its successor.
 func (s *Store) takeOver(ctx context.Context, d *document) (written bool, err error) {
 	still, fields := bson.M{"successor": true}, bson.M{"holds": true, "newest": true, "successor": false}
-	if d.Phase == takingOver.from {
+	if d.Phase == Waiting {
+		t := mustAllow(eventHandOver, Waiting, d.phaseWithout(ForPredecessor))
+		conditions, operators := t.freeing(ForPredecessor)
 		fields["parked"] = false
-		written, err = s.applyTransition(ctx, takingOver, d, still, takingOver.update(fields, bson.M{"$unset": schema.Keys("waitingFor")}))
+		written, err = s.applyTransition(ctx, t, d, expr.Merge(still, conditions), t.update(fields, operators))
 	} else { // it was cancelled, and now holds the fingerprint against repeats, its predecessor's too
 		now, update := s.db.At(time.Now()), bson.M{"$set": fields}
 		if d.Phase.Terminal() {

@@ -35,6 +35,8 @@ const (
 	ByPhase       = "by_phase"
 	ByFingerprint = "by_fingerprint"
 	ByTarget      = "by_target"
+	ByGroup       = "by_group"
+	BySchedule    = "by_schedule"
 	ByWorker      = "by_worker"
 	ByPastWorker  = "by_past_worker" // the workers in a history
 	Troubled      = "troubled"       // signals with a history
@@ -42,13 +44,14 @@ const (
 	Expiry        = "expiry"
 )
 
-// CheckAt is the index by which the sweep finds what may have outlived its signal, in Journal and IdempotencyKeys.
+// CheckAt is the index by which the distributor finds what is due: ticks in Schedules,
+// and in Journal and IdempotencyKeys what may have outlived its signal.
 const CheckAt = "check_at"
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{
-	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, Suspects,
-	ByPhase, ByFingerprint, ByTarget, ByWorker, ByPastWorker, Troubled, Review, Expiry,
+	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, GroupLine, Suspects,
+	ByPhase, ByFingerprint, ByTarget, ByGroup, BySchedule, ByWorker, ByPastWorker, Troubled, Review, Expiry,
 }
 
 // UniqueIndexes lists those of them that keep work from happening twice.

@@ -48,6 +48,14 @@ var FilterFields = []FilterField{
 		Spelling: Spelling{Name: "target", Label: "Target", Usage: "only with this whole `TARGET`", Doc: "Compared whole."},
 		in:       func(f *store.Filter) filterValue { return (*Text)(&f.Target) },
 	}, {
+		Spelling: Spelling{Name: "group", Label: "Group", Usage: "only in this whole `GROUP`", Doc: "Compared whole."},
+		in:       func(f *store.Filter) filterValue { return (*Text)(&f.Group) },
+	}, {
+		Spelling: Spelling{
+			Name: "schedule", Label: "Schedule", Usage: "only those that this `SCHEDULE` made", Doc: "Only signals that this schedule made.",
+		},
+		in: func(f *store.Filter) filterValue { return (*Text)(&f.Schedule) },
+	}, {
 		Spelling: Spelling{
 			Name: "error", Label: "Error contains", Usage: "only with this `TEXT`, in any letter case, in an error",
 			Doc: "Text in an error of the history, in any letter case.",
@@ -82,6 +90,12 @@ var FilterFields = []FilterField{
 			Doc: "Only signals that await an operator's decision.",
 		},
 		in: func(f *store.Filter) filterValue { return (*Bool)(&f.Review) },
+	}, {
+		Spelling: Spelling{
+			Name: "awaitingApproval", Label: "Awaiting approval", Usage: "only those that await approval",
+			Doc: "Only signals that await approval.",
+		},
+		in: func(f *store.Filter) filterValue { return (*Bool)(&f.AwaitingApproval) },
 	},
 }
 

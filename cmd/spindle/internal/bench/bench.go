@@ -78,6 +78,7 @@ var benchmarks = []benchmark{
 	{"queues", (*run).idleQueues},
 	{"polls", (*run).besidePolls},
 	{"waiting", (*run).behindWaiters},
+	{"schedules", (*run).idleSchedules},
 }
 
 // onRequest lists the cases that run only when they are named.
