@@ -1,0 +1,147 @@
+package store_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store"
+)
+
+func ofGroup(group string) func(int) store.Request {
+	return func(int) store.Request { return store.Request{Group: group} }
+}
+
+func (r *rig) throttle(c *store.Claim, delay time.Duration) {
+	r.t.Helper()
+	phase, err := r.Throttle(r.t.Context(), c, delay)
+	require.NoError(r.t, err)
+	require.Equal(r.t, store.Pending, phase)
+}
+
+func TestAFullGroupKeepsItsOrderAndHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setLimits(store.Limits{GroupConcurrency: 2})
+	a, b, none := r.submitN(500, ofGroup("a")), r.submitN(500, ofGroup("b")), r.submitN(3, plain)
+	c := r.submit(store.Request{Group: "c"}).ID
+	r.submit(store.Request{Group: "d", Delay: time.Hour})
+
+	claims := r.claimAll(plenty)
+	require.Equal(t, []string{a[0], a[1], b[0], b[1], none[0], none[1], none[2], c}, idsOf(claims))
+	assert.Equal(t, "its group is at its limit of 2 at once", r.whyHeld(b[2]))
+	assert.True(t, r.queueLimits().HeldBack)
+
+	r.complete(r.ack(claims[2]))
+	urgent := r.submit(store.Request{Group: "a", Priority: 1}).ID
+	assert.Equal(t, b[2:3], idsOf(r.claimAll(plenty)))
+	r.complete(r.ack(claims[0]), r.ack(claims[1]))
+	assert.Equal(t, []string{urgent, a[2]}, idsOf(r.claimAll(plenty)))
+}
+
+func TestMoreGroupsThanTheServerMergesAllGetTheirSeats(t *testing.T) {
+	t.Parallel()
+	const groups = 300
+	r := open(t)
+	r.setLimits(store.Limits{GroupConcurrency: 1})
+	r.submitN(500, ofGroup("crowd"))
+	for half := range 2 {
+		r.submitN(5*groups/2, func(i int) store.Request { return store.Request{Group: fmt.Sprint(half, "/", i/5)} })
+	}
+	seen := map[string]int{}
+	for _, c := range r.claimAll(plenty) {
+		seen[c.Signal.Group]++
+	}
+	assert.Len(t, seen, groups+1)
+	assert.Equal(t, groups+1, r.count(bson.M{"phase": store.Processing}))
+}
+
+func TestAClaimDoesNotReadThroughAFullGroup(t *testing.T) {
+	t.Parallel()
+	const crowd = 20_000
+	r, tap := unopened(t).tapped()
+	r.setLimits(store.Limits{GroupConcurrency: 1})
+	r.claimed(store.Request{Group: "crowd"})
+	r.multiply(r.submit(store.Request{Group: "crowd", RunAt: time.Now().Add(-time.Hour)}).ID, crowd, bson.M{"runAt": ago(time.Hour)})
+	other := r.submit(store.Request{Group: "other"}).ID
+
+	sent := tap.during(func() { assert.Equal(t, other, r.next().Signal.ID) })
+	long := 0
+	for _, raw := range sent {
+		for _, command := range explainable(t, raw) {
+			if r.examined(command) > 500 {
+				long++
+				assert.True(t, r.routed() || raw.Lookup("hint").StringValue() == schema.Ready, "%v", command)
+			}
+		}
+	}
+	if !r.routed() { // a shard reads whole lines to list the groups
+		assert.Equal(t, 1, long, "only the occasional search for signals with no group may")
+	}
+}
+
+func TestABusyTargetDoesNotHideTheRestOfItsGroup(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setLimits(store.Limits{GroupConcurrency: 1})
+	holder := r.spinning(store.Request{Target: "t"})
+	waiter := r.submit(store.Request{Group: "a", Target: "t"}).ID
+	free := r.submit(store.Request{Group: "a"}).ID
+	claims := r.awaitClaims(1)
+	require.Equal(t, []string{free}, idsOf(claims))
+	r.complete(holder)
+	assert.Empty(t, r.claim(plenty))
+	r.complete(claims...)
+	assert.Equal(t, []string{waiter}, idsOf(r.awaitClaims(1)))
+}
+
+func TestAThrottleHoldsBackItsGroupForTheWholeFleet(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	other := r.another()
+	first, next := r.spinning(store.Request{Group: "a", AtMostOnce: true}), r.spinning(store.Request{Group: "a"})
+	requireInvalid(t, second(r.Throttle(t.Context(), first, -time.Second)), "delay")
+	r.throttle(first, time.Hour)
+	r.throttle(first, time.Hour) // a repeat
+	r.throttle(next, time.Nanosecond)
+	assert.Zero(t, r.get(first.Signal.ID).Attempt)
+	assert.EqualValues(t, 1, r.get(first.Signal.ID).Snoozes)
+
+	free := []string{r.submit(store.Request{Group: "b"}).ID, r.submit(store.Request{}).ID}
+	assert.Equal(t, free, idsOf(other.claimAll(plenty)))
+	r.claimed(store.Request{Queue: "elsewhere", Group: "a"})
+	assert.Contains(t, r.whyHeld(next.Signal.ID), "its group is throttled until ")
+	all, err := r.AllLimits(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []store.QueueLimits{{Queue: queue, Claims: 2, ThrottledGroups: 1, HeldBack: true}}, all)
+}
+
+func TestAThrottleWithNoGroupHoldsBackItsQueueUntilItEnds(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	c := r.spinning(store.Request{})
+	r.submit(store.Request{Group: "a"})
+	r.throttle(c, time.Second)
+	var stored struct {
+		Until time.Time `bson:"throttledUntil"`
+	}
+	require.NoError(t, r.db.Collection(schema.Queues).FindOne(t.Context(), bson.M{"_id": queue}).Decode(&stored))
+	require.False(t, stored.Until.Before(c.Signal.ClaimedAt.Add(900*time.Millisecond)))
+	assert.False(t, r.another().awaitClaims(1)[0].Signal.ClaimedAt.Before(stored.Until))
+	assert.Zero(t, r.queueLimits().ThrottledUntil)
+}
+
+func TestAFormerOwnerThrottlesNothing(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	c := r.spinning(store.Request{})
+	r.reclaim(c)
+	require.ErrorIs(t, second(r.Throttle(t.Context(), c, time.Hour)), store.ErrClaimLost)
+	r.throttle(r.next(), time.Hour)
+	assert.WithinDuration(t, time.Now().Add(time.Hour), r.queueLimits().ThrottledUntil, time.Minute)
+}
