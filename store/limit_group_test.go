@@ -92,12 +92,12 @@ func TestABusyTargetDoesNotHideTheRestOfItsGroup(t *testing.T) {
 	holder := r.spinning(store.Request{Target: "t"})
 	waiter := r.submit(store.Request{Group: "a", Target: "t"}).ID
 	free := r.submit(store.Request{Group: "a"}).ID
-	claims := r.awaitClaims(1)
+	claims := r.claimWhenWoken(1)
 	require.Equal(t, []string{free}, idsOf(claims))
 	r.complete(holder)
 	assert.Empty(t, r.claim(plenty))
 	r.complete(claims...)
-	assert.Equal(t, []string{waiter}, idsOf(r.awaitClaims(1)))
+	assert.Equal(t, []string{waiter}, idsOf(r.claimWhenWoken(1)))
 }
 
 func TestAThrottleHoldsBackItsGroupForTheWholeFleet(t *testing.T) {
@@ -132,7 +132,7 @@ func TestAThrottleWithNoGroupHoldsBackItsQueueUntilItEnds(t *testing.T) {
 	}
 	require.NoError(t, r.db.Collection(schema.Queues).FindOne(t.Context(), bson.M{"_id": queue}).Decode(&stored))
 	require.False(t, stored.Until.Before(c.Signal.ClaimedAt.Add(900*time.Millisecond)))
-	assert.False(t, r.another().awaitClaims(1)[0].Signal.ClaimedAt.Before(stored.Until))
+	assert.False(t, r.another().claimWhenWoken(1)[0].Signal.ClaimedAt.Before(stored.Until))
 	assert.Zero(t, r.queueLimits().ThrottledUntil)
 }
 

@@ -39,8 +39,8 @@ func (r *rig) whyHeld(id string) string {
 	return reason
 }
 
-// awaitClaims claims as an idle pool does, but with a poll too rare to be of any help.
-func (r *rig) awaitClaims(n int) (claims []*store.Claim) {
+// claimWhenWoken claims as an idle pool does, but with a poll too rare to be of any help.
+func (r *rig) claimWhenWoken(n int) (claims []*store.Claim) {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), 2*patience)
 	defer cancel()
@@ -151,10 +151,10 @@ func TestAHolderThatIsFrozenReclaimedAndResumedLosesNoSeat(t *testing.T) {
 	frozen := r.another()
 	for range 5 {
 		held := frozen.ack(frozen.next())
-		others := r.awaitClaims(2)
+		others := r.claimWhenWoken(2)
 		assert.Empty(t, r.claim(plenty))
 		r.reclaim(held)
-		others = append(others, r.awaitClaims(1)...)
+		others = append(others, r.claimWhenWoken(1)...)
 		require.ErrorIs(t, frozen.Complete(t.Context(), held), store.ErrClaimLost)
 		require.ErrorIs(t, second(frozen.Release(t.Context(), held, "resumed")), store.ErrClaimLost)
 		assert.Empty(t, frozen.claim(plenty))
@@ -197,7 +197,7 @@ func TestAnIdleClaimerWakesWhenASeatIsFreedElsewhere(t *testing.T) {
 	require.Empty(t, idle.claim(plenty))
 	r.complete(held)
 	require.True(t, idle.WaitForWork(t.Context(), queue, time.Hour))
-	assert.Equal(t, ids[1:], idsOf(idle.awaitClaims(1)))
+	assert.Equal(t, ids[1:], idsOf(idle.claimWhenWoken(1)))
 }
 
 // requireWithinRate checks every span between two starts.
@@ -222,7 +222,7 @@ func TestSignalsHeldToARateAllRunInOrderWithNoLaterSubmission(t *testing.T) {
 	rate := store.Pace{Starts: 2, Per: time.Second}
 	r.setLimits(store.Limits{Rate: rate})
 	ids := r.submitN(20, plain)
-	claims := r.awaitClaims(len(ids))
+	claims := r.claimWhenWoken(len(ids))
 	assert.Equal(t, ids, idsOf(claims))
 	assert.Equal(t, len(ids), r.count(bson.M{"attempt": 1, "fence": 1}))
 	requireWithinRate(t, claimTimes(claims), rate, 1)
@@ -276,7 +276,7 @@ func TestARateKeepsItsCountWhenSetAgainButNotItsOldPace(t *testing.T) {
 	assert.Len(t, r.claimAll(plenty), 1)
 
 	r.setLimits(store.Limits{Rate: store.Pace{Starts: 100, Per: time.Second}})
-	assert.Equal(t, ids[3:], idsOf(r.awaitClaims(2)))
+	assert.Equal(t, ids[3:], idsOf(r.claimWhenWoken(2)))
 }
 
 func TestALostCommitReplyLosesNoSeat(t *testing.T) {
@@ -307,7 +307,7 @@ func TestALimitedClaimGoesRoundALockedSignal(t *testing.T) {
 	require.NoError(t, session.StartTransaction())
 	_, err = r.signals().UpdateMany(mongo.NewSessionContext(t.Context(), session), bson.M{"_id": ids[1]}, bson.M{"$set": bson.M{"beat": 1}})
 	require.NoError(t, err)
-	assert.Equal(t, slices.Concat(ids[:1], ids[2:5]), idsOf(r.awaitClaims(4)))
+	assert.Equal(t, slices.Concat(ids[:1], ids[2:5]), idsOf(r.claimWhenWoken(4)))
 }
 
 func TestAStandaloneServerRefusesLimitsButThrottles(t *testing.T) {
