@@ -70,6 +70,8 @@ func (r claimRound) claimCounted(ctx context.Context) ([]*Claim, error) {
 			r.Locks.Met(candidates[0])
 		}
 		return nil, nil
+	case db.Aborted(err) && !r.oneByOne: // as when a chunk has moved; a later round reports what lasts
+		return nil, nil
 	case err != nil && (!committing || db.Aborted(err)):
 		return nil, err
 	}

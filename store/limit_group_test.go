@@ -85,6 +85,18 @@ func TestAClaimDoesNotReadThroughAFullGroup(t *testing.T) {
 	}
 }
 
+func TestASignalWithNoGroupIsFoundBehindAFullGroupWhateverItsRunAt(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setLimits(store.Limits{GroupConcurrency: 1})
+	r.submitN(500, func(int) store.Request { return store.Request{Group: "crowd", Priority: 1} })
+	require.Len(t, r.claimAll(plenty), 1)
+	for _, runAt := range []time.Time{{}, time.Now().Add(-time.Hour)} {
+		id := r.submit(store.Request{RunAt: runAt}).ID
+		assert.Equal(t, []string{id}, idsOf(r.claimWhenWoken(1)))
+	}
+}
+
 func TestABusyTargetDoesNotHideTheRestOfItsGroup(t *testing.T) {
 	t.Parallel()
 	r := open(t)

@@ -296,6 +296,35 @@ func TestALostCommitReplyLosesNoSeat(t *testing.T) {
 	assert.Equal(t, ids[:3], idsOf(r.claimAll(plenty)))
 }
 
+func TestAClaimerThatFreezesInItsTransactionStopsTheQueueOnlyForAWhile(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setLimits(store.Limits{Concurrency: 2})
+	ids := r.submitN(4, plain)
+	frozen, tap := r.tapped(impatient)
+	froze, thaw := make(chan struct{}), make(chan struct{})
+	resume := sync.OnceFunc(func() { close(thaw) })
+	defer resume()
+	tap.before(func(command bson.Raw) bool {
+		name, _ := nameOf(command)
+		if name == "commitTransaction" {
+			close(froze)
+			<-thaw
+		}
+		return name == "commitTransaction"
+	})
+	late := make(chan []*store.Claim, 1)
+	go func() {
+		claims, _ := frozen.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "frozen", Max: 2})
+		late <- claims
+	}()
+	<-froze
+	assert.Equal(t, ids[:2], idsOf(r.claimWhenWoken(2)))
+	resume()
+	assert.Empty(t, <-late)
+	assert.Equal(t, 2, r.count(bson.M{"phase": store.Processing}))
+}
+
 func TestALimitedClaimGoesRoundALockedSignal(t *testing.T) {
 	t.Parallel()
 	r := open(t)

@@ -100,6 +100,9 @@ func (p *pick) gather(ctx context.Context, g *gathering, raws []bson.Raw) error 
 	if err != nil {
 		return err
 	}
+	if slices.ContainsFunc(more, func(c Candidate) bool { return c.Group == "" }) {
+		p.q.ungrouped.metAt = time.Now()
+	}
 	g.setAside = g.setAside || len(more) < len(raws)
 	all := slices.Concat(g.kept, more)
 	slices.SortStableFunc(all, func(a, b Candidate) int { return a.compare(b.Place) })
@@ -166,10 +169,10 @@ func (p *pick) dueBy(now time.Time, conditions bson.M) bson.M {
 }
 
 // groupsWithLines returns the groups that have signals in the claim index, due or not. The
-// filter names only the index's keys, so that the server can seek from one group to the next.
+// filter is just that of the index, so that the server can seek from one group to the next.
 func (p *pick) groupsWithLines(ctx context.Context) ([]string, error) {
 	rows, err := db.Aggregate[bson.Raw](ctx, p.db, p.db.Signals, options.Aggregate().SetHint(schema.GroupLine).SetBatchSize(math.MaxInt32),
-		bson.M{"$match": bson.M{"queue": p.q.name, "group": bson.M{"$gt": ""}}},
+		bson.M{"$match": bson.M{"queue": p.q.name, "phase": schema.Pending, "parked": false, "group": bson.M{"$gt": ""}}},
 		bson.M{"$group": bson.M{"_id": "$group"}})
 	return distinctNames(seq.Map(rows, func(row bson.Raw) string { return db.StringAt(row, "_id") })), err
 }
@@ -179,20 +182,34 @@ func (p *pick) groupsWithLines(ctx context.Context) ([]string, error) {
 type ungroupedFront struct {
 	// since is no later than the runAt of any that was ready at the last search, or has been submitted since.
 	since time.Time
-	// until is when it must be found afresh, for those that were put back or were submitted with a past runAt.
-	until time.Time
+	// searchedAt is when the last search ended.
+	searchedAt time.Time
+	// took is how long that search took.
+	took time.Duration
+	// metAt is when a pick last met one.
+	metAt time.Time
+}
+
+// isStale reports whether to search again, for those that were put back or were submitted with a past
+// runAt. Searches take a tenth of the time at most, and far less where all signals seem to have groups.
+func (f *ungroupedFront) isStale() bool {
+	rest := 50 * f.took
+	if time.Since(f.metAt) < time.Minute {
+		rest = 10 * f.took
+	}
+	return time.Since(f.searchedAt) > rest
 }
 
 func (p *pick) readUngrouped(ctx context.Context, now time.Time) ([]bson.Raw, error) {
-	// A search takes at most a tenth of the time, and allows for a submission that is still on its way.
-	const restFactor, onItsWay = 10, 2 * time.Second
+	const onItsWay = 2 * time.Second // from a submission's runAt until it is stored
 	front, ungrouped := &p.q.ungrouped, bson.M{"group": expr.StringOrMissing("")}
-	if began := time.Now(); began.After(front.until) {
+	if front.isStale() {
+		began := time.Now()
 		first, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, ungrouped), db.Project("runAt").SetSort(schema.Keys("runAt")).SetLimit(1))
 		if err != nil {
 			return nil, err
 		}
-		*front = ungroupedFront{since: now.Add(-onItsWay), until: time.Now().Add(restFactor * time.Since(began))}
+		front.since, front.searchedAt, front.took = now.Add(-onItsWay), time.Now(), time.Since(began)
 		if len(first) > 0 && placeOf(first[0]).RunAt.Before(front.since) {
 			front.since = placeOf(first[0]).RunAt
 		}

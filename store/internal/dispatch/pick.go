@@ -49,7 +49,8 @@ func (p *pick) run(ctx context.Context) (*Selection, error) {
 		return nil, err
 	}
 	// There may be work for the next claimer too. A page of the backlog shows nothing of the lower priorities.
-	if read.outlasts(s.Candidates) || !fromTop && len(s.Candidates) > 0 {
+	// Nor does a page of groups show those that must wait, for which the next claimer sets an alarm.
+	if read.outlasts(s.Candidates) || (!fromTop || p.want.Groups != nil) && len(s.Candidates) > 0 {
 		p.q.notify()
 	}
 	switch {
