@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/signal-spindle/spindle/internal/pace"
-	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
 )
 
@@ -53,12 +52,18 @@ type limitedQueue struct {
 	refusedAt time.Time
 	// restUntil is when the next look may begin, under turn.
 	restUntil time.Time
+	// conflicts counts the transactions in a row that have met a locked signal, under turn.
+	conflicts int
 	// refusals counts the looks in a row that a limit has refused, since a claim last ended here.
 	refusals atomic.Int64
 }
 
-// longestRest bounds the wait between two looks.
-const longestRest = 25 * time.Millisecond
+const (
+	// longestRest bounds the wait between two looks.
+	longestRest = 25 * time.Millisecond
+	// longestYield bounds the wait after another process's claim was in the way.
+	longestYield = 200 * time.Millisecond
+)
 
 // seatFreed tells the claimers of a limited queue that one of its claims has ended.
 func (s *Store) seatFreed(queue string) {
@@ -121,14 +126,14 @@ func (s *Store) offerWithin(ctx context.Context, l *limitedQueue, q *quota, req 
 	if q.policy.restrictsGroups(q.now) {
 		want.Groups = q
 	}
-	// A transaction loses its whole batch over one signal, so later rounds claim one by one.
-	oneByOne := round >= claimRounds/2
-	if oneByOne || req.Batch == 1 {
+	// A transaction loses its whole batch over one signal, so after a few such it takes only the first.
+	if l.conflicts >= 2 || req.Batch == 1 {
 		want.Max = 1
 	}
 	var claimErr error
+	began := time.Now()
 	offered, err = s.dispatch.Offer(ctx, req.Queue, want, func(selection *dispatch.Selection) int {
-		r := claimRound{Store: s, req: req, Selection: selection, oneByOne: oneByOne}
+		r := claimRound{Store: s, req: req, Selection: selection, oneByOne: round >= claimRounds/2}
 		if q.policy.Limits.IsZero() { // a throttle counts nothing, and so needs no transaction
 			claims, claimErr = r.claim(context.WithoutCancel(ctx))
 		} else {
@@ -139,12 +144,17 @@ func (s *Store) offerWithin(ctx context.Context, l *limitedQueue, q *quota, req 
 	switch b := q.queue.bound; {
 	case !offered:
 		return nil, false, err
+	case errors.Is(claimErr, errSignalLocked):
+		l.conflicts++
+		return nil, true, nil
 	case errors.Is(claimErr, errQueueBusy):
-		l.restUntil = time.Now().Add(min(db.ConflictWait(round+1), longestRest))
+		// The other needs about as long as this try took, and a slow server is not helped by more of them.
+		l.restUntil = time.Now().Add(pace.Backoff(round+1, min(4*time.Since(began), longestYield), longestYield))
 		return nil, true, nil
 	case !b.rate.IsZero() && b.burst > 1 && len(claims) >= q.queue.Bucket.room(b.burst):
 		// The rate is used up. A part of the burst may gather at no loss, and one transaction then admits it all.
 		l.restUntil = time.Now().Add(min(b.rate.timeFor(float64(b.burst)/4), longestRest))
 	}
+	l.conflicts = 0
 	return claims, true, claimErr
 }

@@ -23,6 +23,8 @@ import (
 var (
 	// errQueueBusy means that another transaction has the queue's document.
 	errQueueBusy = errors.New("another claim on the queue is under way")
+	// errSignalLocked means that another write has one of the candidates.
+	errSignalLocked = errors.New("a signal is locked")
 	// errNoneWon aborts a transaction that has nothing to commit.
 	errNoneWon = errors.New("no signal was claimed")
 )
@@ -41,7 +43,7 @@ func (r claimRound) claimCounted(ctx context.Context) ([]*Claim, error) {
 		return nil, err
 	}
 	t := r.newTry(candidates...)
-	var won []*document
+	var won []dispatch.Candidate
 	var reachedSignals, committing bool
 	err := r.db.Atomically(ctx, func(ctx context.Context) error {
 		q, err := r.lockQuota(ctx, r.req.Queue)
@@ -69,13 +71,17 @@ func (r claimRound) claimCounted(ctx context.Context) ([]*Claim, error) {
 		if len(candidates) == 1 {
 			r.Locks.Met(candidates[0])
 		}
-		return nil, nil
+		return nil, errSignalLocked
 	case db.Aborted(err) && !r.oneByOne: // as when a chunk has moved; a later round reports what lasts
 		return nil, nil
 	case err != nil && (!committing || db.Aborted(err)):
 		return nil, err
+	case err != nil:
+		return t.finish(ctx, nil, err)
 	}
-	return t.finish(ctx, won, err)
+	t.candidates = won
+	claimed, err := r.loadAll(ctx, schema.ByID, r.claimedWith(t.token, won), options.Find())
+	return t.finish(ctx, claimed, err)
 }
 
 // lockQuota writes the queue's document, which also tells the server's time.
@@ -94,7 +100,7 @@ func (s *Store) lockQuota(ctx context.Context, queue string) (*quota, error) {
 }
 
 // claimAdmitted claims those of the candidates that q admits, and returns at least one or an error.
-func (t try) claimAdmitted(ctx context.Context, q *quota) ([]*document, error) {
+func (t try) claimAdmitted(ctx context.Context, q *quota) ([]dispatch.Candidate, error) {
 	admitted, err := q.admit(ctx, t.candidates)
 	if err != nil {
 		return nil, err
@@ -111,18 +117,22 @@ func (t try) claimAdmitted(ctx context.Context, q *quota) ([]*document, error) {
 	if len(statements) > 0 {
 		matched, err = t.db.WriteInOrder(ctx, statements)
 	}
-	var won []*document
-	if err == nil && matched > 0 {
-		won, err = t.loadAll(ctx, schema.ByID, t.claimedWith(t.token, admitted), options.Find())
+	switch {
+	case err != nil:
+		return nil, err
+	case matched == 0:
+		return nil, errNoneWon
+	case matched == len(admitted):
+		return admitted, nil
 	}
-	if err == nil && len(won) == 0 {
-		err = errNoneWon
-	}
-	return won, err
+	won, err := t.db.ReadAll(ctx, schema.ByID, t.claimedWith(t.token, admitted), db.Project("_id"))
+	return slices.DeleteFunc(admitted, func(c dispatch.Candidate) bool {
+		return !slices.ContainsFunc(won, func(raw bson.Raw) bool { return db.StringAt(raw, "_id") == c.ID })
+	}), err
 }
 
 // charge counts the starts of won against the rates.
-func (q *quota) charge(ctx context.Context, won []*document) error {
+func (q *quota) charge(ctx context.Context, won []dispatch.Candidate) error {
 	if !q.queue.rate.IsZero() {
 		_, err := q.s.db.Collection(schema.Queues).UpdateByID(ctx, q.policy.Queue, bson.M{"$set": bson.M{"bucket": q.queue.after(len(won))}})
 		if err != nil {
@@ -130,7 +140,7 @@ func (q *quota) charge(ctx context.Context, won []*document) error {
 		}
 	}
 	var statements []mongo.WriteModel
-	for name, started := range seq.GroupBy(won, func(d *document) string { return d.Group }) {
+	for name, started := range seq.GroupBy(won, func(c dispatch.Candidate) string { return c.Group }) {
 		if group := q.groups[name]; !group.rate.IsZero() {
 			b := group.after(len(started))
 			statements = append(statements, mongo.NewUpdateOneModel().SetFilter(bson.M{"_id": groupKey(q.policy.Queue, name)}).SetUpsert(true).
