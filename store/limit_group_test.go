@@ -112,6 +112,33 @@ func TestABusyTargetDoesNotHideTheRestOfItsGroup(t *testing.T) {
 	assert.Equal(t, []string{waiter}, idsOf(r.claimWhenWoken(1)))
 }
 
+func TestAWaiterOnABusyTargetTakesNoneOfItsGroupsRoom(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setLimits(store.Limits{GroupConcurrency: 1})
+	r.spinning(store.Request{Target: "t"})
+	r.submit(store.Request{Group: "a", Target: "t", Priority: 1})
+	urgent := r.submit(store.Request{Group: "a", Priority: 1}).ID
+	r.submit(store.Request{Group: "b"})
+	assert.Equal(t, urgent, r.next().Signal.ID)
+}
+
+func TestAGroupThatIsHeldBackDoesNotStopATargetsLine(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	holder := r.spinning(store.Request{Group: "a", Target: "t"})
+	var waiters []string
+	for _, group := range []string{"a", "b", "a", "c"} {
+		waiters = append(waiters, r.submit(store.Request{Group: group, Target: "t"}).ID)
+	}
+	r.until("the line is parked", func() bool { return len(r.claim(plenty)) == 0 && r.count(bson.M{"parked": true}) == len(waiters) })
+	r.throttle(holder, time.Hour)
+	assert.Equal(t, waiters[1], r.complete(r.claimWhenWoken(1)...))
+	assert.Equal(t, waiters[3], r.complete(r.claimWhenWoken(1)...))
+	r.setLimits(store.Limits{})
+	assert.Equal(t, waiters[0], r.complete(r.claimWhenWoken(1)...))
+}
+
 func TestAThrottleHoldsBackItsGroupForTheWholeFleet(t *testing.T) {
 	t.Parallel()
 	r := open(t)

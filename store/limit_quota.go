@@ -11,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/dispatch"
 	"github.com/signal-spindle/spindle/store/internal/expr"
@@ -169,10 +170,29 @@ func (q *quota) Learn(ctx context.Context, groups []string) (err error) {
 // Room implements [dispatch.GroupRoom].
 func (q *quota) Room(group string) int { return q.groups[group].room() }
 
+// Full implements [dispatch.GroupRoom].
+func (q *quota) Full() (groups []string) {
+	for name, group := range q.groups {
+		if group.room() == 0 {
+			groups = append(groups, name)
+		}
+	}
+	return groups
+}
+
 // admit returns those of candidates that may all start, in order.
-func (q *quota) admit(ctx context.Context, candidates []dispatch.Candidate) ([]dispatch.Candidate, error) {
-	admitted, err := dispatch.WithinRoom(ctx, q, candidates)
-	return admitted[:min(len(admitted), q.queue.room())], err
+func (q *quota) admit(ctx context.Context, candidates []dispatch.Candidate) (admitted []dispatch.Candidate, _ error) {
+	if err := q.Learn(ctx, seq.Map(candidates, func(c dispatch.Candidate) string { return c.Group })); err != nil {
+		return nil, err
+	}
+	seats := map[string]int{}
+	for _, c := range candidates {
+		if len(admitted) < q.queue.room() && seats[c.Group] < q.Room(c.Group) {
+			seats[c.Group]++
+			admitted = append(admitted, c)
+		}
+	}
+	return admitted, nil
 }
 
 // opensIn returns how long to wait after a look that found nothing to claim, or false if no limit was in the way.

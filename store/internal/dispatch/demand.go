@@ -3,10 +3,12 @@ package dispatch
 import (
 	"context"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
+	"github.com/signal-spindle/spindle/internal/pace"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -89,14 +91,18 @@ func (d *Dispatcher) startUnparkingWanted(q *queueState, conditions bson.M) {
 	}
 	d.db.GoBackground(func(ctx context.Context) {
 		defer q.unparkingWanted.Store(false)
+		began := time.Now()
 		if err := d.unparkWanted(ctx, q.name, conditions); err != nil {
-			d.log.Debug().Err(err).Msg("cannot wake the waiters behind a kind that is full")
+			d.log.Debug().Err(err).Msg("cannot wake the waiters behind a kind or a group that is full")
+		}
+		if conditions["group"] != nil { // every pick asks while any group is full, and not only an idle one
+			pace.Sleep(ctx, min(4*time.Since(began), time.Second))
 		}
 	})
 }
 
 // unparkWanted wakes the waiters that meet conditions. A target's line would otherwise
-// stand still behind a signal of a kind that nobody has room for.
+// stand still behind a signal of a kind or a group that nobody has room for.
 func (d *Dispatcher) unparkWanted(ctx context.Context, queue string, conditions bson.M) error {
 	busy, err := d.allBusyTargets(ctx, queue)
 	if err != nil {

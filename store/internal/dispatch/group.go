@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -24,21 +25,8 @@ type GroupRoom interface {
 	Learn(ctx context.Context, groups []string) error
 	// Room returns how many signals of a group may start. Those of the group "" are not bounded.
 	Room(group string) int
-}
-
-// WithinRoom returns the first candidates of each group, as many as it has room for.
-func WithinRoom(ctx context.Context, room GroupRoom, candidates []Candidate) (kept []Candidate, err error) {
-	if err := room.Learn(ctx, seq.Map(candidates, func(c Candidate) string { return c.Group })); err != nil {
-		return nil, err
-	}
-	taken := map[string]int{}
-	for _, c := range candidates {
-		if taken[c.Group] < room.Room(c.Group) {
-			taken[c.Group]++
-			kept = append(kept, c)
-		}
-	}
-	return kept, nil
+	// Full lists the groups that were learned, and have no room.
+	Full() []string
 }
 
 const (
@@ -54,13 +42,20 @@ const (
 type gathering struct {
 	// kept is in claim order, and within each group's room.
 	kept []Candidate
+	// waiters has those whose target is taken. They use none of their group's room.
+	waiters []Candidate
+	// busy has each target that was asked about, and says whether it is taken.
+	busy map[string]bool
 	// setAside says that some that were read must not be claimed.
 	setAside bool
 }
 
 // readAcrossGroups reads the first signals that their groups have room for.
 func (p *pick) readAcrossGroups(ctx context.Context) (read page, err error) {
-	var g gathering
+	g := gathering{busy: map[string]bool{}}
+	for _, target := range p.reserved {
+		g.busy[target] = true
+	}
 	top, err := p.readLine(ctx, schema.Ready, Ready(p.q.name, p.conditions))
 	if err == nil {
 		err = p.gather(ctx, &g, top)
@@ -69,18 +64,19 @@ func (p *pick) readAcrossGroups(ctx context.Context) (read page, err error) {
 	if err == nil && read.full && len(g.kept) < p.want.Max {
 		err = p.readPastCrowds(ctx, &g)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return page{}, err
-	case len(g.kept) == 0 && !g.setAside:
-		if p.wanted["kind"] != nil {
-			p.startUnparkingWanted(p.q, p.wanted)
-		}
+	}
+	// A target's line must not stand still behind a signal whose group, or kind, has no room.
+	if full := p.want.Groups.Full(); len(full) > 0 || len(g.kept) == 0 && p.wanted["kind"] != nil {
+		p.startUnparkingWanted(p.q, expr.Merge(p.wanted, bson.M{"group": bson.M{"$nin": append([]string{}, full...)}}))
+	}
+	if len(g.kept)+len(g.waiters) == 0 && !g.setAside {
 		return page{}, nil
 	}
-	read.first, read.all = top[0].Lookup("_id").String(), g.kept
-	read.free, read.waiters, err = p.setWaitersAside(ctx, read.all)
-	return read, err
+	read.first, read.all, read.waiters = top[0].Lookup("_id").String(), g.kept, g.waiters
+	read.free = g.kept[:min(len(g.kept), p.want.Max)]
+	return read, nil
 }
 
 func (p *pick) groupPage() int { return max(2*p.want.Max, leastGroupPage) + len(p.reserved) }
@@ -91,7 +87,7 @@ func (p *pick) readLine(ctx context.Context, index string, filter bson.M) ([]bso
 
 // gather adds a page to g.
 func (p *pick) gather(ctx context.Context, g *gathering, raws []bson.Raw) error {
-	known := setOf(seq.Map(g.kept, func(c Candidate) string { return c.ID }))
+	known := setOf(seq.Map(slices.Concat(g.kept, g.waiters), func(c Candidate) string { return c.ID }))
 	raws = slices.DeleteFunc(slices.Clone(raws), func(raw bson.Raw) bool {
 		id := db.StringAt(raw, "_id")
 		return known[id] || p.isReserved(id)
@@ -104,10 +100,50 @@ func (p *pick) gather(ctx context.Context, g *gathering, raws []bson.Raw) error 
 		p.q.ungrouped.metAt = time.Now()
 	}
 	g.setAside = g.setAside || len(more) < len(raws)
-	all := slices.Concat(g.kept, more)
-	slices.SortStableFunc(all, func(a, b Candidate) int { return a.compare(b.Place) })
-	g.kept, err = WithinRoom(ctx, p.want.Groups, all)
+	if err := p.want.Groups.Learn(ctx, seq.Map(more, func(c Candidate) string { return c.Group })); err != nil {
+		return err
+	}
+	more = slices.DeleteFunc(more, func(c Candidate) bool { return p.want.Groups.Room(c.Group) == 0 })
+	if err := p.learnTargets(ctx, g, more); err != nil {
+		return err
+	}
+	g.add(more, p.want.Groups)
+	return nil
+}
+
+// learnTargets asks the unique index about the targets of candidates that g does not know.
+func (p *pick) learnTargets(ctx context.Context, g *gathering, candidates []Candidate) error {
+	unknown := slices.DeleteFunc(distinctNames(seq.Map(candidates, func(c Candidate) string { return c.Target })), func(target string) bool {
+		_, known := g.busy[target]
+		return known
+	})
+	if len(unknown) == 0 {
+		return nil
+	}
+	busy, err := p.busyTargets(ctx, p.q.name, unknown)
+	for _, target := range unknown {
+		g.busy[target] = busy[target]
+	}
 	return err
+}
+
+// add shares out the groups' room and the free targets afresh, in claim order.
+func (g *gathering) add(more []Candidate, room GroupRoom) {
+	all := slices.Concat(g.kept, g.waiters, more)
+	slices.SortStableFunc(all, func(a, b Candidate) int { return a.compare(b.Place) })
+	g.kept, g.waiters = nil, nil
+	seats, taken := map[string]int{}, maps.Clone(g.busy)
+	for _, c := range all {
+		switch {
+		case seats[c.Group] >= room.Room(c.Group):
+		case c.Target != "" && taken[c.Target]:
+			g.waiters = append(g.waiters, c)
+		default:
+			seats[c.Group]++
+			taken[c.Target] = true
+			g.kept = append(g.kept, c)
+		}
+	}
 }
 
 // stillOpen returns those of groups that have room for more than g has.
@@ -155,8 +191,9 @@ func (p *pick) mergeLines(ctx context.Context, g *gathering, groups []string, no
 			return err
 		}
 		g.kept = g.kept[:min(len(g.kept), mostRead)]
+		merged := len(groups)
 		groups = p.stillOpen(g, groups)
-		if len(groups) == 0 || len(g.kept) >= p.want.Max && !placeOf(raws[len(raws)-1]).isBefore(g.kept[p.want.Max-1].Place) {
+		if len(groups) == 0 || len(groups) == merged || len(g.kept) >= p.want.Max && !placeOf(raws[len(raws)-1]).isBefore(g.kept[p.want.Max-1].Place) {
 			break
 		}
 	}
@@ -175,44 +212,4 @@ func (p *pick) groupsWithLines(ctx context.Context) ([]string, error) {
 		bson.M{"$match": bson.M{"queue": p.q.name, "phase": schema.Pending, "parked": false, "group": bson.M{"$gt": ""}}},
 		bson.M{"$group": bson.M{"_id": "$group"}})
 	return distinctNames(seq.Map(rows, func(row bson.Raw) string { return db.StringAt(row, "_id") })), err
-}
-
-// An ungroupedFront is where the signals that have no group begin. No index has them apart, since every
-// plain signal would pay for that. So a pick reads past the crowds only now and then, and otherwise from here.
-type ungroupedFront struct {
-	// since is no later than the runAt of any that was ready at the last search, or has been submitted since.
-	since time.Time
-	// searchedAt is when the last search ended.
-	searchedAt time.Time
-	// took is how long that search took.
-	took time.Duration
-	// metAt is when a pick last met one.
-	metAt time.Time
-}
-
-// isStale reports whether to search again, for those that were put back or were submitted with a past
-// runAt. Searches take a tenth of the time at most, and far less where all signals seem to have groups.
-func (f *ungroupedFront) isStale() bool {
-	rest := 50 * f.took
-	if time.Since(f.metAt) < time.Minute {
-		rest = 10 * f.took
-	}
-	return time.Since(f.searchedAt) > rest
-}
-
-func (p *pick) readUngrouped(ctx context.Context, now time.Time) ([]bson.Raw, error) {
-	const onItsWay = 2 * time.Second // from a submission's runAt until it is stored
-	front, ungrouped := &p.q.ungrouped, bson.M{"group": expr.StringOrMissing("")}
-	if front.isStale() {
-		began := time.Now()
-		first, err := p.db.ReadAll(ctx, schema.Ready, Ready(p.q.name, ungrouped), db.Project("runAt").SetSort(schema.Keys("runAt")).SetLimit(1))
-		if err != nil {
-			return nil, err
-		}
-		front.since, front.searchedAt, front.took = now.Add(-onItsWay), time.Now(), time.Since(began)
-		if len(first) > 0 && placeOf(first[0]).RunAt.Before(front.since) {
-			front.since = placeOf(first[0]).RunAt
-		}
-	}
-	return p.readLine(ctx, schema.Ready, p.dueBy(now, expr.Merge(ungrouped, bson.M{"runAt": bson.M{"$gte": front.since, "$lte": now}})))
 }

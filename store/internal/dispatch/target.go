@@ -85,7 +85,7 @@ func nextTargets(candidates []Candidate, asked map[string]bool, n int) (targets 
 // worthParking returns the targets whose waiters are to be parked. Picks go on reading past the rest.
 //   - If nothing was picked, all are, since they would wake idle claimers in vain.
 //   - If they fill the page, all are, since they hide other signals.
-//   - If groups have limits, all are, since they hide the rest of their groups.
+//   - If groups have limits, all are, since they would fill every page of their groups' lines.
 //   - One of a higher priority than was picked is, since it would send every pick to the top.
 //   - One whose line is parked already is, since it could overtake that line.
 func (p *pick) worthParking(ctx context.Context, read page, picked []Candidate) ([]string, error) {
