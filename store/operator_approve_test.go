@@ -40,7 +40,7 @@ func TestNothingRunsBeforeItsApproval(t *testing.T) {
 	assert.Equal(t, store.ActionRecord{Action: store.ActionApprove, Actor: "on-call", Reason: "$checked", At: approved.ApprovedAt}, approved.Actions[0])
 	assert.Equal(t, approved.ApprovedAt, approved.RunAt, "the wait for a person is not the queue's lag")
 	assert.Empty(t, approved.WaitingFor)
-	assert.Equal(t, id, r.next().ID)
+	assert.Equal(t, id, r.next().Signal.ID)
 	_, err = r.Approve(t.Context(), id)
 	require.ErrorIs(t, err, store.ErrWrongPhase)
 }
@@ -127,8 +127,8 @@ func TestASuccessorWaitsForBothItsApprovalAndItsPredecessor(t *testing.T) {
 				assert.Equal(t, next, r.submit(again(3)).ID)
 				free(r, first, next)
 				claim := r.next()
-				assert.Equal(t, next, claim.ID)
-				assert.JSONEq(t, "2", string(claim.Payload), "what runs is what was shown for approval")
+				assert.Equal(t, next, claim.Signal.ID)
+				assert.JSONEq(t, "2", string(claim.Signal.Payload), "what runs is what was shown for approval")
 				r.complete(r.ack(claim))
 			}
 		})
