@@ -57,7 +57,7 @@ func (v namedValue) Type() string { return v.placeholder }
 
 func (a *app) start(cmd *cobra.Command, _ []string) error {
 	// Cobra's own commands, help and completion, need no settings.
-	if cmd.GroupID == "" {
+	if cmd.GroupID == "" && (!cmd.HasParent() || cmd.Parent().GroupID == "") {
 		return nil
 	}
 	var err error

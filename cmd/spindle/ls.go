@@ -40,7 +40,7 @@ A narrow terminal gets fewer columns; "spindle show" and --json have everything.
 				return usage("--limit must be 0 or more, not %d", limit)
 			}
 			return a.withStore(cmd.Context(), func(st *store.Store) error {
-				listing := render.TableListing(os.Stdout, outputWidth(), time.Now())
+				listing := render.TableListing(os.Stdout, outputWidth(), time.Now(), a.heldBack(cmd.Context(), st))
 				if asJSON {
 					listing = render.JSONListing(os.Stdout)
 				}

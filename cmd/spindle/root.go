@@ -52,6 +52,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		[]*cobra.Command{a.sendCommand(), a.lsCommand(), a.showCommand(), a.statsCommand(), a.pauseCommand(), a.resumeCommand()},
 		seq.Map(wire.Actions, a.actionCommand),
 	)...)
+	group("When work may start", a.limitCommand(), a.scheduleCommand())
 	group("Inside a handler", a.spinCommand())
 	group("Deployment",
 		a.migrateCommand(),

@@ -121,10 +121,15 @@ func requestFlags(r *store.Request) *pflag.FlagSet {
 		case *wire.Bool:
 			flags.BoolVarP((*bool)(value), name, field.Shorthand, bool(*value), field.Usage)
 		default:
-			flags.VarP(&textFlag{set: func(text string) error { return wire.Parse("it", value, text) }}, name, field.Shorthand, field.Usage)
+			flags.VarP(valueFlag(value), name, field.Shorthand, field.Usage)
 		}
 	}
 	return flags
+}
+
+// valueFlag is a flag that sets value.
+func valueFlag(value wire.Value) pflag.Value {
+	return &textFlag{set: func(text string) error { return wire.Parse("it", value, text) }}
 }
 
 // openInput returns the file to send and its size, if it has one. The file is

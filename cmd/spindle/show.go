@@ -30,11 +30,9 @@ func (a *app) showCommand() *cobra.Command {
 					return err
 				case asJSON:
 					return render.SignalJSON(os.Stdout, signal)
-				case full:
-					_, err = fmt.Print(render.FullSignal(signal, time.Now()))
-				default:
-					_, err = fmt.Print(render.Signal(signal, time.Now()))
 				}
+				view := render.SignalView{Full: full, HeldBack: a.heldBack(cmd.Context(), st)(signal)}
+				_, err = fmt.Print(view.Text(signal, time.Now()))
 				return err
 			})
 		},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -25,7 +26,8 @@ func (a *app) statsCommand() *cobra.Command {
 		Use:   "stats",
 		Short: "Show queues, workers and the reclaim rate",
 		Long: `Show each queue's signals by phase, its oldest due signal and its reclaim rate,
-and the claims that each worker holds and has lately lost.`,
+and the claims that each worker holds and has lately lost. Limits, and signals
+that await approval, are shown where there are some.`,
 		Example: `  spindle stats --watch
   spindle stats --json`,
 		Args:              cobra.NoArgs,
@@ -39,7 +41,7 @@ and the claims that each worker holds and has lately lost.`,
 				if watch {
 					return a.watchStats(ctx, st, every, asJSON)
 				}
-				stats, err := st.Stats(ctx)
+				stats, err := readOverview(ctx, st)
 				if err != nil {
 					return err
 				}
@@ -53,13 +55,24 @@ and the claims that each worker holds and has lately lost.`,
 	return cmd
 }
 
+func readOverview(ctx context.Context, st *store.Store) (overview render.Overview, err error) {
+	overview.Stats, err = st.Stats(ctx)
+	if err == nil {
+		overview.Limits, err = st.AllLimits(ctx)
+	}
+	if err == nil && slices.ContainsFunc(overview.Queues, func(q store.QueueStats) bool { return q.Phases[store.Waiting] > 0 }) {
+		overview.Approvals, err = st.Approvals(ctx)
+	}
+	return overview, err
+}
+
 func (a *app) statsView() render.StatsView {
 	s := a.settings
 	// A failover takes a lease and a sweep, and is no cause for a warning.
 	return render.StatsView{Width: outputWidth(), Stale: s.LeaderLease + 2*s.SweepEvery, Alert: s.ReclaimAlert, Window: s.RateWindow}
 }
 
-func (a *app) printStats(stats store.Stats, asJSON bool) error {
+func (a *app) printStats(stats render.Overview, asJSON bool) error {
 	if asJSON {
 		return render.JSON(os.Stdout, stats)
 	}
@@ -71,7 +84,7 @@ func (a *app) printStats(stats store.Stats, asJSON bool) error {
 func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Duration, asJSON bool) error {
 	trouble := pace.Trouble{Log: a.log, Doing: "read the statistics"}
 	for more := true; more; more = pace.Sleep(ctx, every) {
-		stats, err := st.Stats(ctx)
+		stats, err := readOverview(ctx, st)
 		if ctx.Err() != nil {
 			break
 		}

@@ -24,7 +24,7 @@ func (a *app) workerCommand() *cobra.Command {
 		Long: `Run CMD once for each signal, directly and not by a shell.
 
 CMD gets the payload on stdin, and SIGNAL_ID, SIGNAL_QUEUE, SIGNAL_KIND,
-SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_ATTEMPT, SIGNAL_FENCE,
+SIGNAL_FINGERPRINT, SIGNAL_TARGET, SIGNAL_GROUP, SIGNAL_ATTEMPT, SIGNAL_FENCE,
 SIGNAL_OCCURRENCES, SIGNAL_STORM and TRACEPARENT in its environment. It can call
 "spindle spin". Exit status 0 completes the signal, 65 fails it for good, and any
 other retries it. If CMD cannot be started, the worker gives the signal back, and

@@ -23,9 +23,9 @@ type Listing interface {
 }
 
 // TableListing returns a table that fits width, unless that is 0. With no
-// signals it writes nothing.
-func TableListing(w io.Writer, width int, now time.Time) Listing {
-	return &tableListing{w: w, width: width, now: now, table: table{columns: []column{
+// signals it writes nothing. It asks heldBack, unless that is nil, why a limit keeps a signal back.
+func TableListing(w io.Writer, width int, now time.Time, heldBack func(store.Signal) string) Listing {
+	return &tableListing{w: w, width: width, now: now, heldBack: heldBack, table: table{columns: []column{
 		{title: "ID"},
 		{title: "QUEUE", least: 9, spare: 2},
 		{title: "PHASE"},
@@ -34,6 +34,7 @@ func TableListing(w io.Writer, width int, now time.Time) Listing {
 		{title: "CREATED", spare: 3},
 		{title: "FINGERPRINT", least: 14, spare: 4},
 		{title: "TARGET", least: 12, spare: 8},
+		{title: "GROUP", least: 12, spare: 9},
 		{title: "WORKER", least: 12, spare: 5},
 		{title: "NOTE", least: 14, spare: 1},
 	}}}
@@ -41,13 +42,14 @@ func TableListing(w io.Writer, width int, now time.Time) Listing {
 
 type tableListing struct {
 	table
-	w     io.Writer
-	width int
-	now   time.Time
+	w        io.Writer
+	width    int
+	now      time.Time
+	heldBack func(store.Signal) string
 }
 
 // The columns that adapt to their rows.
-const queueColumn, titleColumn, noteColumn = 1, 6, 9
+const queueColumn, titleColumn, noteColumn = 1, 6, 10
 
 // noteWidth keeps a long error or label from swamping a table that has no width to fit.
 const noteWidth = 120
@@ -60,9 +62,13 @@ func (l *tableListing) Add(s store.Signal) error {
 	if wire.Doubt(s) != "" {
 		l.columns[noteColumn].least = 20 // room for the step's name
 	}
+	heldBack := ""
+	if l.heldBack != nil {
+		heldBack = l.heldBack(s)
+	}
 	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
 		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.now),
-		title, s.Target, s.ClaimedBy, cut(note(s, l.now), noteWidth))
+		title, s.Target, s.Group, s.ClaimedBy, cut(note(s, heldBack, l.now), noteWidth))
 	return nil
 }
 
@@ -79,7 +85,7 @@ func (l *tableListing) End() error {
 }
 
 // note says what an operator would want to know first.
-func note(s store.Signal, now time.Time) string {
+func note(s store.Signal, heldBack string, now time.Time) string {
 	if s.Damage != "" {
 		return "damaged: " + s.Damage
 	}
@@ -100,6 +106,8 @@ func note(s store.Signal, now time.Time) string {
 		notes = append(notes, "cancelling")
 	case s.Phase == store.Processing && !s.Progress.IsZero():
 		notes = append(notes, wire.Progress(s.Progress))
+	case heldBack != "":
+		notes = append(notes, "held back: "+heldBack)
 	case wire.Snoozed(s, now):
 		notes = append(notes, "snoozed, due "+text.Ago(s.RunAt, now))
 	case s.Phase == store.Pending && s.RunAt.Sub(now) >= time.Second:
@@ -115,6 +123,9 @@ func note(s store.Signal, now time.Time) string {
 	}
 	if s.Storm.IsStorm {
 		notes = append(notes, "storm")
+	}
+	if s.Schedule != "" {
+		notes = append(notes, "by schedule "+s.Schedule)
 	}
 	return strings.Join(notes, "; ")
 }

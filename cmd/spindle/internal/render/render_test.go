@@ -32,7 +32,7 @@ func TestJSONIsSafeAndDecodesToTheSame(t *testing.T) {
 func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 	signal := store.Signal{
 		ID: hostile, Queue: hostile, Phase: store.Blocked, Fingerprint: hostile, Target: hostile, ClaimedBy: hostile,
-		BlockReason: hostile, Damage: hostile, Payload: json.RawMessage(hostile),
+		Group: hostile, Schedule: hostile, BlockReason: hostile, Damage: hostile, Payload: json.RawMessage(hostile),
 		History: []store.Attempt{{Worker: hostile, Error: hostile, Outcome: hostile}},
 	}
 	worked := store.Signal{
@@ -44,24 +44,30 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 	doubted := worked
 	doubted.Phase, doubted.RequiresManualReview, doubted.OutputDropped = store.Timeout, true, hostile
 	var b strings.Builder
-	for _, listing := range []render.Listing{render.TableListing(&b, 0, now), render.JSONListing(&b)} {
+	for _, listing := range []render.Listing{render.TableListing(&b, 0, now, nil), render.JSONListing(&b)} {
 		for _, s := range []store.Signal{signal, worked, doubted} {
 			require.NoError(t, listing.Add(s))
-			b.WriteString(render.FullSignal(s, now))
+			b.WriteString(render.SignalView{Full: true}.Text(s, now))
 		}
 		require.NoError(t, listing.End())
 	}
-	b.WriteString(render.StatsView{}.Text(store.Stats{
+	b.WriteString(render.StatsView{}.Text(render.Overview{Stats: store.Stats{
 		Queues:  []store.QueueStats{{Name: hostile, ReclaimRatio: 1, AwaitingReview: 1}},
 		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: hostile, Host: hostile, Queues: []string{hostile}}}},
-	}))
+	}, Limits: []store.QueueLimits{{Queue: hostile}}, Approvals: []store.ApprovalStats{{Queue: hostile}}}))
+	b.WriteString(render.Limits(store.QueueLimits{Queue: hostile}, now))
+	schedule := store.ScheduleStatus{
+		Schedule:   store.Schedule{Name: hostile, Cron: hostile, Zone: hostile, Request: store.Request{Queue: hostile, Kind: hostile}},
+		LastSignal: hostile, Trouble: hostile,
+	}
+	b.WriteString(render.Schedule(schedule, now) + render.Schedules([]store.ScheduleStatus{schedule}, 0, now))
 	assert.Regexp(t, `^[ -~\n]+$`, b.String())
 }
 
 func TestAListingSaysWhatASignalIsAndHowItStands(t *testing.T) {
 	list := func(width int, signals ...store.Signal) string {
 		var b strings.Builder
-		listing := render.TableListing(&b, width, now)
+		listing := render.TableListing(&b, width, now, nil)
 		for _, s := range signals {
 			s.ID = strings.Repeat("0", 26)
 			require.NoError(t, listing.Add(s))
@@ -97,7 +103,7 @@ func TestMuchWorkIsCutUnlessAllIsAskedFor(t *testing.T) {
 	assert.True(t, utf8.ValidString(short))
 	assert.NotContains(t, short, `end"`)
 	assert.Regexp(t, `(?s)1000  row-999 .*1001  pay +once +in doubt.*950 earlier steps.*start of 200007 bytes.*start of 200005 bytes`, short)
-	assert.Equal(t, 1002, strings.Count(render.FullSignal(s, now), `end"`))
+	assert.Equal(t, 1002, strings.Count(render.SignalView{Full: true}.Text(s, now), `end"`))
 }
 
 func TestARetrysReportTellsStepsInDoubtFromAtMostOnce(t *testing.T) {
@@ -127,7 +133,7 @@ func TestTablesFit(t *testing.T) {
 	}
 	for width := 52; width < 200; width++ {
 		var b strings.Builder
-		listing := render.TableListing(&b, width, now)
+		listing := render.TableListing(&b, width, now, nil)
 		require.NoError(t, listing.Add(signal))
 		require.NoError(t, listing.End())
 		require.Contains(t, b.String(), id)
@@ -139,14 +145,14 @@ func TestTablesFit(t *testing.T) {
 
 func TestStatsWarnOfAnOldSweep(t *testing.T) {
 	view, swept := render.StatsView{Stale: time.Minute}, now.Add(-time.Minute)
-	assert.NotContains(t, view.Text(store.Stats{At: now, LastSweepAt: &swept}), "WARNING")
-	assert.Contains(t, view.Text(store.Stats{At: now.Add(time.Second), LastSweepAt: &swept}), "no distributor is sweeping")
+	assert.NotContains(t, view.Text(render.Overview{Stats: store.Stats{At: now, LastSweepAt: &swept}}), "WARNING")
+	assert.Contains(t, view.Text(render.Overview{Stats: store.Stats{At: now.Add(time.Second), LastSweepAt: &swept}}), "no distributor is sweeping")
 }
 
 func TestStatsWarnOfOldWorkersAndMissingIndexes(t *testing.T) {
-	text := render.StatsView{}.Text(store.Stats{MissingIndexes: []string{"hold"}, Workers: []store.WorkerStats{
+	text := render.StatsView{}.Text(render.Overview{Stats: store.Stats{MissingIndexes: []string{"hold"}, Workers: []store.WorkerStats{
 		{WorkerInfo: store.WorkerInfo{ID: "new"}}, {WorkerInfo: store.WorkerInfo{ID: "old"}, Outdated: true},
-	}})
+	}}})
 	assert.Contains(t, text, "WARNING: indexes are missing: hold.")
 	assert.Contains(t, text, "WARNING: workers of an earlier release are checked in: old.")
 }

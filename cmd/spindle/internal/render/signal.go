@@ -15,13 +15,19 @@ import (
 // SignalJSON writes a signal as the gateway would.
 func SignalJSON(w io.Writer, s store.Signal) error { return JSON(w, encodable(s)) }
 
-// Signal tells about one signal. It cuts a long list of steps, checkpoint or output short.
-func Signal(s store.Signal, now time.Time) string { return signal(s, now, false) }
+// Signal is [SignalView.Text] with the defaults.
+func Signal(s store.Signal, now time.Time) string { return SignalView{}.Text(s, now) }
 
-// FullSignal is [Signal] with nothing cut short.
-func FullSignal(s store.Signal, now time.Time) string { return signal(s, now, true) }
+// A SignalView tells about one signal.
+type SignalView struct {
+	// Full keeps a long list of steps, checkpoint or output from being cut short.
+	Full bool
+	// HeldBack is why a limit or a throttle keeps the signal back, if one does.
+	HeldBack string
+}
 
-func signal(s store.Signal, now time.Time, full bool) string {
+// Text has a line for each field that is set, and then the larger parts.
+func (v SignalView) Text(s store.Signal, now time.Time) string {
 	var b strings.Builder
 	field := func(show bool, name, format string, args ...any) {
 		if show {
@@ -49,6 +55,7 @@ func signal(s store.Signal, now time.Time, full bool) string {
 	field(s.Phase == store.Blocked, "Blocked", "ends %s: %s", when(s.BlockedUntil), s.BlockReason)
 	field(processing && s.CancelRequested, "Cancel", "requested; the worker learns of it at its next heartbeat")
 	field(s.Phase == store.Waiting, "Waits for", "%s", wire.Awaited(s))
+	field(v.HeldBack != "", "Held back", "%s", v.HeldBack)
 	field(s.Phase != store.Waiting && s.Predecessor != "", "Follows", "%s", s.Predecessor)
 	field(s.CancelReason != "", "Cancelled", "%s", wire.WhyCancelled(s.CancelReason))
 	for _, f := range wire.RequestFields {
@@ -98,7 +105,7 @@ func signal(s store.Signal, now time.Time, full bool) string {
 		}
 	}
 
-	return b.String() + work(s, now, full) + section("Payload", cmp.Or(pretty(s.Payload), "null"))
+	return b.String() + work(s, now, v.Full) + section("Payload", cmp.Or(pretty(s.Payload), "null"))
 }
 
 func indent(text, margin string) string {

@@ -23,13 +23,27 @@ type StatsView struct {
 	Window time.Duration
 }
 
-// Text puts the warnings first, then the queues, then the workers.
-func (v StatsView) Text(stats store.Stats) string {
+// An Overview is a database's statistics, with what keeps its signals from starting.
+type Overview struct {
+	store.Stats
+	Limits    []store.QueueLimits   `json:"limits,omitempty"`
+	Approvals []store.ApprovalStats `json:"approvals,omitempty"`
+}
+
+// Text puts the warnings first, then the queues and the workers, and then any limits and approvals.
+func (v StatsView) Text(overview Overview) string {
+	stats := overview.Stats
 	var parts []string
 	if warnings := v.warnings(stats); len(warnings) > 0 {
 		parts = append(parts, strings.Join(warnings, "\n")+"\n")
 	}
 	parts = append(parts, v.Tables(stats))
+	if len(overview.Limits) > 0 {
+		parts = append(parts, v.limits(overview.Limits, stats.At))
+	}
+	if len(overview.Approvals) > 0 {
+		parts = append(parts, approvals(overview.Approvals, stats.At))
+	}
 	if stats.LastSweepAt != nil {
 		parts = append(parts, fmt.Sprintf("Last sweep: %s. Reclaims are those of the last %s.\n", text.Ago(*stats.LastSweepAt, stats.At), v.window()))
 	}
@@ -109,6 +123,13 @@ func (v StatsView) queues(queues []store.QueueStats) string {
 		t.add(append(row, oldest, fmt.Sprintf("%.1f%%", 100*q.ReclaimRatio))...)
 	}
 	return t.text(v.Width)
+}
+
+func approvals(queues []store.ApprovalStats, now time.Time) (lines string) {
+	for _, q := range queues {
+		lines += fmt.Sprintf("%s has %s awaiting approval, the oldest from %s.\n", text.Escape(q.Queue), text.Count(q.Awaiting, "signal"), text.Ago(q.OldestAt, now))
+	}
+	return lines + "  See `spindle ls --awaiting-approval`.\n"
 }
 
 func (v StatsView) workers(stats store.Stats) string {
