@@ -25,6 +25,8 @@ type report struct {
 	queues   []string
 	latest   store.Rates
 	alerting map[string]bool
+	// limitsReadAt is zero until this leader has read the limits.
+	limitsReadAt time.Time
 }
 
 func (r *report) lead() {
@@ -37,7 +39,7 @@ func (r *report) lead() {
 func (r *report) resign() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.leader, r.latest, r.alerting = false, store.Rates{}, nil
+	r.leader, r.latest, r.alerting, r.limitsReadAt = false, store.Rates{}, nil, time.Time{}
 	r.metrics.resign()
 }
 

@@ -56,3 +56,16 @@ func (r *report) logTrouble(s store.ScheduleFiring) {
 		r.log.Warn().Str("schedule", s.Name).Str("queue", s.Queue).Int64("ticks", s.Missed).Msg("a schedule missed ticks")
 	}
 }
+
+func (r *report) overdue(queues []store.OverdueStats) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.leader {
+		return
+	}
+	samples := r.zeroes()
+	for _, q := range queues {
+		samples = append(samples, sampleOf(q.Overdue.Seconds(), r.metrics.Queue(cmp.Or(q.Queue, unknownQueue))))
+	}
+	r.metrics.overdue.replace(samples...)
+}
