@@ -114,7 +114,7 @@ var (
 func TestOnlyMetricsAndLabelsThatExistAreUsed(t *testing.T) {
 	families := registered(t)
 	for _, path := range []string{
-		"prometheus/rules.yml", "grafana/dashboards/reclaims.json", "grafana/dashboards/fleet.json",
+		"prometheus/rules.yml", "grafana/dashboards/reclaims.json", "grafana/dashboards/fleet.json", "grafana/dashboards/starts.json",
 		"../docs/metrics.md", "../docs/runbook.md",
 	} {
 		uses := selector.FindAllStringSubmatch(read(t, path), -1)

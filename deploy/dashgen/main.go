@@ -13,6 +13,7 @@ import (
 var dashboards = map[string]func() *boardBuilder{
 	"reclaims.json": reclaims,
 	"fleet.json":    fleet,
+	"starts.json":   starts,
 }
 
 func main() {

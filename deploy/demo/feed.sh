@@ -1,6 +1,6 @@
 #!/bin/sh
-# Feeds the demo queue through the gateway, with something for every panel. It
-# needs only BusyBox.
+# Feeds the demo queue through the gateway, with something for every panel but
+# those of schedules and limits. It needs only BusyBox.
 trap 'exit 0' TERM INT
 
 submit() {
@@ -29,6 +29,11 @@ while :; do
 	# A failure, which is retried once and then given up.
 	if [ $((tick % 10)) -eq 0 ]; then
 		submit '{"queue": "demo", "maxAttempts": 2, "payload": {"simulate": {"sleep": "200ms", "fail": true}}}'
+	fi
+
+	# A signal that awaits approval, and expires if it gets none.
+	if [ $((tick % 60)) -eq 0 ]; then
+		spin_for 1s '"needsApproval": true, "startWithin": "5m",'
 	fi
 
 	tick=$((tick + 1))

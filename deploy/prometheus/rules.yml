@@ -153,3 +153,52 @@ groups:
         annotations:
           summary: The database lacks indexes, so signals may be neither submitted nor claimed
           runbook_url: docs/runbook.md#spindleindexesmissing
+
+      - alert: SpindleScheduleLate
+        expr: |
+          (
+            max by (queue) (spindle_schedule_overdue_seconds)
+            or max by (queue) (last_over_time(spindle_schedule_overdue_seconds[2m]))
+          ) > 60
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A schedule of queue {{ $labels.queue }} has been due for {{ $value | humanizeDuration }}, and is not being fired"
+          runbook_url: docs/runbook.md#spindleschedulelate
+
+      # The second half catches what a distributor found between its start and its
+      # first scrape, which is when it finds the ticks that an outage cost.
+      - alert: SpindleScheduleMissed
+        expr: |
+          sum by (queue, result) (
+            increase(spindle_schedule_ticks_total{result=~"missed|refused"}[10m]) > 0
+            or (spindle_schedule_ticks_total{result=~"missed|refused"} > 0 unless last_over_time(spindle_schedule_ticks_total[1m] offset 10m))
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "Ticks of a schedule of queue {{ $labels.queue }} made no signal: {{ $labels.result }}"
+          runbook_url: docs/runbook.md#spindleschedulemissed
+
+      - alert: SpindleApprovalsOld
+        expr: |
+          (
+            max by (queue) (spindle_oldest_approval_seconds)
+            or max by (queue) (last_over_time(spindle_oldest_approval_seconds[2m]))
+          ) > 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: "A signal on queue {{ $labels.queue }} still awaits approval after {{ $value | humanizeDuration }}"
+          runbook_url: docs/runbook.md#spindleapprovalsold
+
+      # It asks for a share of the time, since a queue at its limit is let go for
+      # a moment at each start. Only the leader counts, so instances add up.
+      - alert: SpindleQueueHeldBack
+        expr: sum by (queue) (increase(spindle_held_back_seconds_total[30m])) > 0.9 * 1800
+        labels:
+          severity: warning
+        annotations:
+          summary: "Limits or throttles have held back queue {{ $labels.queue }} for nearly all of the last 30 minutes"
+          runbook_url: docs/runbook.md#spindlequeueheldback

@@ -272,3 +272,77 @@ tests:
             exp_annotations:
               summary: The database lacks indexes, so signals may be neither submitted nor claimed
               runbook_url: docs/runbook.md#spindleindexesmissing
+
+  - name: a schedule that stays overdue alerts through a failover, and one that catches up does not
+    interval: 15s
+    input_series:
+      - {series: 'spindle_schedule_overdue_seconds{instance="a", queue="stuck"}', values: 0+15x8 stale}
+      - {series: 'spindle_schedule_overdue_seconds{instance="b", queue="stuck"}', values: _x12 180+15x4 0x4}
+      - {series: 'spindle_schedule_overdue_seconds{instance="a", queue="caught-up"}', values: 0x4 3600 0x15}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: SpindleScheduleLate, exp_alerts: []}
+      - eval_time: 3m15s
+        alertname: SpindleScheduleLate
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: stuck}
+            exp_annotations:
+              summary: A schedule of queue stuck has been due for 3m 15s, and is not being fired
+              runbook_url: docs/runbook.md#spindleschedulelate
+      - {eval_time: 4m15s, alertname: SpindleScheduleLate, exp_alerts: []}
+
+  - name: a missed or refused tick alerts for ten minutes, even before the first scrape, and an overlap does not
+    interval: 30s
+    input_series:
+      - {series: 'spindle_schedule_ticks_total{instance="a", queue="outage", result="missed"}', values: 150x70}
+      - {series: 'spindle_schedule_ticks_total{instance="a", queue="q", result="refused"}', values: 0x29 1x40}
+      - {series: 'spindle_schedule_ticks_total{instance="a", queue="q", result="missed"}', values: 0x70}
+      - {series: 'spindle_schedule_ticks_total{instance="a", queue="q", result="overlapped"}', values: 0+1x70}
+      - {series: 'spindle_schedule_ticks_total{instance="a", queue="q", result="fired"}', values: 0+1x70}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: SpindleScheduleMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: outage, result: missed}
+            exp_annotations:
+              summary: "Ticks of a schedule of queue outage made no signal: missed"
+              runbook_url: docs/runbook.md#spindleschedulemissed
+      - eval_time: 16m
+        alertname: SpindleScheduleMissed
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: q, result: refused}
+            exp_annotations:
+              summary: "Ticks of a schedule of queue q made no signal: refused"
+              runbook_url: docs/runbook.md#spindleschedulemissed
+      - {eval_time: 30m, alertname: SpindleScheduleMissed, exp_alerts: []}
+
+  - name: an approval alerts once it is over an hour old, until it is decided
+    interval: 15s
+    input_series:
+      - {series: 'spindle_oldest_approval_seconds{instance="a", queue="q"}', values: 3540+15x8 0x4}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SpindleApprovalsOld, exp_alerts: []}
+      - eval_time: 2m
+        alertname: SpindleApprovalsOld
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: q}
+            exp_annotations:
+              summary: A signal on queue q still awaits approval after 1h 1m 0s
+              runbook_url: docs/runbook.md#spindleapprovalsold
+      - {eval_time: 2m15s, alertname: SpindleApprovalsOld, exp_alerts: []}
+
+  - name: a queue that is held back for half an hour alerts through a failover, and one held half of the time does not
+    interval: 1m
+    input_series:
+      - {series: 'spindle_held_back_seconds_total{instance="a", queue="full"}', values: 0+60x15 900x30}
+      - {series: 'spindle_held_back_seconds_total{instance="b", queue="full"}', values: _x16 0+60x19 1140x10}
+      - {series: 'spindle_held_back_seconds_total{instance="a", queue="busy"}', values: 0+30x45}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: SpindleQueueHeldBack, exp_alerts: []}
+      - eval_time: 32m
+        alertname: SpindleQueueHeldBack
+        exp_alerts:
+          - exp_labels: {severity: warning, queue: full}
+            exp_annotations:
+              summary: Limits or throttles have held back queue full for nearly all of the last 30 minutes
+              runbook_url: docs/runbook.md#spindlequeueheldback
+      - {eval_time: 42m, alertname: SpindleQueueHeldBack, exp_alerts: []}
