@@ -70,7 +70,7 @@ func (s *server) admitToConsole(r *http.Request) (leave func(), err error) {
 // roomForPage says how much memory a page reserves. It takes that from the API's routes that read the same.
 func (s *server) roomForPage(pattern string) (payer *class, room int64) {
 	switch {
-	case pattern == "GET /signals", pattern == "GET /review":
+	case pattern == "GET /signals", pattern == "GET /review", pattern == "GET /approvals":
 		return s.listings, pageRoom
 	case strings.HasPrefix(pattern, "GET /signals/{id}"):
 		return s.actions, signalRoom

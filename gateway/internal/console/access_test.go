@@ -14,11 +14,14 @@ import (
 const token = "open-sesame"
 
 func pagesOf(id string) []string {
-	return []string{"/", "/workers", "/signals", "/review", "/signals/" + id, "/signals/" + id + "/payload"}
+	return []string{"/", "/workers", "/signals", "/review", "/approvals", "/schedules", "/limits", "/signals/" + id, "/signals/" + id + "/payload"}
 }
 
 func actionsOn(id string) []string {
-	return []string{"/retry?id=" + id, "/cancel?id=" + id, "/pause?queue=default", "/resume?queue=default"}
+	return []string{
+		"/retry?id=" + id, "/cancel?id=" + id, "/approve?id=" + id, "/pause?queue=default", "/resume?queue=default",
+		"/schedules/pause?name=nightly", "/schedules/resume?name=nightly", "/schedules/run?name=nightly",
+	}
 }
 
 func TestATokenIsAskedFor(t *testing.T) {

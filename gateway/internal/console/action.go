@@ -41,10 +41,12 @@ func (c *Console) verbsFor(signals ...store.Signal) []verb {
 }
 
 // verbsInBulk returns the verbs to offer for a filter that selects signals, and perhaps more.
-// A grave one is left out unless it applies to one of those.
+// A grave one, or approval, is left out unless it applies to one of those.
 func (c *Console) verbsInBulk(signals []store.Signal) []verb {
 	apt := c.verbsFor(signals...)
-	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool { return v.Grave && !slices.Contains(apt, v) })
+	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool {
+		return (v.Grave || v.Name == store.ActionApprove) && !slices.Contains(apt, v)
+	})
 }
 
 // A preview is the dry run of an action, and the form that confirms it.

@@ -53,9 +53,12 @@ type Console struct {
 	templates map[string]*template.Template
 	origins   http.CrossOriginProtection
 
-	stats  cache[store.Stats]
-	losses cache[losses]
-	skew   atomic.Int64 // how far the database's clock is ahead of ours
+	stats     cache[store.Stats]
+	losses    cache[losses]
+	awaited   cache[[]store.ApprovalStats]
+	limited   cache[[]store.QueueLimits]
+	scheduled cache[[]store.ScheduleStatus]
+	skew      atomic.Int64 // how far the database's clock is ahead of ours
 }
 
 // New starts nothing.
@@ -63,7 +66,17 @@ func New(st *store.Store, cfg Config) *Console {
 	c := &Console{store: st, cfg: cfg}
 	c.templates = parseTemplates(c.funcs())
 	c.stats.load, c.losses.load = c.loadStats, c.loadLosses
+	c.awaited.load, c.limited.load, c.scheduled.load = st.Approvals, st.AllLimits, c.loadSchedules
 	return c
+}
+
+// dropCaches makes the page that follows an action show what it did.
+func (c *Console) dropCaches() {
+	c.stats.drop()
+	c.losses.drop()
+	c.awaited.drop()
+	c.limited.drop()
+	c.scheduled.drop()
 }
 
 // Routes returns a handler for each pattern of an [http.ServeMux].
@@ -71,15 +84,21 @@ func (c *Console) Routes() map[string]http.Handler {
 	page := func(h handler) http.Handler { return c.serve(c.private(c.admitted(pageTimeout, h))) }
 	action := func(h handler) http.Handler { return c.serve(c.private(c.admitted(actionTimeout, h))) }
 	routes := map[string]http.Handler{
-		"GET /{$}":           page(c.overview),
-		"GET /workers":       page(c.workers),
-		"GET /signals":       page(c.signals),
-		"GET /signals/{id}":  page(c.signal),
-		"GET /review":        page(c.review),
-		"GET /sign-in":       c.serve(c.signInForm),
-		"POST /sign-in":      c.serve(c.signIn),
-		"POST /sign-out":     c.serve(c.private(c.signOut)),
-		"GET /assets/{name}": c.serve(asset),
+		"GET /{$}":               page(c.overview),
+		"GET /workers":           page(c.workers),
+		"GET /signals":           page(c.signals),
+		"GET /signals/{id}":      page(c.signal),
+		"GET /review":            page(c.review),
+		"GET /approvals":         page(c.approvals),
+		"GET /limits":            page(c.limits),
+		"GET /schedules":         page(c.schedules),
+		"POST /schedules/pause":  action(c.onSchedule(c.pauseSchedule)),
+		"POST /schedules/resume": action(c.onSchedule(c.resumeSchedule)),
+		"POST /schedules/run":    action(c.onSchedule(c.runSchedule)),
+		"GET /sign-in":           c.serve(c.signInForm),
+		"POST /sign-in":          c.serve(c.signIn),
+		"POST /sign-out":         c.serve(c.private(c.signOut)),
+		"GET /assets/{name}":     c.serve(asset),
 	}
 	for path, pick := range rawParts {
 		routes["GET /signals/{id}/"+path] = page(c.raw(pick))
@@ -169,8 +188,9 @@ type failure struct {
 func (f *failure) Error() string { return f.Detail }
 
 var (
-	errNoPage   = &failure{http.StatusNotFound, "No such page", "The console has nothing at this address."}
-	errNoSignal = &failure{http.StatusNotFound, "No such signal", "Its id may be mistyped, or it finished and has since expired."}
+	errNoPage     = &failure{http.StatusNotFound, "No such page", "The console has nothing at this address."}
+	errNoSignal   = &failure{http.StatusNotFound, "No such signal", "Its id may be mistyped, or it finished and has since expired."}
+	errNoSchedule = &failure{http.StatusNotFound, "No such schedule", "Its name may be mistyped, or it has been removed."}
 	// The driver's own words name hosts, so they go only to the log.
 	errStorage = &failure{http.StatusServiceUnavailable, "The database is not answering",
 		"It is away, or needed too long for this request. The gateway's log has the cause."}
@@ -184,6 +204,8 @@ func failureOf(err error) *failure {
 		return &failure{http.StatusBadRequest, "That cannot be done", sentence(refused.Error())}
 	}
 	switch {
+	case errors.Is(err, store.ErrNoSchedule):
+		return errNoSchedule
 	case errors.Is(err, store.ErrNotFound):
 		return errNoSignal
 	case errors.Is(err, store.ErrTooMany):

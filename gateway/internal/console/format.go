@@ -50,10 +50,14 @@ func (c *Console) funcs() template.FuncMap {
 		"undecidedSteps": undecidedSteps,
 		"canRestart":     canRestart,
 
-		"verbsInBulk": c.verbsInBulk,
+		"awaitsApproval": awaitsApproval,
+		"recurrence":     wire.Recurrence,
+		"glimpse":        glimpse,
+
+		"verbsInBulk": func(rows []signalRow) []verb { return c.verbsInBulk(signalsIn(rows)) },
 		"verbsFor":    c.verbsFor,
 		"seen":        func(s store.Signal) string { return formatSeen([]store.Sighting{s.Sighting()}) },
-		"verbsForAny": func(signals []store.Signal) []verb { return c.verbsFor(signals...) },
+		"verbsForAny": func(rows []signalRow) []verb { return c.verbsFor(signalsIn(rows)...) },
 	}
 }
 

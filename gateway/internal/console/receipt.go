@@ -33,8 +33,7 @@ func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done 
 	if err != nil && failureOf(err) != errStorage { // it was refused before it began
 		return err
 	}
-	c.stats.drop()
-	c.losses.drop()
+	c.dropCaches()
 	c.cfg.Logger.Info().Str("action", v.Path()).Int("changed", done.Changed).Int("skipped", done.Skipped).Int("unconfirmed", done.Unconfirmed).
 		Str("from", r.RemoteAddr).Err(err).Msg("an operator acted in the console")
 
@@ -54,6 +53,12 @@ func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done 
 	if done.Changed > 0 {
 		rec.Note = v.Note
 	}
+	goBack(w, r, rec)
+	return nil
+}
+
+// goBack returns to the page on which an action began, with its receipt.
+func goBack(w http.ResponseWriter, r *http.Request, rec receipt) {
 	encoded, _ := json.Marshal(rec) // it holds only strings and numbers
 	setCookie(w, r, receiptCookie, base64.RawURLEncoding.EncodeToString(encoded), time.Minute)
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
@@ -62,7 +67,6 @@ func (c *Console) conclude(w http.ResponseWriter, r *http.Request, v verb, done 
 	for _, reason := range rec.Reasons {
 		fmt.Fprintf(w, "%d skipped: %s\n", reason.Count, reason.Reason)
 	}
-	return nil
 }
 
 // takeReceipt returns a receipt once, and never to a refresh of some other tab.

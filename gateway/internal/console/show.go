@@ -19,7 +19,7 @@ var files embed.FS
 func parseTemplates(funcs template.FuncMap) map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(funcs).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/work.html"))
 	pages := map[string]*template.Template{}
-	for name := range strings.FieldsSeq("overview workers signals signal review confirm signin error") {
+	for name := range strings.FieldsSeq("overview workers signals signal review approvals schedules limits confirm signin error") {
 		pages[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return pages

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 
@@ -14,7 +15,7 @@ var listParams = wire.FilterParams(wire.Param{Name: "after"})
 
 type signalsPage struct {
 	Selection selection
-	Signals   []store.Signal
+	Signals   []signalRow
 	// Refusal says what is wrong with the filter.
 	Refusal       string
 	Newest, Older string
@@ -32,7 +33,10 @@ func (c *Console) signals(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		page, err = c.store.List(r.Context(), s.Filter, after, defaults.PageSize)
 	}
-	p := signalsPage{Selection: s, Signals: page.Signals}
+	p := signalsPage{Selection: s}
+	if err == nil {
+		p.Signals, err = c.rowsOf(r.Context(), page.Signals...)
+	}
 	if err != nil {
 		refused := failureOf(err)
 		if refused.status != http.StatusBadRequest {
@@ -53,8 +57,23 @@ func (c *Console) signals(w http.ResponseWriter, r *http.Request) error {
 }
 
 type reviewPage struct {
-	Awaiting, Blocked store.Page
+	Awaiting, Blocked shortList
 	Queues            []store.QueueStats
+}
+
+// A shortList is the newest of the signals that match a filter.
+type shortList struct {
+	Signals []signalRow
+	More    bool
+}
+
+func (c *Console) shortList(ctx context.Context, filter store.Filter) (shortList, error) {
+	page, err := c.store.List(ctx, filter, "", defaults.PageSize)
+	if err != nil {
+		return shortList{}, err
+	}
+	rows, err := c.rowsOf(ctx, page.Signals...)
+	return shortList{rows, page.Next != ""}, err
 }
 
 func (c *Console) review(w http.ResponseWriter, r *http.Request) error {
@@ -63,11 +82,11 @@ func (c *Console) review(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	p := reviewPage{Queues: stats.Queues}
-	p.Awaiting, err = c.store.List(r.Context(), store.Filter{Review: true}, "", defaults.PageSize)
+	p.Awaiting, err = c.shortList(r.Context(), store.Filter{Review: true})
 	if err != nil {
 		return err
 	}
-	p.Blocked, err = c.store.List(r.Context(), store.Filter{Phases: []store.Phase{store.Blocked}}, "", defaults.PageSize)
+	p.Blocked, err = c.shortList(r.Context(), store.Filter{Phases: []store.Phase{store.Blocked}})
 	if err != nil {
 		return err
 	}
