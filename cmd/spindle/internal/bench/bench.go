@@ -79,6 +79,8 @@ var benchmarks = []benchmark{
 	{"polls", (*run).besidePolls},
 	{"waiting", (*run).behindWaiters},
 	{"schedules", (*run).idleSchedules},
+	{"rate", (*run).limitRate},
+	{"groups", (*run).limitGroups},
 }
 
 // onRequest lists the cases that run only when they are named.
