@@ -155,11 +155,20 @@ func decodeSchedule(raw bson.Raw) *scheduleDocument {
 	}
 	if err != nil {
 		return &scheduleDocument{
-			Name: db.StringAt(raw, "_id"), Revision: db.StringAt(raw, "revision"),
+			Name: db.StringAt(raw, "_id"), Revision: db.StringAt(raw, "revision"), State: salvageState(raw),
 			damage: invalid("schedule", "is damaged, so set it again or remove it: %v", err),
 		}
 	}
 	return d
+}
+
+// salvageState returns the state of a damaged schedule, for its repair to keep. If the damage is in the state, only a pause is kept.
+func salvageState(raw bson.Raw) (st scheduleState) {
+	if err := raw.Lookup("state").Unmarshal(&st); err != nil {
+		paused, _ := raw.Lookup("state", "paused").BooleanOK()
+		return scheduleState{Paused: paused}
+	}
+	return st
 }
 
 func (s *Store) schedules() *mongo.Collection { return s.db.Collection(schema.Schedules) }

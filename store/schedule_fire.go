@@ -215,8 +215,8 @@ func (r *scheduleRound) note(f ScheduleFiring) {
 	r.outcomes = append(r.outcomes, f)
 }
 
-// unendedRuns returns the ids of the schedules' runs that still go on. One
-// that is in review or blocked does not, since it may stay so for ever.
+// unendedRuns returns the ids of the schedules' runs that still go on. One that is in review or
+// blocked does not, since it may stay so for ever. Nor does one that is overdue, which will never start.
 func (s *Store) unendedRuns(ctx context.Context, docs []*scheduleDocument) (map[string]bool, error) {
 	var ids []string
 	for _, d := range docs {
@@ -229,7 +229,8 @@ func (s *Store) unendedRuns(ctx context.Context, docs []*scheduleDocument) (map[
 	if len(ids) == 0 {
 		return unended, nil
 	}
-	raws, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids), "phase": expr.In([]Phase{Waiting, Pending, Processing})}, db.Project("_id"))
+	goingOn := bson.M{"_id": expr.In(ids), "phase": expr.In([]Phase{Waiting, Pending, Processing}), "$expr": expr.Not(overdue())}
+	raws, err := s.db.ReadAll(ctx, schema.ByID, goingOn, db.Project("_id"))
 	for _, raw := range raws {
 		unended[db.StringAt(raw, "_id")] = true
 	}

@@ -324,3 +324,36 @@ func TestSchedulesShareTheirCommands(t *testing.T) {
 	assert.Equal(t, 1, plan.Stats.Keys)
 	assert.LessOrEqual(t, plan.Stats.Documents, 1)
 }
+
+func TestARunThatCanNoLongerStartIsNoOverlap(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	r.setSchedule(store.Schedule{Name: "s", Every: time.Second, Request: store.Request{StartWithin: time.Hour}})
+	r.nextFiring()
+	require.EqualValues(t, 1, r.nextFiring().Overlapped)
+	r.set(bson.M{"startBy": ago(time.Minute)}, r.scheduleStatus("s").LastSignal)
+	require.EqualValues(t, 1, r.nextFiring().Fired)
+
+	r.set(bson.M{"startBy": ago(time.Minute)}, r.ack(r.next()).Signal.ID)
+	assert.EqualValues(t, 1, r.nextFiring().Overlapped, "one that began in time goes on")
+}
+
+func TestATimelyTickDoesNotWaitBehindMissedOnesIfRunsMayOverlap(t *testing.T) {
+	t.Parallel()
+	for _, n := range []int{2, 5} {
+		r := open(t)
+		_, ticks := r.behind(store.Schedule{Name: "s", Missed: store.MissedAll, Overlap: store.OverlapAllow}, n, 2*time.Second)
+		r.nextFiring()
+		require.ElementsMatch(t, []time.Time{ticks[0], ticks[n-1]}, r.firedTicks("s"))
+		require.EqualValues(t, n-2, r.scheduleStatus("s").Backlog)
+		r.until("the backlog has run", func() bool {
+			for _, c := range r.claimAll(store.ClaimRequest{Acknowledge: true}) {
+				r.complete(c)
+			}
+			r.fireSchedules()
+			return r.scheduleStatus("s").Backlog == 0
+		})
+		assert.ElementsMatch(t, ticks, r.firedTicks("s"))
+		assert.Zero(t, r.scheduleStatus("s").MissedTicks)
+	}
+}

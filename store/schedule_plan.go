@@ -72,10 +72,13 @@ func (p *schedulePlan) takeDue() time.Time {
 	inTime := isLatest && p.now.Sub(due.Last) <= missedAfter
 
 	// Where runs must not overlap, a tick that meets a backlog joins it, or else catching up would cost ticks.
-	joinsBacklog := !inTime || due.Count > 1 || len(st.Backlog) > 0 && spec.Overlap == OverlapSkip
+	joinsBacklog := !inTime || spec.Overlap == OverlapSkip && (due.Count > 1 || len(st.Backlog) > 0)
 	switch {
 	case spec.Missed == MissedAll && joinsBacklog:
 		p.addToBacklog(due)
+	case spec.Missed == MissedAll && due.Count > 1:
+		p.addToBacklog(due.withoutLast(p.timetable))
+		return due.Last
 	case inTime, spec.Missed == MissedOnce && isLatest:
 		st.Missed += due.Count - 1
 		return due.Last
@@ -93,6 +96,15 @@ func (st *scheduleState) takeThrough(timetable cron.Timetable, now time.Time) ti
 		due.Count++
 	}
 	return due
+}
+
+// withoutLast needs a span of two ticks or more.
+func (span tickSpan) withoutLast(timetable cron.Timetable) tickSpan {
+	shorter := tickSpan{First: span.First, Last: span.First, Count: span.Count - 1}
+	for range shorter.Count - 1 {
+		shorter.Last = timetable.Next(shorter.Last)
+	}
+	return shorter
 }
 
 func (p *schedulePlan) addToBacklog(due tickSpan) {

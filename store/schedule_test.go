@@ -228,3 +228,27 @@ func TestAStandaloneServerRefusesSchedules(t *testing.T) {
 	requireInvalid(t, second(r.SetSchedule(t.Context(), store.Schedule{Name: "s", Cron: "@daily"})), "schedule")
 	assert.Equal(t, store.Firing{}, r.fireSchedules())
 }
+
+func TestRepairingAScheduleKeepsItsPauseAndItsCounts(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		damage bson.M
+		fired  int64
+	}{"spec": {bson.M{"spec": 7}, 1}, "size": {bson.M{"size": "large"}, 1}, "state": {bson.M{"state.runs": 7}, 0}} {
+		r := open(t)
+		s, ticks := r.justDue(store.Schedule{Name: "s"})
+		r.nextFiring()
+		require.NoError(t, r.PauseSchedule(t.Context(), "s"))
+		r.tamper("s", c.damage)
+		require.NotEmpty(t, r.scheduleStatus("s").Trouble, name)
+		assert.True(t, r.scheduleStatus("s").Paused, name)
+
+		repaired := r.setSchedule(s)
+		assert.True(t, repaired.Paused, name)
+		assert.Zero(t, repaired.NextAt, name)
+		assert.Empty(t, repaired.Trouble, name)
+		assert.Equal(t, c.fired, repaired.Fired, name)
+		require.NoError(t, r.ResumeSchedule(t.Context(), "s"))
+		assert.Equal(t, ticks[0].Add(oneDay), r.scheduleStatus("s").NextAt, name)
+	}
+}
