@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -183,4 +184,33 @@ func TestAFormerOwnerThrottlesNothing(t *testing.T) {
 	require.ErrorIs(t, second(r.Throttle(t.Context(), c, time.Hour)), store.ErrClaimLost)
 	r.throttle(r.next(), time.Hour)
 	assert.WithinDuration(t, time.Now().Add(time.Hour), r.queueLimits().ThrottledUntil, time.Minute)
+}
+
+func TestManyGroupsBehindACrowdAreClaimedInOrder(t *testing.T) {
+	t.Parallel()
+	const groups = 200
+	for name, c := range map[string]struct {
+		crowd  int
+		merges bool
+	}{"a short crowd is read through": {300, false}, "a long crowd is gone round": {8000, true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, tap := unopened(t).tapped()
+			r.setLimits(store.Limits{GroupConcurrency: 1})
+			r.claimed(store.Request{Group: "crowd"})
+			r.multiply(r.submit(store.Request{Group: "crowd", RunAt: time.Now().Add(-time.Hour)}).ID, c.crowd, bson.M{"runAt": ago(time.Hour)})
+			began := time.Now().Add(-time.Minute)
+			ids := r.submitN(groups, func(i int) store.Request {
+				return store.Request{Group: fmt.Sprint(i), RunAt: began.Add(time.Duration(i) * time.Millisecond)}
+			})
+			ids = append(ids, r.submit(store.Request{}).ID)
+			r.submitN(groups, func(i int) store.Request { return store.Request{Group: fmt.Sprint("later", i), Delay: time.Hour} })
+
+			sent := tap.during(func() { assert.Equal(t, ids, idsOf(r.claimAll(store.ClaimRequest{Max: 32}))) })
+			assert.Equal(t, c.merges, slices.ContainsFunc(named("find", sent), func(find bson.Raw) bool {
+				hint, _ := find.Lookup("hint").StringValueOK()
+				return hint == schema.GroupLine
+			}))
+		})
+	}
 }

@@ -13,9 +13,11 @@ type alarm struct {
 }
 
 // NotifyAfter is [Dispatcher.Notify] after a wait, or sooner if an earlier one is still to come.
+// It is for a claimer that a limit has refused. The races that were lost before that do not delay its next look.
 func (d *Dispatcher) NotifyAfter(queue string, wait time.Duration) {
 	q := d.acquire(queue)
 	defer d.release(q)
+	q.foundNothing()
 	a, now := &q.alarm, time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()

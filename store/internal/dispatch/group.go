@@ -158,14 +158,14 @@ func (p *pick) readPastCrowds(ctx context.Context, g *gathering) error {
 	if err != nil {
 		return err
 	}
+	groups, done, err := p.scanOrList(ctx, g, now)
+	if done || err != nil {
+		return err
+	}
 	ungrouped, err := p.readUngrouped(ctx, now)
 	if err == nil {
 		err = p.gather(ctx, g, ungrouped)
 	}
-	if err != nil {
-		return err
-	}
-	groups, err := p.groupsWithLines(ctx)
 	if err == nil {
 		err = p.want.Groups.Learn(ctx, groups)
 	}

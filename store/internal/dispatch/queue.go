@@ -30,8 +30,10 @@ type queueState struct {
 	backlog backlog
 	// ungrouped is under pickLock.
 	ungrouped ungroupedFront
-	parking   parking
-	alarm     alarm
+	// groups is under pickLock.
+	groups  groupCount
+	parking parking
+	alarm   alarm
 	// unparkingWanted is set while unparkWanted runs.
 	unparkingWanted atomic.Bool
 	locks           Locks
