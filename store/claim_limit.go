@@ -100,6 +100,8 @@ func (s *Store) claimLimited(ctx context.Context, req ClaimRequest, want dispatc
 		return nil, true, nil
 	case q.policy.Paused:
 		return nil, false, nil
+	case !q.policy.Limits.IsZero() && s.db.Standalone(): // its data came from a replica set
+		return nil, false, invalid("limits", needReplicaSet+", or clear them")
 	case q.queue.room() > 0:
 		claims, offered, err = s.offerWithin(ctx, l, q, req, want, round)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -16,7 +17,7 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// Every claim under limits is a transaction that begins by writing its queue's document. So they
+// Every claim under limits is a transaction that, before it counts, writes its queue's document. So they
 // come one after another, and each counts the claims and the starts of all that came before. An
 // ending needs no part in that: one that is missed only makes the count too high for a moment.
 
@@ -42,20 +43,29 @@ func (r claimRound) claimCounted(ctx context.Context) ([]*Claim, error) {
 	if err := r.requireIndexes(ctx, false); err != nil {
 		return nil, err
 	}
-	t := r.newTry(candidates...)
+	claims, err := r.newTry(candidates...).claimUnder(ctx, try.lockQueue)
+	if errors.Is(err, errSignalLocked) {
+		claims, err = r.newTry(candidates...).claimUnder(ctx, try.lockSignalsThenQueue)
+	}
+	if errors.Is(err, errSignalLocked) && len(candidates) == 1 {
+		r.Locks.Met(candidates[0])
+	}
+	return claims, err
+}
+
+// claimUnder is one transaction, which lock begins.
+func (t try) claimUnder(ctx context.Context, lock func(try, context.Context) (*quota, error)) ([]*Claim, error) {
 	var won []dispatch.Candidate
-	var reachedSignals, committing bool
-	err := r.db.Atomically(ctx, func(ctx context.Context) error {
-		q, err := r.lockQuota(ctx, r.req.Queue)
+	committing := false
+	err := t.db.Atomically(ctx, func(ctx context.Context) error {
+		q, err := lock(t, ctx)
 		if err != nil {
 			return err
 		}
-		reachedSignals = true
 		won, err = t.claimAdmitted(ctx, q)
 		if err != nil {
-			return err
+			return blameSignal(err)
 		}
-		reachedSignals = false
 		err = q.charge(ctx, won)
 		committing = err == nil
 		return err
@@ -63,40 +73,66 @@ func (r claimRound) claimCounted(ctx context.Context) ([]*Claim, error) {
 	switch {
 	case errors.Is(err, errNoneWon), db.RefusedByIndex(err): // the index refuses a busy target
 		return nil, nil
+	case errors.Is(err, errSignalLocked):
+		t.db.SuspectAbandonedTransactions()
+		return nil, err
 	case db.Conflicted(err):
-		r.db.SuspectAbandonedTransactions()
-		if !reachedSignals {
-			return nil, errQueueBusy
-		}
-		if len(candidates) == 1 {
-			r.Locks.Met(candidates[0])
-		}
-		return nil, errSignalLocked
-	case db.Aborted(err) && !r.oneByOne: // as when a chunk has moved; a later round reports what lasts
+		t.db.SuspectAbandonedTransactions()
+		return nil, errQueueBusy
+	case db.Aborted(err) && !t.oneByOne: // as when a chunk has moved; a later round reports what lasts
 		return nil, nil
 	case err != nil && (!committing || db.Aborted(err)):
 		return nil, err
-	case err != nil:
+	case err != nil: // the commit's outcome is unknown
 		return t.finish(ctx, nil, err)
 	}
 	t.candidates = won
-	claimed, err := r.loadAll(ctx, schema.ByID, r.claimedWith(t.token, won), options.Find())
+	claimed, err := t.loadAll(ctx, schema.ByID, t.claimedWith(t.token, won), options.Find())
 	return t.finish(ctx, claimed, err)
 }
 
-// lockQuota writes the queue's document, which also tells the server's time.
-func (s *Store) lockQuota(ctx context.Context, queue string) (*quota, error) {
+// blameSignal is for the error of a write to signals. It turns a conflict into errSignalLocked.
+func blameSignal(err error) error {
+	if db.Conflicted(err) {
+		return errSignalLocked
+	}
+	return err
+}
+
+// lockQueue is the usual beginning, at which a rival's claim is met before any work is done.
+func (t try) lockQueue(ctx context.Context) (*quota, error) {
+	return t.lockQuota(ctx, t.req.Queue, nil)
+}
+
+// lockSignalsThenQueue is for signals in a storm of duplicates, which a transaction can write only with its first command.
+//
+// Each shard shows a transaction what it had when that first came to it. A rival that committed between the two
+// writes could thus go uncounted, and cause no conflict. So the queue's document must be as it was before both.
+func (t try) lockSignalsThenQueue(ctx context.Context) (*quota, error) {
+	before, err := t.policyOf(db.WithoutSession(ctx), t.req.Queue)
+	if err != nil {
+		return nil, err
+	}
+	touch := t.db.UpdatesTogether(addressesOf(t.candidates), claiming.matching(nil), bson.M{"$set": bson.M{"beat": beat()}})
+	if _, err := t.db.WriteInOrder(ctx, touch); err != nil {
+		return nil, blameSignal(err)
+	}
+	return t.lockQuota(ctx, t.req.Queue, bson.M{"beat": before.Beat})
+}
+
+// lockQuota writes the queue's document, if that meets conditions and is not paused.
+func (s *Store) lockQuota(ctx context.Context, queue string, conditions bson.M) (*quota, error) {
 	var policy queuePolicy
-	err := s.db.Collection(schema.Queues).FindOneAndUpdate(ctx, bson.M{"_id": queue, "paused": bson.M{"$ne": true}},
+	err := s.db.Collection(schema.Queues).FindOneAndUpdate(ctx, expr.Merge(conditions, bson.M{"_id": queue, "paused": bson.M{"$ne": true}}),
 		bson.M{"$set": bson.M{"beat": beat()}, "$currentDate": bson.M{"claimAt": true}},
-		options.FindOneAndUpdate().SetReturnDocument(options.After)).Decode(&policy)
+		options.FindOneAndUpdate().SetReturnDocument(options.After).SetProjection(policyAt("$claimAt"))).Decode(&policy)
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		err = errNoneWon
 	}
 	if err != nil {
 		return nil, err
 	}
-	return s.quotaAt(ctx, policy, policy.ClaimAt)
+	return s.quotaAt(ctx, policy, s.db.At(time.Now()))
 }
 
 // claimAdmitted claims those of the candidates that q admits, and returns at least one or an error.
@@ -110,7 +146,7 @@ func (t try) claimAdmitted(ctx context.Context, q *quota) ([]dispatch.Candidate,
 		conditions, update := t.write(variant, t.token)
 		// The time by which the rate counts a start is the one that the signal shows.
 		delete(update, "$currentDate")
-		update["$set"] = expr.Merge(update["$set"].(bson.M), bson.M{"claimedAt": q.now})
+		update["$set"] = expr.Merge(update["$set"].(bson.M), bson.M{"claimedAt": q.policy.RateClock})
 		statements = append(statements, t.db.UpdatesTogether(addressesOf(candidates), conditions, update)...)
 	}
 	matched := 0

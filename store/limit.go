@@ -66,6 +66,8 @@ func (l Limits) onQueue() bound { return bound{l.Concurrency, l.Rate, max(l.Burs
 
 func (l Limits) onGroups() bound { return bound{l.GroupConcurrency, l.GroupRate, max(l.GroupBurst, 1)} }
 
+const needReplicaSet = "need transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member"
+
 // SetLimits replaces the limits of a queue, which need not exist yet. They hold for every claim that
 // begins after it returns. Claims that stand are left to end, even if they are more than the new limit.
 // The zero value clears the limits, and also lifts the throttles of the queue and its groups.
@@ -76,7 +78,7 @@ func (s *Store) SetLimits(ctx context.Context, queue string, limits Limits) erro
 		return err
 	}
 	if !limits.IsZero() && s.db.Standalone() {
-		return invalid("limits", "need transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member")
+		return invalid("limits", needReplicaSet)
 	}
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()

@@ -25,11 +25,11 @@ type leeway struct {
 	claims int
 }
 
-func (b bound) leewayAt(now time.Time, used usage, claims int) leeway {
+func (q *quota) leewayOf(b bound, used usage, claims int) leeway {
 	if !b.rate.IsZero() {
-		used.Bucket = used.Bucket.drained(b.rate, b.burst, now)
+		used.Bucket = used.Bucket.drained(b.rate, b.burst, q.policy.RateClock)
 	}
-	return leeway{b, used, now, claims}
+	return leeway{b, used, q.now, claims}
 }
 
 func (l leeway) isThrottled() bool { return l.ThrottledUntil.After(l.now) }
@@ -89,8 +89,9 @@ func (l leeway) after(starts int) bucket {
 type quota struct {
 	s      *Store
 	policy queuePolicy
-	now    time.Time
-	queue  leeway
+	// now is by the clock that throttles are set by.
+	now   time.Time
+	queue leeway
 	// groups has those that were asked about.
 	groups map[string]leeway
 	// groupClaims is read only if groups have a limit on concurrency.
@@ -106,13 +107,13 @@ func (s *Store) quotaAt(ctx context.Context, policy queuePolicy, now time.Time) 
 	case limits.Concurrency > 0:
 		claims, err = s.countClaims(ctx, policy.Queue)
 	}
-	q.queue = policy.Limits.onQueue().leewayAt(now, policy.Usage, claims)
+	q.queue = q.leewayOf(policy.Limits.onQueue(), policy.Usage, claims)
 	return q, err
 }
 
 // currentQuota reads a queue's quota outside any transaction.
 func (s *Store) currentQuota(ctx context.Context, queue string) (*quota, error) {
-	policy, err := s.policyOf(ctx, queue)
+	policy, err := s.policyOf(ctx, queue, options.FindOne().SetProjection(policyAt("$$NOW")))
 	if err != nil {
 		return nil, err
 	}
@@ -161,7 +162,7 @@ func (q *quota) Learn(ctx context.Context, groups []string) (err error) {
 			return err
 		}
 		for _, group := range some {
-			q.groups[group] = q.policy.Limits.onGroups().leewayAt(q.now, usages[group], q.groupClaims[group])
+			q.groups[group] = q.leewayOf(q.policy.Limits.onGroups(), usages[group], q.groupClaims[group])
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -28,8 +29,16 @@ type queuePolicy struct {
 	Usage  usage  `bson:",inline"`
 	// GroupsThrottledUntil is when the last throttle of any of its groups ends.
 	GroupsThrottledUntil time.Time `bson:"groupsThrottledUntil"`
-	// ClaimAt is the time of the last claim under its limits.
-	ClaimAt time.Time `bson:"claimAt"`
+	// Beat is new with each claim under its limits, and nil before the first.
+	Beat *int64 `bson:"beat"`
+	// RateClock is not stored: see policyAt.
+	RateClock time.Time `bson:"rateClock"`
+}
+
+// policyAt projects a queue's document, with a time by the clock of the server that has it. Rates
+// count by that clock alone. Any other, as of a mongos, would see room too early or too late.
+func policyAt(clock string) bson.D {
+	return append(schema.Keys("paused", "limits", "bucket", "throttledUntil", "groupsThrottledUntil", "beat"), bson.E{Key: "rateClock", Value: clock})
 }
 
 // restricts reports whether a limit or a throttle is in force.
@@ -42,11 +51,11 @@ func (p queuePolicy) restrictsGroups(now time.Time) bool {
 	return p.Limits.GroupConcurrency > 0 || !p.Limits.GroupRate.IsZero() || p.GroupsThrottledUntil.After(now)
 }
 
-func (s *Store) policyOf(ctx context.Context, queue string) (queuePolicy, error) {
+func (s *Store) policyOf(ctx context.Context, queue string, opts ...options.Lister[options.FindOneOptions]) (queuePolicy, error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
 	policy := queuePolicy{Queue: queue}
-	err := s.db.Collection(schema.Queues).FindOne(ctx, bson.M{"_id": queue}).Decode(&policy)
+	err := s.db.Collection(schema.Queues).FindOne(ctx, bson.M{"_id": queue}, opts...).Decode(&policy)
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		err = nil
 	}

@@ -51,7 +51,7 @@ func (s *Store) AllLimits(ctx context.Context) ([]QueueLimits, error) {
 	now := s.db.At(time.Now())
 	policies, err := db.Find[queuePolicy](ctx, s.db, s.db.Collection(schema.Queues), bson.M{"$or": []bson.M{
 		{"limits": bson.M{"$exists": true}}, {"throttledUntil": bson.M{"$gt": now}}, {"groupsThrottledUntil": bson.M{"$gt": now}},
-	}}, options.Find().SetSort(schema.Keys("_id")))
+	}}, options.Find().SetSort(schema.Keys("_id")).SetProjection(policyAt("$$NOW")))
 	all := make([]QueueLimits, len(policies))
 	err = cmp.Or(err, db.ForEachParallel(policies, func(i int, policy queuePolicy) error {
 		q, err := s.quotaAt(ctx, policy, now)

@@ -352,6 +352,10 @@ func TestAStandaloneServerRefusesLimitsButThrottles(t *testing.T) {
 	r.throttle(r.spinning(store.Request{Group: "a"}), time.Hour)
 	a, b := r.submit(store.Request{Group: "a"}).ID, r.submit(store.Request{Group: "b"}).ID
 	assert.Equal(t, []string{b}, idsOf(r.claimAll(plenty)))
+
+	restored := bson.M{"$set": bson.M{"limits.concurrency": 5}} // as from a replica set's backup
+	require.NoError(t, second(r.db.Collection(schema.Queues).UpdateByID(t.Context(), queue, restored)))
+	requireInvalid(t, second(r.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w"})), "limits")
 	r.setLimits(store.Limits{})
 	assert.Equal(t, []string{a}, idsOf(r.claimAll(plenty)))
 }

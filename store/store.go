@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/signal-spindle/spindle/internal/turns"
 	"github.com/signal-spindle/spindle/metrics"
@@ -29,6 +30,8 @@ type Store struct {
 	endings  *feed.Endings
 	bulky    bulkyReads
 	limited  limitedQueues
+	// throttles has the writes of throttles that are under way.
+	throttles singleflight.Group
 
 	// Requests with keys go apart, so that the others never wait for their transactions. So do
 	// those whose fingerprint has a slow write under way.
