@@ -1,5 +1,6 @@
-// Package demo shows a fleet losing a worker and no signal. It tells only what
-// it has read from the database or the metrics, and fails if that is not the story.
+// Package demo shows a fleet losing a worker and no signal, and then a schedule, an approval
+// and a limit. It tells only what it has read from the database or the metrics,
+// and fails if that is not the story.
 package demo
 
 import (
@@ -70,7 +71,8 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		d.fleet = fleet{program: cfg.Program, stderr: cfg.Stderr, env: slices.Concat(inherited, environment, []string{"SPINDLE_MONGO_URI=" + stack.URI})}
 		defer func() { err = errors.Join(err, d.fleet.stop()) }()
 
-		for _, scene := range []func(context.Context) error{d.submit, d.startFleet, d.kill, d.alert, d.finish, d.tally} {
+		scenes := []func(context.Context) error{d.submit, d.startFleet, d.kill, d.alert, d.finish, d.tally, d.schedule, d.approval, d.limit}
+		for _, scene := range scenes {
 			if err := scene(ctx); err != nil {
 				return fmt.Errorf("the demo did not finish: %w", err)
 			}
@@ -145,6 +147,8 @@ func (d *demo) where(match func(store.Signal) bool) []store.Signal {
 
 func describe(s store.Signal) string {
 	switch seen := s.Deduplication.OccurrenceCount; {
+	case s.Schedule != "":
+		return fmt.Sprintf("%s (the tick of %s UTC)", s.Schedule, s.ScheduledFor.UTC().Format(time.TimeOnly))
 	case s.AtMostOnce:
 		return s.Fingerprint + " (at most once)"
 	case s.Attempt > 1:
