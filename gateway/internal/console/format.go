@@ -25,6 +25,7 @@ func (c *Console) funcs() template.FuncMap {
 		"suspected": wire.WhySuspected,
 		"brief":     brief,
 		"ago":       func(t time.Time) string { return text.Ago(t, c.now()) },
+		"due":       c.due,
 		"stamp":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 		"clock":     clock,
 		"wait":      func(d store.Duration) time.Duration { return time.Duration(d).Round(time.Second) },
@@ -68,6 +69,14 @@ var stepTones = map[wire.StepState]string{
 
 // alerts is the distributor's rule: a rate exactly at the threshold is not above it.
 func (c *Console) alerts(ratio float64) bool { return ratio > c.cfg.ReclaimAlert }
+
+// due tells of a time that is meant to lie ahead. One that has just passed may only be a cached one.
+func (c *Console) due(t time.Time) string {
+	if left := t.Sub(c.now()); left < time.Second && left > -2*cacheFor {
+		return "now"
+	}
+	return text.Ago(t, c.now())
+}
 
 func clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) }
 

@@ -52,7 +52,8 @@ func TestEachSignalSaysWhyItWaits(t *testing.T) {
 	list := r.get("/signals").says(200)
 	require.Regexp(t, "^Held back: .*group", waitOf(list, held))
 	require.Regexp(t, "^Waiting for .*approval", waitOf(list, unapproved))
-	for _, id := range []string{spinning, free, delayed, elsewhere} {
+	require.Regexp(t, "^Not due for another 5.m", waitOf(list, delayed))
+	for _, id := range []string{spinning, free, elsewhere} {
 		require.Empty(t, waitOf(list, id))
 	}
 	r.get("/signals/"+held).says(200, waitOf(list, held), "costs it no attempt")
@@ -62,6 +63,21 @@ func TestEachSignalSaysWhyItWaits(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, waiting.Signals, 1)
 	require.Equal(t, "Waiting for the end of its predecessor, "+spinning, waitOf(list, waiting.Signals[0].ID))
+}
+
+func TestAPauseAndABusyTargetAreGivenAsReasons(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	spinning := r.submit(store.Request{Target: "db-1"})
+	r.spin("w", store.Timing{})
+	behind, free := r.submit(store.Request{Target: "db-1"}), r.submit(store.Request{Target: "db-2"})
+	require.Equal(t, "/signals/"+spinning, r.get("/signals/"+behind).says(200, "Its target is busy").find(`id="wait".*href="(.*?)"`))
+	require.NotContains(t, r.get("/signals/"+free).says(200).body, `id="wait"`)
+
+	_, err := r.store.Pause(t.Context(), "default")
+	require.NoError(t, err)
+	require.Equal(t, "Its queue is paused", waitOf(r.get("/signals"), free))
+	r.get("/signals/"+free).says(200, "Its queue is paused")
 }
 
 func TestAThrottleIsShown(t *testing.T) {

@@ -3,7 +3,9 @@ package console
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +33,8 @@ type schedulesPage struct {
 type scheduleRow struct {
 	store.ScheduleStatus
 	Late bool
+	// Last is the signal of the last run, or nil if there is none or it has expired.
+	Last *store.Signal
 }
 
 // loadSchedules drops the payloads, which no page shows, so that the cache stays small.
@@ -61,12 +65,36 @@ func (c *Console) schedules(w http.ResponseWriter, r *http.Request) error {
 		case s.Name <= values["after"]:
 			p.First = link("/schedules", "name", p.Name)
 		case len(p.Rows) < defaults.PageSize:
-			p.Rows = append(p.Rows, scheduleRow{s, !s.NextAt.IsZero() && c.now().Sub(s.NextAt) > lateAfter})
+			p.Rows = append(p.Rows, scheduleRow{ScheduleStatus: s, Late: !s.NextAt.IsZero() && c.now().Sub(s.NextAt) > lateAfter})
 		case p.Next == "":
 			p.Next = link("/schedules", "name", p.Name, "after", p.Rows[len(p.Rows)-1].Name)
 		}
 	}
+	if err := c.findLastRuns(r.Context(), p.Rows); err != nil {
+		return err
+	}
 	show(c, w, r, frame{template: "schedules", Title: "Schedules", Tab: "schedules", Live: true}, p)
+	return nil
+}
+
+// findLastRuns sets each row's Last.
+func (c *Console) findLastRuns(ctx context.Context, rows []scheduleRow) error {
+	byRun := map[string]*scheduleRow{}
+	for i, row := range rows {
+		if row.LastSignal != "" {
+			byRun[row.LastSignal] = &rows[i]
+		}
+	}
+	if len(byRun) == 0 { // no ids would select every signal
+		return nil
+	}
+	for run, err := range c.store.All(ctx, store.Filter{IDs: slices.Collect(maps.Keys(byRun))}) {
+		if err != nil {
+			return err
+		}
+		run.Payload = nil
+		byRun[run.ID].Last = &run
+	}
 	return nil
 }
 

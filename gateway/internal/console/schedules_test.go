@@ -47,6 +47,11 @@ func TestSchedulesShowTheirNextAndLastRuns(t *testing.T) {
 	require.Equal(t, "/signals/"+often.LastSignal, last)
 	r.get(last).says(200, "Schedule often", "Tick "+often.LastAt.UTC().Format(time.RFC3339))
 	require.Contains(t, r.get(list.find(`href="(/signals\?schedule=often)"`)).says(200).body, often.LastSignal)
+
+	lastRun := `(?s)id="schedule-often".*?"Last run">.*?class="state \w+">(.*?)<`
+	require.Equal(t, "Pending", list.find(lastRun))
+	r.failNext("w", "boom")
+	require.Equal(t, "Failed", r.get("/schedules").find(lastRun))
 }
 
 func TestAScheduleThatIsNotFiredIsMarkedLate(t *testing.T) {

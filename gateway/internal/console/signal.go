@@ -13,9 +13,8 @@ import (
 )
 
 type signalPage struct {
-	Signal store.Signal
-	// Wait is that of a [signalRow].
-	Wait     string
+	Signal   store.Signal
+	Wait     wait
 	Request  []detail
 	Timeline []event
 	Steps    stepList
@@ -58,12 +57,12 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	rows, err := c.rowsOf(r.Context(), s)
+	why, err := c.waitOf(r.Context(), s)
 	if err != nil {
 		return err
 	}
 	p := signalPage{
-		Signal: s, Wait: rows[0].Wait, Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
+		Signal: s, Wait: why, Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
 		Payload:    documentOf(s, "payload", "Payload", s.Payload),
 		Checkpoint: documentOf(s, "checkpoint", "Checkpoint", s.Checkpoint),
 		Output:     documentOf(s, "output", "Output", s.Output),
