@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"slices"
+	"time"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -29,6 +30,9 @@ type modelSignal struct {
 	reason     store.CancelReason
 	actions    int
 	suspicion  store.Suspicion
+	approved   bool
+	// tick is the one that made it, if a schedule did.
+	tick time.Time
 
 	// stepsBegun and steps name the once steps under way or in doubt, and the finished ones.
 	stepsBegun, steps  []string
@@ -63,6 +67,9 @@ type model struct {
 	keys      map[string]modelKey
 	// strikes holds, by target and fingerprint, who has failed since the last success.
 	strikes map[[2]string]map[*modelSignal]bool
+	limits  store.Limits
+	// throttled has the groups that are, and "" if the queue is.
+	throttled map[string]bool
 }
 
 func (s *modelSignal) key() [2]string { return [2]string{s.req.Target, s.req.Fingerprint} }
@@ -112,7 +119,7 @@ func (m *model) settle(s *modelSignal) {
 		holder.holds = false
 	}
 	if successor.holds, successor.succeeds = true, false; successor.phase == store.Waiting {
-		successor.phase = store.Pending
+		successor.queueUp()
 	}
 }
 
@@ -122,25 +129,26 @@ func (m *model) drop(s *modelSignal, reason store.CancelReason) {
 	m.settle(s)
 }
 
-// place returns the signal that counts the submission s, which may be s itself.
+// place returns the signal that counts the submission s, which may be s itself, or nil if s is refused.
 func (m *model) place(s *modelSignal) *modelSignal {
 	holder := m.holderOf(s)
 	switch {
 	case holder == nil:
 		s.holds = s.req.Fingerprint != ""
+		s.queueUp()
 		return s
 	case holder.overdue():
 		m.drop(holder, store.CancelExpired)
 		return m.place(s)
 	}
-	holder.once, holder.again = holder.once || s.once, holder.again || s.again
+	once, again := holder.once || s.once, holder.again || s.again
 	tooLate := holder.hasBegun() || holder.cancel || holder.phase.Terminal() || holder.superseded
 	claimedSuccessor := holder.predecessor != "" && holder.phase == store.Processing
-	if holder.once && (s.incident <= holder.incident || !tooLate) || !holder.once && (!holder.again || !tooLate && !claimedSuccessor) {
+	if once && (s.incident <= holder.incident || !tooLate) || !once && (!again || !tooLate && !claimedSuccessor) {
 		return holder.absorb(s, s.once || s.again)
 	}
 
-	holder.superseded = true
+	holder.once, holder.again, holder.superseded = once, again, true
 	successor := m.successorOf(s)
 	switch {
 	case successor != nil && successor.overdue():
@@ -157,7 +165,10 @@ func (m *model) place(s *modelSignal) *modelSignal {
 }
 
 func (s *modelSignal) absorb(duplicate *modelSignal, hasRules bool) *modelSignal {
-	if hasRules && s.predecessor != "" && (s.phase == store.Waiting || s.phase == store.Pending) && (!s.once || duplicate.incident > s.incident) {
+	if duplicate.req.NeedsApproval && !s.req.NeedsApproval {
+		return nil
+	}
+	if hasRules && !s.req.NeedsApproval && s.predecessor != "" && (s.phase == store.Waiting || s.phase == store.Pending) && (!s.once || duplicate.incident > s.incident) {
 		s.req.Payload = duplicate.req.Payload
 	}
 	s.once, s.again, s.incident = s.once || duplicate.once, s.again || duplicate.again, max(s.incident, duplicate.incident)
@@ -169,7 +180,7 @@ func (m *model) claimable() (signals []*modelSignal) {
 		busy := slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
 			return other.phase == store.Processing && s.req.Target != "" && other.req.Target == s.req.Target
 		})
-		if s.phase == store.Pending && !busy && !m.barred(s) {
+		if s.phase == store.Pending && !busy && !m.barred(s) && !m.heldBack(s) {
 			signals = append(signals, s)
 		}
 	}

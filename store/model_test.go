@@ -24,10 +24,15 @@ type trial struct {
 	queue string
 	// repeatRules lets submissions have oncePerIncident and runAgain.
 	repeatRules bool
+	// approvals lets them need approval.
+	approvals bool
+	// limited lets them have groups, and lets the queue have limits and throttles.
+	limited     bool
 	submissions int
 }
 
-func (x *trial) submit(t *rapid.T) {
+// invent draws a submission, with no key.
+func (x *trial) invent(t *rapid.T) *modelSignal {
 	s := &modelSignal{phase: store.Pending, req: store.Request{
 		Queue:       x.queue,
 		Fingerprint: rapid.SampledFrom([]string{"f", "", "g"}).Draw(t, "fingerprint"),
@@ -36,6 +41,10 @@ func (x *trial) submit(t *rapid.T) {
 		MaxAttempts: rapid.IntRange(1, 3).Draw(t, "maxAttempts"),
 		AtMostOnce:  rapid.IntRange(0, 3).Draw(t, "atMostOnce") == 3,
 	}}
+	s.req.NeedsApproval = x.approvals && rapid.Bool().Draw(t, "needsApproval")
+	if x.limited {
+		s.req.Group = rapid.SampledFrom([]string{"a", "b", ""}).Draw(t, "group")
+	}
 	x.submissions++
 	s.req.Payload = fmt.Append(nil, x.submissions)
 	if s.req.Fingerprint != "" && x.repeatRules {
@@ -43,6 +52,11 @@ func (x *trial) submit(t *rapid.T) {
 		s.once = s.incident > 0 && s.req.Fingerprint == "f" && rapid.IntRange(0, 3).Draw(t, "oncePerIncident") < 3
 		s.req.OccurredAt, s.req.OncePerIncident, s.req.RunAgain = incident(s.incident), s.once, s.again
 	}
+	return s
+}
+
+func (x *trial) submit(t *rapid.T) {
+	s := x.invent(t)
 	s.req.IdempotencyKey = rapid.SampledFrom([]string{"", "", "", "k", "l", fmt.Sprint(x.submissions)}).Draw(t, "key")
 	if known, ok := x.keys[s.req.IdempotencyKey]; ok {
 		x.resend(t, s.req, known)
@@ -50,11 +64,16 @@ func (x *trial) submit(t *rapid.T) {
 	}
 	payload, key := string(s.req.Payload), s.req.IdempotencyKey
 	result, err := x.r.Submit(x.ctx, s.req)
+	counted := x.place(s)
+	if counted == nil {
+		require.ErrorIs(t, err, store.ErrActiveTwin)
+		return
+	}
 	if key != "" {
 		x.keys[key] = modelKey{payload, store.Result{ID: result.ID, Duplicate: true, OccurrenceCount: result.OccurrenceCount}}
 	}
 	require.NoError(t, err)
-	if counted := x.place(s); counted != s {
+	if counted != s {
 		s = counted
 	} else {
 		s.id, x.signals = result.ID, append(x.signals, s)
@@ -72,7 +91,7 @@ func (x *trial) claim(t *rapid.T) {
 	claims, err := x.r.Claim(x.ctx, store.ClaimRequest{Queue: x.queue, Worker: "w", Acknowledge: acknowledge})
 	require.NoError(t, err)
 	due := slices.DeleteFunc(slices.Clone(claimable), x.mayWait)
-	require.Contains(t, []int{min(1, len(due)), min(1, len(claimable))}, len(claims))
+	require.Contains(t, []int{min(1, len(due)), min(1, len(claimable))}, len(claims), "with %+v, and these throttled: %v", x.limits, x.throttled)
 	for _, c := range claims {
 		at := slices.IndexFunc(claimable, func(s *modelSignal) bool { return s.id == c.Signal.ID })
 		require.NotEqual(t, -1, at, "claimed what is not claimable")
@@ -297,14 +316,15 @@ func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
 		require.ErrorIs(t, err, store.ErrActiveTwin)
 	default:
 		require.NoError(t, err)
-		s.phase, s.attempt, s.cancel, s.inReview, s.stepsBegun = store.Pending, 0, false, false, nil
+		s.attempt, s.cancel, s.inReview, s.stepsBegun = 0, false, false, nil
 		s.holds, s.succeeds, s.late, s.reason, s.actions = s.req.Fingerprint != "", false, false, "", s.actions+1
+		s.queueUp()
 	}
 }
 
 // actOnWhatWasSeen acts on a signal as it stood at some earlier step.
 func (x *trial) actOnWhatWasSeen(t *rapid.T) {
-	seen, action := recent(t, x.sightings), rapid.SampledFrom([]store.Action{store.ActionRetry, store.ActionCancel}).Draw(t, "action")
+	seen, action := recent(t, x.sightings), rapid.SampledFrom([]store.Action{store.ActionRetry, store.ActionCancel, store.ActionApprove}).Draw(t, "action")
 	rerun, s := rapid.Bool().Draw(t, "rerun"), seen.of
 	report, err := x.r.Act(x.ctx, store.Decision{
 		Action: action, Rerun: rerun, Seen: []store.Sighting{{ID: s.id, Fence: new(int64(seen.fence)), Phase: seen.phase}},
@@ -315,6 +335,8 @@ func (x *trial) actOnWhatWasSeen(t *rapid.T) {
 		require.ErrorIs(t, report.Refusal, store.ErrChanged)
 	case action == store.ActionCancel:
 		x.cancelled(t, s, report.Refusal)
+	case action == store.ActionApprove:
+		x.approved(t, s, report.Refusal)
 	case s.retriable() && (s.req.AtMostOnce || len(s.stepsBegun) > 0) && !rerun:
 		require.ErrorIs(t, report.Refusal, store.ErrNoConsent)
 	default:
@@ -343,6 +365,8 @@ func (x *trial) compare(t *rapid.T) {
 			fmt.Sprintln(got.ID, got.OncePerIncident, got.RunAgain, got.Predecessor, got.CancelReason, string(got.Payload), got.WaitingFor != nil, len(got.Actions)),
 			"id, oncePerIncident, runAgain, predecessor, cancelReason, payload, waitingFor, actions")
 		require.Equal(t, fmt.Sprintln(s.stepsBegun, s.snoozes, s.suspicion), fmt.Sprintln(got.StepsBegun, got.Snoozes, got.Suspicion), "stepsBegun, snoozes, suspicion")
+		require.Equal(t, fmt.Sprintln(s.req.Group, s.tick.UTC()), fmt.Sprintln(got.Group, got.ScheduledFor.UTC()), "group, scheduledFor")
+		s.requireApproval(t, got)
 		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
@@ -356,8 +380,14 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		trials++
 		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials), repeatRules: rapid.IntRange(0, 2).Draw(t, "repeat rules") < 2}
+		x.approvals = rapid.Bool().Draw(t, "approvals")
 		x.keys = map[string]modelKey{}
 		x.strikes = map[[2]string]map[*modelSignal]bool{}
+		x.throttled = map[string]bool{}
+		x.limited = rapid.Bool().Draw(t, "limited")
+		if x.limited {
+			x.setRates(t)
+		}
 		t.Cleanup(func() { _, _ = r.signals().DeleteMany(r.t.Context(), bson.M{}) }) // a sweep sees every queue
 		t.Repeat(map[string]func(*rapid.T){
 			"": x.compare, "submit": x.submit, "claim": x.claim, "acknowledge": x.acknowledge, "heartbeat": x.heartbeat,
@@ -365,9 +395,11 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 			"look": x.look, "act on what was seen": x.actOnWhatWasSeen,
 			"pass startBy": x.passStartBy, "resolve": x.resolve, "mark done": x.markDone, "reclaim by hand": x.reclaimByHand,
 			"note": x.note, "read": x.read, "retry steps": x.retrySteps,
+			"approve": x.approve, "count approvals": x.countApprovals,
+			"set concurrency": x.setConcurrency, "throttle": x.throttle, "fill": x.fill, "explain": x.explain, "tick": x.tick,
 			"work":  x.work,
-			"begin": func(t *rapid.T) { x.submit(t); x.claim(t); x.acknowledge(t); x.submit(t) },
-			"spin":  func(t *rapid.T) { x.submit(t); x.claim(t); x.finish(t) },
+			"begin": func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.acknowledge(t); x.submit(t) },
+			"spin":  func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.finish(t) },
 		})
 	})
 }
