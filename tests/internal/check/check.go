@@ -12,16 +12,23 @@ import (
 )
 
 // Evidence is all that is known of a run once its queues have drained. The run must use
-// no cooldown, no block may lapse, and an operator may only retry reviews. A submission with
-// a key must be sent until it is answered, and share no fingerprint with one that has none.
+// no cooldown, no block may lapse, and an operator may only retry reviews and decide on approvals.
+// A submission with a key must be sent until it is answered, and share no fingerprint with one that has none.
 type Evidence struct {
 	// Signals is what the database holds at the end.
 	Signals []store.Signal
 	// Spins and Events are what the handlers recorded.
 	Spins  []ledger.Spin
 	Events []ledger.Event
-	// Retries is what operators asked for.
-	Retries []Retry
+	// Retries and Decisions are what operators asked for.
+	Retries   []Retry
+	Decisions []Decision
+	// Limits has those of each queue that has any. They must stand from before its first signal.
+	Limits map[string]store.Limits
+	// Probes are sets of signals that fill a limit, and whose spins waited for each other.
+	Probes [][]string
+	// Schedules were set once, or again with no change.
+	Schedules []Schedule
 	// Receipts is what submitters were told, and Completions what workers were.
 	Receipts    []Receipt
 	Completions []Claim
@@ -39,6 +46,7 @@ type Receipt struct {
 	Signal, Key string
 	// Sent is when the first submission with this Key was, if it has one.
 	Sent, Answered ledger.Instant
+	NeedsApproval  bool
 }
 
 // A Claim names one claim on a signal.
@@ -87,6 +95,16 @@ const (
 	StaleCheckpoint Rule = "a checkpoint was read that was not the latest"
 	WrongOutput     Rule = "a signal's output is not that of the spin which completed it"
 	KeyTwice        Rule = "an idempotency key took effect twice"
+	Unapproved      Rule = "a signal spun before its approval"
+	DecisionLost    Rule = "an approval or a rejection is not stored as it was made"
+	Stranded        Rule = "a signal was left Waiting with nothing to wait for"
+	OverConcurrency Rule = "more spins ran at once than a limit allows"
+	OverRate        Rule = "more spins started than a rate allows"
+	SeatLost        Rule = "a concurrency limit could no longer be filled"
+	AttemptCharged  Rule = "a snooze or a throttle cost an attempt"
+	TickTwice       Rule = "a tick made two signals"
+	TickInvented    Rule = "a schedule made a signal for no tick, or ahead of it"
+	TickLost        Rule = "a schedule's ticks are not all accounted for"
 )
 
 // A Violation is one breach of a rule.
@@ -109,23 +127,25 @@ type Verdict struct {
 type checker struct {
 	Evidence
 	Verdict
-	signals  map[string]*store.Signal
-	spins    map[string][]ledger.Spin
-	receipts map[string][]Receipt
-	events   map[string][]ledger.Event
-	retries  map[string][]Retry
+	signals   map[string]*store.Signal
+	spins     map[string][]ledger.Spin
+	receipts  map[string][]Receipt
+	events    map[string][]ledger.Event
+	retries   map[string][]Retry
+	decisions map[string][]Decision
 }
 
 // Check applies every rule.
 func Check(e Evidence) Verdict {
 	e.Spins = slices.SortedStableFunc(slices.Values(e.Spins), func(a, b ledger.Spin) int { return cmp.Compare(a.Start, b.Start) })
 	c := &checker{
-		Evidence: e,
-		signals:  map[string]*store.Signal{},
-		spins:    groupBy(e.Spins, func(spin ledger.Spin) string { return spin.Signal }),
-		receipts: groupBy(e.Receipts, func(r Receipt) string { return r.Signal }),
-		events:   groupBy(e.Events, func(event ledger.Event) string { return event.At.Signal }),
-		retries:  groupBy(e.Retries, func(r Retry) string { return r.Signal }),
+		Evidence:  e,
+		signals:   map[string]*store.Signal{},
+		spins:     groupBy(e.Spins, func(spin ledger.Spin) string { return spin.Signal }),
+		receipts:  groupBy(e.Receipts, func(r Receipt) string { return r.Signal }),
+		events:    groupBy(e.Events, func(event ledger.Event) string { return event.At.Signal }),
+		decisions: groupBy(e.Decisions, func(d Decision) string { return d.Signal }),
+		retries:   groupBy(e.Retries, func(r Retry) string { return r.Signal }),
 	}
 	for i := range e.Signals {
 		c.signals[e.Signals[i].ID] = &e.Signals[i]
@@ -138,7 +158,13 @@ func Check(e Evidence) Verdict {
 		c.onceStepsBeginOnce(signal)
 		c.checkpointsAdvance(signal)
 		c.outputIsTheCompleters(signal)
+		c.approvalComesFirst(signal)
+		c.waitsForSomething(signal)
 	}
+	c.decisionsStand()
+	c.limitsHold()
+	c.noSeatLost()
+	c.oneSignalATick()
 	c.keysNameOneSubmission()
 	c.completionsStand()
 	c.noOverlaps()

@@ -60,7 +60,6 @@ func assertBreaks(t *testing.T, e check.Evidence, rule check.Rule) check.Verdict
 }
 
 func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
-	type evidence = *check.Evidence
 	killed := func(e evidence) { e.Spins[0].End, e.Spins[0].Outcome = 0, "" }
 	freeze := func(e evidence, worker string, to ledger.Instant) {
 		e.Freezes = append(e.Freezes, check.Freeze{Worker: worker, From: 15, To: to})
@@ -140,13 +139,15 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		"a newer incident": {spoil: func(e evidence) {
 			e.Signals[0].OncePerIncident, e.Signals[1].OncePerIncident, e.Signals[1].Deduplication.LastOccurredAt = true, true, reclaimedAt
 		}},
-		"left Waiting": {want: check.Unfinished, spoil: func(e evidence) {
-			e.Signals = append(e.Signals, store.Signal{ID: "c", Phase: store.Waiting, Predecessor: "b"})
+		"left Waiting": {want: check.Stranded, spoil: func(e evidence) {
+			e.Signals = append(e.Signals, store.Signal{ID: "c", Phase: store.Waiting, WaitingFor: []store.Prerequisite{store.ForPredecessor}, Predecessor: "b"})
 		}},
 		"a successor in mid-spin": {spoil: func(e evidence) { e.Receipts[1].Sent, e.Receipts[1].Answered, e.Signals[1].Predecessor = 34, 35, "a" }},
 
 		"at most once, snoozed":  {spoil: func(e evidence) { snoozed(e); e.Signals[0].AtMostOnce = true }},
 		"at most once, retried":  {spoil: func(e evidence) { retry(e, 1); e.Signals[0].AtMostOnce = true }},
+		"a snooze for free":      {spoil: func(e evidence) { snoozed(e); e.Signals[0].Attempt = 1 }},
+		"a snooze charged for":   {want: check.AttemptCharged, spoil: func(e evidence) { snoozed(e); e.Signals[0].Attempt = 2 }},
 		"a snooze uncounted":     {want: check.CompletedTwice, spoil: func(e evidence) { snoozed(e); e.Signals[0].Snoozes = 0 }},
 		"a snooze counted twice": {want: check.CompletedTwice, spoil: func(e evidence) { snoozed(e); e.Signals[0].Snoozes = 2 }},
 		"a failure taken as a snooze": {want: check.CompletedTwice, spoil: func(e evidence) {

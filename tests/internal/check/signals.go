@@ -23,10 +23,28 @@ func (c *checker) nothingLost() {
 		}
 	}
 	for id, signal := range c.signals {
-		predecessor := c.signals[signal.Predecessor]
-		mayWait := predecessor != nil && (predecessor.RequiresManualReview || predecessor.Phase == store.Blocked)
-		if !signal.Phase.Terminal() && signal.Phase != store.Blocked && (signal.Phase != store.Waiting || !mayWait) {
+		if signal.Phase == store.Pending || signal.Phase == store.Processing {
 			c.violate(Unfinished, "%s is %s", id, signal.Phase)
+		}
+	}
+}
+
+// waitsForSomething checks that whatever a signal still waits for is yet to come.
+func (c *checker) waitsForSomething(signal *store.Signal) {
+	if (signal.Phase == store.Waiting) != (len(signal.WaitingFor) > 0) {
+		c.violate(Stranded, "%s is %s, and waits for %v", signal.ID, signal.Phase, signal.WaitingFor)
+	}
+	for _, what := range signal.WaitingFor {
+		toCome := false
+		switch what {
+		case store.ForApproval:
+			toCome = signal.NeedsApproval && signal.ApprovedAt.IsZero()
+		case store.ForPredecessor:
+			predecessor := c.signals[signal.Predecessor]
+			toCome = predecessor != nil && (predecessor.RequiresManualReview || !predecessor.Phase.Terminal())
+		}
+		if !toCome {
+			c.violate(Stranded, "%s waits for its %s", signal.ID, what)
 		}
 	}
 }
@@ -75,6 +93,9 @@ func (c *checker) claimsAddUp(signal *store.Signal) {
 	}
 	if signal.Snoozes < snoozes || signal.Snoozes > snoozes+forgotten(signal) {
 		c.violate(CompletedTwice, "%s counts %d snoozes, and its history has room for %d: %+v", signal.ID, signal.Snoozes, snoozes, signal.History)
+	}
+	if int64(signal.Attempt) > signal.Fence-snoozes {
+		c.violate(AttemptCharged, "%s is at attempt %d after %d claims, of which %d were put off", signal.ID, signal.Attempt, signal.Fence, snoozes)
 	}
 }
 

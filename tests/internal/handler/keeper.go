@@ -46,6 +46,11 @@ func (k keeper) Snooze(delay time.Duration) error {
 	return err
 }
 
+func (k keeper) Throttle(delay time.Duration) error {
+	_, err := k.spin("throttle", delay.String())
+	return err
+}
+
 // spin runs `spindle spin`, and returns the mark that it prints, if any. It takes no
 // context, since the worker signals the handler's whole tree.
 func (k keeper) spin(args ...string) (ledger.Mark, error) {

@@ -38,7 +38,7 @@ type Outcome string
 const (
 	Succeeded Outcome = "succeeded"
 	Failed    Outcome = "failed"
-	Snoozed   Outcome = "snoozed"
+	Snoozed   Outcome = "snoozed" // or throttled
 	Doomed    Outcome = "doomed"  // failed for good
 	Stopped   Outcome = "stopped" // was cancelled, and obeyed
 )

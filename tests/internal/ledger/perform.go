@@ -18,6 +18,8 @@ type Script struct {
 	// Lasts is how long each spin takes, and FirstLasts replaces it for the first claim.
 	Lasts      time.Duration `json:",omitempty"`
 	FirstLasts time.Duration `json:",omitempty"`
+	// Gate, if set, keeps each spin running until [Ledger.Open] is called with it.
+	Gate string `json:",omitempty"`
 	// Fails is how many attempts fail before one succeeds.
 	Fails int `json:",omitempty"`
 	// Doomed makes it fail for good.
@@ -83,11 +85,28 @@ func share(file *os.File) (free bool, err error) {
 	}
 }
 
+// Open lets the spins that wait at a gate go on.
+func (l Ledger) Open(gate string) error { return os.WriteFile(l.path("gate."+gate), nil, 0o600) }
+
+func (l Ledger) awaitGate(ctx context.Context, gate string) error {
+	for {
+		if _, err := os.Stat(l.path("gate." + gate)); !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		if err := pause(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
 func (l Ledger) follow(ctx context.Context, task Task, s Script) Outcome {
 	if task.Fence == 1 {
 		s.Lasts = cmp.Or(s.FirstLasts, s.Lasts)
 	}
 	err := l.followPlan(ctx, task, s.Plan)
+	if err == nil && s.Gate != "" {
+		err = l.awaitGate(ctx, s.Gate)
+	}
 	if err == nil {
 		err = pause(ctx, s.Lasts)
 	}

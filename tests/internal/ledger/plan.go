@@ -12,9 +12,9 @@ import (
 // An Act is one thing that a spin does with what Spindle keeps for it.
 type Act struct {
 	Do Verb
-	// Lasts is how long a step or a snooze takes, or the pause after a checkpoint.
+	// Lasts is how long a step, a snooze or a throttle takes, or the pause after a checkpoint.
 	Lasts time.Duration `json:",omitempty"`
-	// Until is the last fence at which a step fails, or a snooze is taken.
+	// Until is the last fence at which a step fails, or a snooze or a throttle is asked for.
 	Until int64 `json:",omitempty"`
 	// Unsure makes those failures [ErrUnsure].
 	Unsure bool `json:",omitempty"`
@@ -29,6 +29,7 @@ const (
 	StepOnce   Verb = "once"
 	Checkpoint Verb = "checkpoint"
 	Snooze     Verb = "snooze"
+	Throttle   Verb = "throttle"
 	Output     Verb = "output"
 )
 
@@ -91,6 +92,7 @@ type Keeper interface {
 	SaveCheckpoint(ctx context.Context, checkpoint Mark) error
 	SetOutput(output Mark) error
 	Snooze(delay time.Duration) error
+	Throttle(delay time.Duration) error
 }
 
 // A StepTask is one run of a step.
@@ -155,11 +157,15 @@ func (l Ledger) act(ctx context.Context, keeper Keeper, act Act, at Mark) error 
 			return err
 		}
 		return pause(ctx, act.Lasts)
-	case Snooze:
+	case Snooze, Throttle:
 		if at.Fence > act.Until {
 			return nil
 		}
-		return errors.Join(errSnoozed, keeper.Snooze(act.Lasts)) // a call that fails may have been heard
+		putOff := keeper.Snooze
+		if act.Do == Throttle {
+			putOff = keeper.Throttle
+		}
+		return errors.Join(errSnoozed, putOff(act.Lasts)) // a call that fails may have been heard
 	case Output:
 		if err := keeper.SetOutput(at); err != nil {
 			return err

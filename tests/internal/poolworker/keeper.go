@@ -13,7 +13,7 @@ import (
 type keeper struct {
 	spin *worker.Spin
 	book ledger.Ledger
-	// snooze is what the handler must return, if it was asked to snooze.
+	// snooze is what the handler must return, if it was asked to snooze or to throttle.
 	snooze error
 }
 
@@ -50,6 +50,11 @@ func (k *keeper) SaveCheckpoint(ctx context.Context, checkpoint ledger.Mark) err
 }
 
 func (k *keeper) SetOutput(output ledger.Mark) error { return k.spin.SetOutput(output) }
+
+func (k *keeper) Throttle(delay time.Duration) error {
+	k.snooze = worker.Throttle(delay)
+	return nil
+}
 
 func (k *keeper) Snooze(delay time.Duration) error {
 	k.snooze = worker.Snooze(delay)
