@@ -10,7 +10,7 @@ import (
 // The kinds of work, which the routes submit and the jobs do.
 var (
 	Charge = store.Kind[Order]{Name: "charge", Queue: "shop", Priority: 1}
-	Email  = store.Kind[Letter]{Name: "email", Queue: "shop"}
+	Email  = store.Kind[Letter]{Name: "email", Queue: "mail"}
 	Import = store.Kind[Catalogue]{Name: "import", Queue: "shop"}
 )
 
@@ -70,7 +70,11 @@ func (j jobs) charge(ctx context.Context, spin *worker.Spin, order Order) error 
 
 // email may send a letter twice after a crash, which is better than asking an operator.
 func (j jobs) email(ctx context.Context, _ *worker.Spin, letter Letter) error {
-	return j.partner.mail(ctx, letter)
+	err := j.partner.mail(ctx, letter)
+	if delay, busy := worker.SnoozeDelay(err); busy {
+		return worker.Throttle(delay) // the other letters would be turned away too
+	}
+	return err
 }
 
 // importCatalogue goes on from its checkpoint after a crash, a failure or a snooze.

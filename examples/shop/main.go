@@ -28,8 +28,9 @@ import (
 )
 
 var (
-	listen     = flag.String("listen", "127.0.0.1:8080", "serve the shop and the console at this `address`")
-	partnerURL = flag.String("partner", "http://127.0.0.1:8081", "the `URL` of the partner that charges, mails and supplies")
+	listen      = flag.String("listen", "127.0.0.1:8080", "serve the shop and the console at this `address`")
+	partnerURL  = flag.String("partner", "http://127.0.0.1:8081", "the `URL` of the partner that charges, mails and supplies")
+	refreshCron = flag.String("refresh", "0 3 * * *", "import acme's catalogue on this `cron` schedule, in London's time; empty for never")
 
 	mongoURI = cmp.Or(os.Getenv("SPINDLE_MONGO_URI"), "mongodb://127.0.0.1:27470/?directConnection=true")
 	database = cmp.Or(os.Getenv("SPINDLE_DATABASE"), "shop")
@@ -62,9 +63,12 @@ func run(log *slog.Logger) error {
 	}
 	defer st.Close(ctx)
 	s := shop{signals: st, db: client.Database(database)}
+	if err := s.setPolicies(ctx, *refreshCron); err != nil {
+		return err
+	}
 
 	pool, err := worker.New(st, worker.Config{
-		Concurrency: 8, Timing: timing, Slog: log,
+		Queues: []string{Charge.Queue, Email.Queue}, Concurrency: 8, Timing: timing, Slog: log,
 		Kinds: map[string]worker.KindLimits{Import.Name: {Slots: 2}}, // so that imports cannot hold up a charge
 	}, jobs{partner(*partnerURL), s.saveProducts}.mux())
 	if err != nil {

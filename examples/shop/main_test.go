@@ -108,11 +108,11 @@ func eventually(t *testing.T, what string, condition func() bool) {
 	}
 }
 
-func start(t *testing.T, binary, database, partnerURL string) *process {
+func start(t *testing.T, binary, database, partnerURL, refreshCron string) *process {
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	defer log.Close()
-	p := &process{t: t, cmd: exec.Command(binary, "-listen", "127.0.0.1:0", "-partner", partnerURL)}
+	p := &process{t: t, cmd: exec.Command(binary, "-listen", "127.0.0.1:0", "-partner", partnerURL, "-refresh", refreshCron)}
 	p.cmd.Env, p.cmd.Stderr = []string{"SPINDLE_MONGO_URI=" + testdb.URI(t), "SPINDLE_DATABASE=" + database}, log
 	group, err := procgroup.Start(p.cmd)
 	require.NoError(t, err)
@@ -125,7 +125,10 @@ func start(t *testing.T, binary, database, partnerURL string) *process {
 		t.Log(logged())
 	})
 	address := regexp.MustCompile(`url=(\S+)\n`)
-	eventually(t, "the shop to open", func() bool { return address.MatchString(logged()) })
+	eventually(t, "the shop to open", func() bool {
+		require.NotContains(t, logged(), "the shop has stopped")
+		return address.MatchString(logged())
+	})
 	p.url = address.FindStringSubmatch(logged())[1]
 	return p
 }
@@ -174,10 +177,43 @@ func (p *process) awaitProgress(id string, done int) {
 	})
 }
 
-func TestTheShopSurvivesKill9(t *testing.T) {
-	binary, database := filepath.Join(t.TempDir(), "shop"), testdb.Name(t)
+func build(t *testing.T) (binary string) {
+	binary = filepath.Join(t.TempDir(), "shop")
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", binary, ".").CombinedOutput()
 	require.NoError(t, err, "%s", output)
+	return binary
+}
+
+func TestTheShopKeepsToItsPolicies(t *testing.T) {
+	witness := &witness{released: make(chan struct{}), turned: map[string]bool{}}
+	close(witness.released)
+	partner := httptest.NewServer(witness)
+	t.Cleanup(partner.Close)
+	database := testdb.Name(t)
+	shop := start(t, build(t), database, partner.URL, "* * * * * *")
+	st, err := store.Open(t.Context(), store.Config{Client: testdb.Client(t), Database: database})
+	require.NoError(t, err)
+	defer st.Close(t.Context())
+
+	large := fmt.Sprintf(`{"customer": "rich", "cents": %d}`, largeOrder)
+	_, order := shop.post("/shop/orders", "rich", large)
+	require.Equal(t, "pending", order.Status)
+	assert.Empty(t, witness.deedsWith("charged"))
+	_, err = st.Approve(t.Context(), order.ID)
+	require.NoError(t, err)
+	eventually(t, "the approved order to be paid", func() bool {
+		_, order = shop.post("/shop/orders", "rich", large)
+		return order.Status == "paid"
+	})
+
+	eventually(t, "two imports that nobody asked for", func() bool { return len(witness.deedsWith("acme page 1")) >= 2 })
+	mail, err := st.Limits(t.Context(), Email.Queue)
+	require.NoError(t, err)
+	assert.Equal(t, mailLimits, mail.Limits)
+}
+
+func TestTheShopSurvivesKill9(t *testing.T) {
+	binary, database := build(t), testdb.Name(t)
 	witness := &witness{released: make(chan struct{}), turned: map[string]bool{}}
 	partner := httptest.NewServer(witness)
 	t.Cleanup(partner.Close)
@@ -189,7 +225,7 @@ func TestTheShopSurvivesKill9(t *testing.T) {
 
 	// There are more imports than slots, and none can finish. Orders go through all the same.
 	const imports = 9
-	shop := start(t, binary, database, partner.URL)
+	shop := start(t, binary, database, partner.URL, "")
 	_, acme := shop.post("/shop/imports/acme", "", "")
 	shop.awaitProgress(acme.ID, 2)
 	for i := range imports - 1 {
@@ -214,7 +250,7 @@ func TestTheShopSurvivesKill9(t *testing.T) {
 	waiting.Wait()
 	close(witness.released)
 
-	shop = start(t, binary, database, partner.URL)
+	shop = start(t, binary, database, partner.URL, "")
 	shop.awaitProgress(acme.ID, pages)
 	assert.Equal(t, []string{"acme page 1", "acme page 2", "acme page 3", "acme page 3", "acme page 4", "acme page 5"}, witness.deedsWith("acme"))
 	assert.Equal(t, ada, shop.order("ada"))

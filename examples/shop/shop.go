@@ -72,6 +72,7 @@ func (s shop) storeOrder(ctx context.Context, key string, order Order) (id strin
 	_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) {
 		charge := Charge.Request(order)
 		charge.IdempotencyKey = key
+		charge.NeedsApproval = order.Cents >= largeOrder
 		result, err := s.signals.Submit(ctx, charge)
 		id = result.ID
 		if err != nil || result.Duplicate {
@@ -87,15 +88,20 @@ func (s shop) storeOrder(ctx context.Context, key string, order Order) (id strin
 
 // startImport answers at once. The console shows the progress.
 func (s shop) startImport(w http.ResponseWriter, r *http.Request) {
-	supplier := r.PathValue("supplier")
-	request := Import.Request(Catalogue{Supplier: supplier})
-	request.Fingerprint = "import/" + supplier // asking again joins the import that is under way
+	request := importOf(r.PathValue("supplier"))
+	request.Fingerprint = "import" // asking again joins the import that was asked for
 	result, err := s.signals.Submit(r.Context(), request)
 	if err != nil {
 		replyError(w, err)
 		return
 	}
 	reply(w, http.StatusAccepted, answer{ID: result.ID, Status: "pending"})
+}
+
+func importOf(supplier string) store.Request {
+	request := Import.Request(Catalogue{Supplier: supplier})
+	request.Target = supplier // so that a scheduled import never runs beside one that was asked for
+	return request
 }
 
 // saveProducts is safe to repeat, as it must be: a crash may come before the checkpoint.
