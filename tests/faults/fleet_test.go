@@ -70,6 +70,9 @@ func (r *run) startFleet() {
 	r.distributors = append(r.distributors, r.hire("distributor", serve("distributor")), r.hire("distributor", serve("distributor")))
 	r.hireWorkers(singleQueue, 1, 8, 24)
 	r.hireWorkers(batchQueue, 256, 24, 256)
+	if r.hasPolicies() {
+		r.hireWorkers(limitedQueue, 256, limits.Concurrency, limits.Concurrency)
+	}
 }
 
 // hireWorkers gives a queue a `spindle worker` and a Go program on package worker.

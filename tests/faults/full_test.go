@@ -42,6 +42,7 @@ var (
 	onProcesses = []fault{workerKilled, killedInStep, workerFrozen, rollingRestart, leaderKilled}
 	onLinks     = slices.Concat(lostReplies, lostInSpin, []fault{lostDuplicate, lostFailure, blackHole, delay, leaderFrozen})
 	onCommits   = []fault{lostCommit, lostKey, killedInFailure}
+	onPolicies  = slices.Concat(onLimits, onTicks, []fault{holderFrozenAgainAndAgain})
 	onElections = []fault{stepDown, primaryKilled, rollback}
 )
 
@@ -54,14 +55,14 @@ var topologies = []struct {
 	{"one-node", 18, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 1, "")
 		return linked(t, c, c.URI+"&directConnection=true")
-	}, slices.Concat(onProcesses, onLinks, onCommits, batchTransactions)},
+	}, slices.Concat(onProcesses, onLinks, onCommits, onPolicies, batchTransactions)},
 
 	{"distant", 14, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 1, "")
 		s := linked(t, c, c.URI+"&directConnection=true")
 		s.delay = networkDelay
 		return s
-	}, slices.Concat(onProcesses, onLinks, onCommits)},
+	}, slices.Concat(onProcesses, onLinks, onCommits, onPolicies)},
 
 	{"three-node", 18, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 3, "")
@@ -82,11 +83,11 @@ var topologies = []struct {
 
 	{"sharded", 18, func(t *testing.T) site {
 		c := rig.Sharded(t)
-		output, err := migrateShard(t, c.URI, database, "--queue", singleQueue, "--queue", batchQueue)
+		output, err := migrateShard(t, c.URI, database, "--queue", singleQueue, "--queue", batchQueue, "--queue", limitedQueue)
 		require.NoError(t, err, output)
-		assertSpread(t, c, database, singleQueue, batchQueue)
+		assertSpread(t, c, database, singleQueue, batchQueue, limitedQueue)
 		return linked(t, c, c.URI)
-	}, slices.Concat(onProcesses, onLinks, onCommits, []fault{chunkMigration, shardOutage})},
+	}, slices.Concat(onProcesses, onLinks, onCommits, onPolicies, []fault{chunkMigration, shardOutage})},
 
 	{"mongodb-7", 7, func(t *testing.T) site {
 		c := rig.ReplicaSet(t, 1, rig.Mongod7(t))

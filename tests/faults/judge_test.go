@@ -114,7 +114,7 @@ func (r *run) keepsWork(sort string) bool {
 	return had[ledger.StepConfirmed] && had[ledger.CheckpointSaved] && had[ledger.OutputSet]
 }
 
-// countWork adds what went on inside spins to the total.
+// countWork adds what went on before and inside spins to the total.
 func (r *run) countWork() {
 	e, work := &r.evidence, map[string]int{}
 	for _, event := range e.Events {
@@ -125,7 +125,19 @@ func (r *run) countWork() {
 		work[what]++
 	}
 	for _, signal := range e.Signals {
-		work["snooze"] += int(signal.Snoozes)
+		work["snooze or throttle"] += int(signal.Snoozes)
+		if signal.Queue == limitedQueue {
+			work["claim under a limit"] += int(signal.Fence)
+		}
+	}
+	for _, decision := range e.Decisions {
+		if decision.Confirmed {
+			work["awaited approval: "+string(decision.Action)]++
+		}
+	}
+	for _, schedule := range e.Schedules {
+		work["tick fired"] += int(schedule.Fired)
+		work["tick missed or overlapped"] += int(schedule.MissedTicks + schedule.Overlapped)
 	}
 	for _, retry := range e.Retries {
 		if len(retry.StepsDone) > 0 {

@@ -68,7 +68,11 @@ func (r *run) startLoad(dice *rand.Rand) load {
 		cancel()
 		feeding.Wait()
 	}}
-	for _, f := range feeds {
+	all := feeds
+	if r.hasPolicies() {
+		all = append(slices.Clone(feeds), limitedFeed)
+	}
+	for _, f := range all {
 		s, dice, resends := &sender{gateway: r.gateway.URL}, fork(dice), fork(dice)
 		l.senders = append(l.senders, s)
 		feeding.Go(func() {
@@ -92,7 +96,10 @@ func (r *run) inventBurst(f feed, dice *rand.Rand) []submission {
 	for i := range burst {
 		burst[i] = invent(f.queue, dice)
 		if !r.mixed {
-			burst[i] = withVersion2(burst[i], dice)
+			burst[i] = withApproval(withVersion2(burst[i], dice), dice)
+		}
+		if f.queue == limitedQueue {
+			burst[i] = withGroup(burst[i], dice)
 		}
 		if !r.mixed && !r.standalone {
 			burst[i] = withKey(burst[i], dice)
@@ -140,7 +147,9 @@ func (s *sender) send(fresh []submission) error {
 		sub.firstSent = cmp.Or(sub.firstSent, sent)
 		kept := &s.owed
 		if i < len(ids) && ids[i] != "" {
-			s.receipts = append(s.receipts, check.Receipt{Signal: ids[i], Key: sub.IdempotencyKey, Sent: sub.firstSent, Answered: ledger.Now()})
+			s.receipts = append(s.receipts, check.Receipt{
+				Signal: ids[i], Key: sub.IdempotencyKey, Sent: sub.firstSent, Answered: ledger.Now(), NeedsApproval: sub.NeedsApproval,
+			})
 			kept = &s.answered
 		}
 		if sub.IdempotencyKey != "" {

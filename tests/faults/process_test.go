@@ -70,7 +70,10 @@ func (r *run) freeze(w *member) (thaw func()) {
 }
 
 var workerFrozen = fault{"worker frozen past the window", 2, func(r *run, dice *rand.Rand) bool {
-	w := pick(dice, r.workers)
+	return r.freezePastWindow(pick(dice, r.workers), dice)
+}}
+
+func (r *run) freezePastWindow(w *member, dice *rand.Rand) bool {
 	if !r.awaitBusy(w) {
 		return false
 	}
@@ -80,7 +83,7 @@ var workerFrozen = fault{"worker frozen past the window", 2, func(r *run, dice *
 	rig.Until(r, "the frozen worker's claims to be taken back", func() bool { return r.claimsOf(w.Name) == 0 })
 	time.Sleep(time.Duration(dice.IntN(1000)) * time.Millisecond) // while others spin them, or have
 	return r.count(lost) > before
-}}
+}
 
 // leader waits until just one distributor leads.
 func (r *run) leader() *member {
@@ -93,12 +96,16 @@ func (r *run) leader() *member {
 }
 
 var leaderKilled = fault{"leader killed", 2, func(r *run, _ *rand.Rand) bool {
-	leader, seeing := r.leader(), r.blind()
+	r.killLeader(r.leader())
+	return true
+}}
+
+func (r *run) killLeader(leader *member) {
+	seeing := r.blind()
 	r.scrapedReclaims += int(leader.Metric("spindle_reclaimed_total"))
 	leader.Kill()
 	seeing()
 	require.Equal(r, -1, leader.Wait(), "it was to die of the signal")
 	leader.start()
 	r.leader()
-	return true
-}}
+}

@@ -112,7 +112,7 @@ func lostReply(to string, senders func(*run, *rand.Rand) []*member, request, rep
 func theGateway(r *run, _ *rand.Rand) []*member   { return []*member{r.gateway} }
 func batchWorkers(r *run, _ *rand.Rand) []*member { return r.workersOf(batchQueue) }
 func eitherPath(r *run, dice *rand.Rand) []*member {
-	return r.workersOf(pick(dice, r.workers).queue)
+	return r.workersOf([]string{singleQueue, batchQueue}[dice.IntN(2)])
 }
 
 var lostReplies = []fault{

@@ -30,7 +30,7 @@ type site struct {
 	delay time.Duration
 	// cluster is nil if the servers are not the test's to break.
 	cluster *rig.Cluster
-	// standalone says that the server has no transactions, so the load uses no idempotency key.
+	// standalone says that the server has no transactions, so the run has no idempotency key, limit or schedule.
 	standalone bool
 }
 
@@ -70,7 +70,12 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	r := newRun(t, s)
 	r.startFleet() // first, so that the fleet's own user applies the schema
 	r.openStore()
-	load, stopOperator := r.startLoad(fork(dice)), r.startOperator(fork(dice))
+	stopSchedules := func() {}
+	if r.hasPolicies() {
+		r.setLimits()
+		stopSchedules = r.startSchedules()
+	}
+	load, stopOperator, stopApprover := r.startLoad(fork(dice)), r.startOperator(fork(dice)), r.startApprover(fork(dice))
 	ends := time.Now().Add(duration)
 	var draws []fault
 	for _, i := range dice.Perm(len(faults)) {
@@ -83,10 +88,14 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	}
 	rig.Until(t, "both sorts of worker to keep some work", func() bool { return r.keepsWork(commandWorker) && r.keepsWork(goWorker) })
 	load.stop()
+	stopSchedules()
 	r.drain()
 	r.resendKeys(load)
 	r.drain() // of the keys that only now were stored
-	r.evidence.Receipts, r.evidence.Retries = load.receipts(), stopOperator()
+	if r.hasPolicies() {
+		r.probeSeats()
+	}
+	r.evidence.Receipts, r.evidence.Retries, r.evidence.Decisions = load.receipts(), stopOperator(), stopApprover()
 	r.judge()
 }
 

@@ -23,6 +23,8 @@ type submission struct {
 	RunAgain        bool      `json:"runAgain,omitempty"`
 	StartWithin     string    `json:"startWithin,omitempty"`
 	IdempotencyKey  string    `json:"idempotencyKey,omitempty"`
+	Group           string    `json:"group,omitempty"`
+	NeedsApproval   bool      `json:"needsApproval,omitempty"`
 
 	// firstSent is zero until it has been sent.
 	firstSent ledger.Instant
@@ -104,6 +106,22 @@ func withKey(s submission, dice *rand.Rand) submission {
 		s.IdempotencyKey = fmt.Sprint("key-", dice.Uint64())
 		if s.Fingerprint != "" {
 			s.Fingerprint = "keyed-" + s.Fingerprint
+		}
+	}
+	return s
+}
+
+// withApproval has some submissions need approval, successors most of all. They have
+// fingerprints of their own, since a holder that needed none would refuse them.
+func withApproval(s submission, dice *rand.Rand) submission {
+	percent := 2
+	if s.RunAgain || s.OncePerIncident {
+		percent = 20
+	}
+	if dice.IntN(100) < percent {
+		s.NeedsApproval = true
+		if s.Fingerprint != "" {
+			s.Fingerprint = "approved-" + s.Fingerprint
 		}
 	}
 	return s
