@@ -35,8 +35,8 @@ func (m *model) heldBack(s *modelSignal) bool {
 
 // setRates comes before the first claim, so that every claim counts.
 func (x *trial) setRates(t *rapid.T) {
-	if rapid.IntRange(0, 3).Draw(t, "has a rate") == 3 {
-		x.limits.Rate, x.limits.Burst = modelPace, rapid.IntRange(2, 10).Draw(t, "burst")
+	if rapid.Bool().Draw(t, "has a rate") {
+		x.limits.Rate, x.limits.Burst = modelPace, rapid.IntRange(1, 6).Draw(t, "burst")
 	}
 	if rapid.IntRange(0, 3).Draw(t, "has a group rate") == 3 {
 		x.limits.GroupRate, x.limits.GroupBurst = modelPace, rapid.IntRange(1, 4).Draw(t, "group burst")

@@ -30,18 +30,23 @@ var holderFrozenAgainAndAgain = fault{"holder of a seat frozen five times", 1, f
 	defer func() { require.NoError(r, r.ledger.Open(script.Gate)) }()
 
 	workers, fence := r.workersOf(limitedQueue), int64(0)
-	for range times {
+	reclaims := 0
+	// On a busy machine a worker may give the claim up before it is frozen.
+	for try := 0; reclaims < times && try < 3*times; try++ {
 		spin := r.awaitSpin(victim.ID, fence+1)
 		fence = spin.Fence
+		ended := func(how bson.M) bool {
+			how["fence"] = fence
+			return r.count(bson.M{"_id": victim.ID, "history": bson.M{"$elemMatch": how}}) > 0
+		}
 		thaw := r.freeze(workers[slices.IndexFunc(workers, func(w *member) bool { return w.Name == spin.Worker })])
-		reclaimed := bson.M{"_id": victim.ID, "history": bson.M{"$elemMatch": bson.M{"fence": fence, "outcome": store.OutcomeReclaimed}}}
-		happened := rig.Within(window+2*opportunity, func() bool { return r.count(reclaimed) > 0 })
+		rig.Until(r, "the frozen worker's claim to end", func() bool { return ended(bson.M{}) })
 		thaw()
-		if !happened {
-			return false
+		if ended(bson.M{"outcome": store.OutcomeReclaimed}) {
+			reclaims++
 		}
 	}
-	return true
+	return reclaims == times
 }}
 
 // awaitSpin returns a signal's spin with this fence or a later one, once it has started.

@@ -44,7 +44,7 @@ var workerKilled = fault{"worker killed", 6, func(r *run, dice *rand.Rand) bool 
 // killedInStep kills a worker in a signal that has a step and a checkpoint behind it, for the next spin to find.
 var killedInStep = fault{"worker killed in a once step", 4, func(r *run, dice *rand.Rand) bool {
 	script := ledger.Script{Plan: []ledger.Act{{Do: ledger.Step}, {Do: ledger.Checkpoint}, {Do: ledger.StepOnce, Lasts: heartbeat}, {Do: ledger.Output}}}
-	victim, err := r.store.Submit(r.Context(), store.Request{Queue: pick(dice, r.workers).queue, Priority: 100, Payload: script.JSON()})
+	victim, err := r.store.Submit(r.Context(), store.Request{Queue: eitherPath(r, dice)[0].queue, Priority: 100, Payload: script.JSON()})
 	require.NoError(r, err)
 	inStep := func() bool {
 		events, err := r.ledger.Events()
