@@ -34,13 +34,14 @@ type Claim struct {
 	bytes int
 	// peers is how many were claimed together, and so are likely to complete together.
 	peers int
-	// reread is the signal as it was last read, if a duplicate has given it repeat rules since the claim.
+	// reread is the signal as it was last read, if a submission has given it repeat rules or a dependent since the claim.
 	reread atomic.Pointer[Signal]
 	// counted is set once the claim's ending is in the reclaim rate.
 	counted atomic.Bool
 
-	remarks remarks
-	notesMu sync.Mutex
+	remarks   remarks
+	followUps followUps
+	notesMu   sync.Mutex
 	// notes is nil while they are not known.
 	notes *notes
 }

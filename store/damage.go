@@ -75,7 +75,7 @@ func checkDecoded(raw bson.Raw, d *document) error {
 			sound = value.Type == bson.TypeDateTime || value.Type == bson.TypeNull
 		case "token", "suspicion":
 			sound = value.Type == bson.TypeString
-		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun":
+		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun", "hasDependents":
 			sound = value.Type == bson.TypeBoolean
 		case "history", "receipts", "actions", "waitingFor", "stepsBegun":
 			sound = value.Type == bson.TypeArray

@@ -15,8 +15,8 @@ import (
 )
 
 // A document is a stored signal: what users see, and the store's bookkeeping.
-// Three more fields are written but never decoded: expireAt, for the TTL
-// index; reclaimAfterMs, the window that the claim relies on; and beat.
+// Four more fields are written but never decoded: expireAt, for the TTL index, or
+// keptUntil in its place; reclaimAfterMs, the window that the claim relies on; and beat.
 type document struct {
 	Signal `bson:",inline"`
 
@@ -39,6 +39,11 @@ type document struct {
 	// Receipts has the last endings other than a completion. They let a worker repeat an ending.
 	Receipts []receipt `bson:"receipts,omitempty"`
 
+	// Conditions is a hash of its dependencies and AfterFailure, which a duplicate must share.
+	Conditions string `bson:"conditions,omitempty"`
+	// Unsettled says that its dependents may not know how it stands, or that it is due to be brought back.
+	Unsettled bool `bson:"unsettled,omitempty"`
+
 	// Journal leads to the checkpoint and the steps.
 	Journal journal `bson:"journal,omitempty"`
 	// Tickets marks the last writes of a [Batch] that created the signal or were counted in it.
@@ -58,6 +63,11 @@ type receipt struct {
 }
 
 func (d *document) address() db.Address { return db.Address{ID: d.ID, Queue: d.Queue, Lane: d.Lane} }
+
+// locate is address for a signal that was read without its lane.
+func (s *Signal) locate() db.Address {
+	return db.Address{ID: s.ID, Queue: s.Queue, Lane: schema.LaneOf(s.Target, s.Fingerprint, s.ID)}
+}
 
 // size is about that of the stored document, if d was read whole.
 func (d *document) size() int { return len(d.Payload) + len(d.Log) }
@@ -111,6 +121,11 @@ func (s *Store) loadAll(ctx context.Context, index string, filter bson.M, opts *
 var bulkyFields = schema.Omit("payload", "output", "log")
 
 func withoutPayload() *options.FindOptionsBuilder { return options.Find().SetProjection(bulkyFields) }
+
+// withOnly reads these fields, and those that every sound document has.
+func withOnly(fields ...string) *options.FindOptionsBuilder {
+	return db.Project(append(fields, "queue", "lane", "phase", "runAt", "fence", "attempt", "maxAttempts")...)
+}
 
 // forListing leaves out the large things that spins have stored.
 func forListing() *options.FindOptionsBuilder {

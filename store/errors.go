@@ -79,6 +79,16 @@ func invalid(field, format string, args ...any) error {
 	return &InvalidError{Field: field, Reason: fmt.Sprintf(format, args...)}
 }
 
+func needsTransactions(field string) error {
+	return invalid(field, "needs transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member")
+}
+
+// isRefusal reports whether err turns a submission down for what it asks.
+func isRefusal(err error) bool {
+	_, invalid := errors.AsType[*InvalidError](err)
+	return invalid || errors.Is(err, ErrKeyReused) || errors.Is(err, ErrActiveTwin)
+}
+
 // inconsistent refuses a duration that does not have the stated relation to another.
 func inconsistent(field string, value time.Duration, relation, related string, relatedValue time.Duration) error {
 	return &InvalidError{Field: field, Reason: fmt.Sprintf("(%v) %s %s (%v)", value, relation, related, relatedValue), Related: related}

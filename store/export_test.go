@@ -1,5 +1,15 @@
 package store
 
+import (
+	"context"
+	"time"
+)
+
 // OpenWith is Open with more options for the store's own client. A test can then
 // watch the commands of the production path, which Config.Client would change.
 var OpenWith = open
+
+// SweepAt sweeps as if the database's clock showed this time, but reclaims nothing.
+func (s *Store) SweepAt(ctx context.Context, at time.Time) error {
+	return (&sweep{Store: s, request: SweepRequest{ReclaimAfter: time.Hour, At: at}}).run(ctx)
+}

@@ -52,6 +52,7 @@ const (
 	eventExpire     event = "expire"
 	eventResolve    event = "resolve"
 	eventHoldBack   event = "hold back"
+	eventDependency event = "dependency"
 )
 
 // unborn is the phase of a signal that is not stored yet.
@@ -62,6 +63,8 @@ const unborn Phase = ""
 var lifecycle = []lifecycleRow{
 	{by: eventSubmit, from: phases{unborn}, to: phases{Pending, Waiting}},
 	{by: eventHandOver, from: phases{Waiting}, to: phases{Pending, Waiting, Cancelled}},
+	{by: eventDependency, from: phases{Waiting}, to: phases{Pending, Waiting, Cancelled}},
+	{by: eventDependency, from: phases{Cancelled}, to: phases{Pending, Waiting}}, // its cause was retried
 	{by: eventHoldBack, from: phases{Pending}, to: phases{Waiting}},
 	{by: eventClaim, from: phases{Pending}, to: phases{Processing}},
 
@@ -76,8 +79,7 @@ var lifecycle = []lifecycleRow{
 	{by: eventBlockEnds, from: phases{Blocked}, to: phases{Failed}},
 	{by: eventQuarantine, from: phases{Pending, Processing}, to: phases{Failed}},
 
-	{by: event(ActionRetry), from: phases{Blocked, Failed, Timeout, Cancelled}, to: phases{Pending}},
-	{by: event(ActionRetry), from: phases{Cancelled}, to: phases{Waiting}}, // it was never approved
+	{by: event(ActionRetry), from: phases{Blocked, Failed, Timeout, Cancelled}, to: phases{Pending, Waiting}},
 	{by: event(ActionApprove), from: phases{Waiting}, to: phases{Pending, Waiting}},
 	{by: event(ActionCancel), from: phases{Waiting, Pending, Blocked}, to: phases{Cancelled}},
 	{by: event(ActionCancel), from: phases{Failed, Timeout}, to: phases{Cancelled}, onlyInReview: true},
@@ -145,7 +147,7 @@ func (s *Signal) phaseAfter(action Action, usual Phase) Phase {
 	switch {
 	case action == ActionApprove:
 		return s.phaseWithout(ForApproval)
-	case action == ActionRetry && s.unapproved():
+	case action == ActionRetry && s.unmet() != nil:
 		return Waiting
 	}
 	return usual

@@ -35,6 +35,24 @@ type subject struct {
 // sweep as its repair.
 func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...subject) {
 	ctx = db.Unwatched(ctx)
+	s.afterTransitionItself(ctx, t, subjects)
+	var unsettled []db.Address
+	for _, signal := range subjects {
+		if signal.HasDependents && (t.to.Terminal() || t.by == event(ActionRetry)) {
+			unsettled = append(unsettled, signal.locate())
+		}
+		if t == completing && signal.claim != nil {
+			s.afterWhole(ctx, signal.claim.followUps.stored.Swap(nil))
+		}
+	}
+	s.settleSoon(ctx, unsettled)
+}
+
+// reachesOthers reports whether the after-effects of an ending write to other signals, which may be locked.
+func (s *Signal) reachesOthers() bool { return s.rules().any() || s.HasDependents }
+
+// afterTransitionItself is afterTransition without what it does for dependents and follow-ups.
+func (s *Store) afterTransitionItself(ctx context.Context, t transition, subjects []subject) {
 	freedTargets := map[string][]string{}
 	var predecessors []identity
 	for _, signal := range subjects {
@@ -91,11 +109,20 @@ func (t transition) freesTarget() bool {
 // retention begins, and it frees its fingerprint unless a cooldown or its incident holds that.
 func (s *Store) finishedFields(signal *Signal, phase Phase, now time.Time) bson.M {
 	keep, holds := s.retention(signal.holdTerms(), phase)
-	fields := bson.M{"finishedAt": now, "expireAt": now.Add(keep)}
+	fields := expr.Merge(signal.holdTerms().endOfRetention(now.Add(keep)), bson.M{"finishedAt": now})
 	if !holds {
 		fields["holds"] = false
 	}
 	return fields
+}
+
+// endOfRetention returns the fields that keep an ended signal until then. One with dependents
+// must tell them, and may be needed for longer, so the sweep decides when it goes.
+func (t holdTerms) endOfRetention(at time.Time) bson.M {
+	if t.hasDependents {
+		return bson.M{"keptUntil": at, "unsettled": true}
+	}
+	return bson.M{"expireAt": at}
 }
 
 // retention returns how long to keep a signal that ends in phase, and whether it goes on holding its fingerprint.

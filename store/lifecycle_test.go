@@ -71,7 +71,7 @@ func TestEndingsMakeExactlyTheListedTransitions(t *testing.T) {
 func TestEveryActionHasOneOutcomeInEachPhase(t *testing.T) {
 	seen := map[string]bool{}
 	for _, tr := range listedTransitions() {
-		if _, isAction := operations[Action(tr.by)]; isAction {
+		if _, isAction := operations[Action(tr.by)]; isAction && tr.to != Waiting { // phaseAfter puts that in place of Pending
 			key := fmt.Sprint(tr.by, " from ", tr.from)
 			assert.False(t, seen[key] && tr.by != eventReclaim, key) // fateOf decides a reclaim, whoever makes it
 			seen[key], seen[string(tr.by)] = true, true

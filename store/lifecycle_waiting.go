@@ -19,6 +19,17 @@ func (s *Signal) waitFor(p Prerequisite) {
 
 func (s *Signal) waitsFor(p Prerequisite) bool { return slices.Contains(s.WaitingFor, p) }
 
+// unmet returns what s would have to wait for if it were revived now.
+func (s *Signal) unmet() (list []Prerequisite) {
+	if s.unapproved() {
+		list = append(list, ForApproval)
+	}
+	if s.Dependencies.Unfinished > 0 {
+		list = append(list, ForDependencies)
+	}
+	return list
+}
+
 // phaseWithout returns the phase of a Waiting signal once it no longer waits for p.
 func (s *Signal) phaseWithout(p Prerequisite) Phase {
 	if slices.ContainsFunc(s.WaitingFor, func(other Prerequisite) bool { return other != p }) {

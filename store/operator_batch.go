@@ -98,10 +98,12 @@ type likeness struct {
 	hasFingerprint bool
 	terms          holdTerms
 	journalStamp   string
+	unapproved     bool
+	dependencies   Dependencies
 }
 
 func (m move) likeness() likeness {
-	return likeness{m.t, m.Fence, m.Fingerprint != "", m.holdTerms(), m.Journal.Stamp}
+	return likeness{m.t, m.Fence, m.Fingerprint != "", m.holdTerms(), m.Journal.Stamp, m.unapproved(), m.Dependencies}
 }
 
 // statements returns the write of a batch. Across shards an updateMany can miss a signal

@@ -20,8 +20,9 @@ import (
 // Retry makes a signal Pending again, with its attempts afresh, and returns it.
 // That settles a review or a block, and is the only way for an at-most-once
 // signal to spin twice, or a once step to begin twice. Finished steps and the checkpoint are kept.
-// One that needs approval and never had it is Waiting for that afresh.
-// A signal that is Waiting, Pending, Processing or Completed gives
+// One that was never approved, or has unfinished dependencies, is Waiting afresh. The
+// dependents that its ending cancelled come back with it.
+// A signal that is Waiting, Pending, Processing or Completed, or whose dependency has failed, gives
 // [ErrWrongPhase], and one whose fingerprint another holds gives [ErrActiveTwin].
 func (s *Store) Retry(ctx context.Context, id string) (Signal, error) {
 	return s.actOnID(ctx, ActionRetry, id)
@@ -36,7 +37,7 @@ func (s *Store) RetryAll(ctx context.Context, filter Filter, dryRun bool) (Summa
 var retrying = operation{
 	wrongPhase: "it is",
 	reruns:     true,
-	refuse:     refuseDamaged,
+	refuse:     func(signal *Signal) error { return cmp.Or(refuseDamaged(signal), refuseDoomed(signal)) },
 	statement:  (*Store).retryStatement,
 	write:      (*Store).writeRetry,
 }
@@ -48,10 +49,13 @@ func (m move) revival(fields bson.M) statement {
 	fields = expr.Merge(fields, bson.M{"parked": false, "attempt": 0, "holds": m.Fingerprint != ""})
 	unset := []string{
 		"token", "claimedBy", "claimedAt", "acknowledged", "startedAt", "timeout", "cancelRequested", "cancelReason", "stepsBegun",
-		"startBy", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason",
+		"startBy", "successor", "finishedAt", "expireAt", "requiresManualReview", "blockedUntil", "blockReason", "keptUntil", "cancelCause",
+	}
+	if m.HasDependents {
+		fields["unsettled"] = true
 	}
 	if m.t.to == Waiting {
-		fields["waitingFor"] = []Prerequisite{ForApproval}
+		fields["waitingFor"] = m.unmet()
 	} else {
 		unset = append(unset, "waitingFor")
 	}
@@ -59,7 +63,7 @@ func (m move) revival(fields bson.M) statement {
 		unset = append(unset, "journal", "progress")
 	}
 	return statement{
-		conditions: expr.Merge(m.sameFence(), m.Journal.unchanged()),
+		conditions: expr.Merge(m.sameFence(), m.Journal.unchanged(), m.Dependencies.alike()),
 		update:     m.update(fields, bson.M{"$currentDate": bson.M{"runAt": true}, "$unset": schema.Keys(unset...)}),
 	}
 }

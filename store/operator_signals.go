@@ -116,7 +116,7 @@ func (x *execution) beginPage(ctx context.Context, moves []move) (await func() e
 	applied := make(chan error, 1)
 	go func() {
 		// Those that wait come first, or the ending of what they wait for would let them run.
-		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.waitsFor(ForPredecessor) })
+		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.waitsFor(ForPredecessor) || m.waitsFor(ForDependencies) })
 		err := x.applyAll(ctx, isWaiting[true])
 		if err == nil {
 			err = x.applyAll(ctx, isWaiting[false])

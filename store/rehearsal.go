@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -16,8 +17,10 @@ import (
 // what package workertest is built on, and most programs should use that. Its methods
 // that take a [Claim] are those of a [Store]. It has no clock, so a Pending signal is always due.
 type Rehearsal struct {
-	mu sync.Mutex
-	d  document
+	mu        sync.Mutex
+	d         document
+	inputs    []Input
+	followUps []Request
 }
 
 // NewRehearsal returns an [*InvalidError] if [Store.Submit] would refuse req.
@@ -102,6 +105,46 @@ func (r *Rehearsal) AbandonStep(_ context.Context, c *Claim, name string) error 
 	return r.edit(c, abandoningStep(name))
 }
 
+// SetInputs gives the signal these dependencies, which have ended.
+func (r *Rehearsal) SetInputs(inputs ...Input) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inputs, r.d.Dependencies = slices.Clone(inputs), Dependencies{Total: len(inputs)}
+	for i := range r.inputs {
+		input := &r.inputs[i]
+		input.Phase = cmp.Or(input.Phase, Completed)
+		if input.Phase != Completed {
+			r.d.Dependencies.Failed++
+		}
+	}
+}
+
+// Inputs is [Store.Inputs]. It yields what [Rehearsal.SetInputs] was given, as Completed unless that has a phase.
+func (r *Rehearsal) Inputs(context.Context, string) iter.Seq2[Input, error] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	inputs := r.inputs
+	return func(yield func(Input, error) bool) {
+		for _, input := range inputs {
+			if !yield(input, nil) {
+				return
+			}
+		}
+	}
+}
+
+// FollowUp is [Store.FollowUp].
+func (r *Rehearsal) FollowUp(_ context.Context, c *Claim, reqs ...Request) error {
+	return c.followUps.add(reqs, func(req Request) (Request, error) { return req, req.Validate() })
+}
+
+// FollowUps returns those that went with the signal's completion.
+func (r *Rehearsal) FollowUps() []Request {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.followUps
+}
+
 // Complete is [Store.Complete].
 func (r *Rehearsal) Complete(_ context.Context, c *Claim) error {
 	r.mu.Lock()
@@ -113,7 +156,7 @@ func (r *Rehearsal) Complete(_ context.Context, c *Claim) error {
 	case len(d.StepsBegun) > 0:
 		return stepsInDoubt(d.StepsBegun...)
 	default:
-		d.Phase, d.FinishedAt = completing.to, time.Now()
+		d.Phase, d.FinishedAt, r.followUps = completing.to, time.Now(), c.followUps.list()
 		c.remarks.copyTo(&d.Signal)
 	}
 	return nil

@@ -15,6 +15,7 @@ const (
 	MaxLabels       = 64
 	// MaxLabelBytes bounds the names and values of all the labels together.
 	MaxLabelBytes = 8 << 10
+	MaxAfter      = 10_000
 
 	maxPayloadDepth = 100
 	maxQueueBytes   = 128
@@ -82,12 +83,23 @@ type Request struct {
 	// NeedsApproval keeps the signal Waiting until an operator approves it. While the
 	// fingerprint is held by a signal that needed no approval, the request gets [ErrActiveTwin].
 	NeedsApproval bool
+	// Ref, up to 512 bytes, names the request for the After of later ones in its batch.
+	Ref string
+	// After lists up to 10,000 dependencies: the ids of stored signals, or the refs of earlier requests in the
+	// same batch. The signal is Waiting until all are Completed, and is Cancelled if one ends otherwise.
+	// While the fingerprint is held by a signal with other dependencies, the request gets [ErrActiveTwin].
+	// A standalone server refuses it, for want of transactions. See also [Chain] and [Store.Inputs].
+	After []string
+	// AfterFailure runs the signal once its dependencies have ended, however they did. It needs After.
+	AfterFailure bool
 	// Traceparent is the W3C trace context that the handler's trace continues. See [Config.Traceparent].
 	Traceparent string
 
 	// schedule and scheduledFor are set on the request that a schedule's tick makes.
 	schedule     string
 	scheduledFor time.Time
+	// followUpOf is set on a request that goes with a completion.
+	followUpOf string
 	// unencodable is why [Kind.Request] could make no payload.
 	unencodable error
 }
@@ -111,6 +123,8 @@ func (r Request) Validate() error {
 		return invalid("oncePerIncident", "needs occurredAt, which tells one incident from the next")
 	case r.RunAgain && r.Fingerprint == "":
 		return invalid("runAgain", "needs a fingerprint, which says what is a duplicate")
+	case r.AfterFailure && len(r.After) == 0:
+		return invalid("afterFailure", "needs after, which says what may fail")
 	}
 	return cmp.Or(
 		checkQueue(cmp.Or(r.Queue, defaults.Queue)),
@@ -122,6 +136,8 @@ func (r Request) Validate() error {
 		checkName("fingerprint", r.Fingerprint),
 		checkName("target", r.Target),
 		checkName("group", r.Group),
+		checkName("ref", r.Ref),
+		checkAfter(r.After),
 		checkSpan("delay", r.Delay),
 		checkSpan("cooldown", r.Cooldown),
 		checkTime("runAt", r.RunAt),
@@ -151,7 +167,7 @@ func (r Request) signal(now time.Time) Signal {
 		MaxAttempts: r.MaxAttempts, AtMostOnce: r.AtMostOnce, Cooldown: Duration(r.Cooldown), CreatedAt: now, RunAt: r.RunAt,
 		OncePerIncident: r.OncePerIncident, RunAgain: r.RunAgain, StartBy: r.StartBy, Group: r.Group, NeedsApproval: r.NeedsApproval,
 		Kind: r.Kind, Labels: r.Labels, MaxRun: Duration(r.MaxRun), IdempotencyKey: r.IdempotencyKey, Traceparent: r.Traceparent,
-		Schedule: r.schedule, ScheduledFor: r.scheduledFor,
+		Schedule: r.schedule, ScheduledFor: r.scheduledFor, AfterFailure: r.AfterFailure, FollowUpOf: r.followUpOf,
 	}
 	if s.RunAt.IsZero() {
 		s.RunAt = now.Add(r.Delay)

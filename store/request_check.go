@@ -40,6 +40,21 @@ func checkRequiredName(field, name string) error {
 	return checkName(field, name)
 }
 
+func checkAfter(names []string) error {
+	if len(names) > MaxAfter {
+		return invalid("after", "names %d signals; the limit is %d", len(names), MaxAfter)
+	}
+	for _, name := range names {
+		if name == "" {
+			return invalid("after", "has an empty id or ref")
+		}
+		if err := checkName("after", name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func checkSpan(field string, d time.Duration) error {
 	if d < 0 || d > maxSpan {
 		return invalid(field, "must be from 0s to 100 years, not %v", d)

@@ -192,6 +192,9 @@ func checkRepeatable(r Request) error {
 		{!r.RunAt.IsZero(), "runAt", "the ticks say when to run"},
 		{!r.StartBy.IsZero(), "startBy", "it is one fixed time; use startWithin"},
 		{r.IdempotencyKey != "", "idempotencyKey", "each tick has a key of its own"},
+		{len(r.After) > 0, "after", "every run would wait for the same signals; let the run submit follow-ups"},
+		{r.AfterFailure, "afterFailure", "it needs after, which a tick never has"},
+		{r.Ref != "", "ref", "a tick is in no batch"},
 		{r.Traceparent != "", "traceparent", "every run would join one trace"},
 	} {
 		if f.given {

@@ -86,6 +86,8 @@ type Signal struct {
 	IdempotencyKey string `bson:"idempotencyKey,omitempty" json:"idempotencyKey,omitempty"`
 	// NeedsApproval is [Request.NeedsApproval].
 	NeedsApproval bool `bson:"needsApproval,omitempty" json:"needsApproval,omitempty"`
+	// AfterFailure is [Request.AfterFailure].
+	AfterFailure bool `bson:"afterFailure,omitempty" json:"afterFailure,omitempty"`
 	// Traceparent is [Request.Traceparent].
 	Traceparent string `bson:"traceparent,omitempty" json:"traceparent,omitempty"`
 
@@ -93,6 +95,12 @@ type Signal struct {
 	Schedule string `bson:"schedule,omitempty" json:"schedule,omitempty"`
 	// ScheduledFor is the time of that schedule's tick.
 	ScheduledFor time.Time `bson:"scheduledFor,omitempty" json:"scheduledFor,omitzero"`
+	// FollowUpOf identifies the signal with whose completion this one was stored: see [Store.FollowUp].
+	FollowUpOf string `bson:"followUpOf,omitempty" json:"followUpOf,omitempty"`
+	// Dependencies counts the signals that [Request.After] named.
+	Dependencies Dependencies `bson:"dependencies,omitempty" json:"dependencies,omitzero"`
+	// HasDependents says that a request has named this signal in its After.
+	HasDependents bool `bson:"hasDependents,omitempty" json:"hasDependents,omitempty"`
 	// ApprovedAt is when an operator approved the signal. Actions says who, and why.
 	ApprovedAt time.Time `bson:"approvedAt,omitempty" json:"approvedAt,omitzero"`
 
@@ -136,6 +144,9 @@ type Signal struct {
 	CancelRequested bool `bson:"cancelRequested,omitempty" json:"cancelRequested"`
 	// CancelReason is set if Spindle cancelled the signal, and not an operator.
 	CancelReason CancelReason `bson:"cancelReason,omitempty" json:"cancelReason,omitempty"`
+	// CancelCause goes with [CancelDependency]. It identifies the signal whose failure, however
+	// far back, cancelled this one, and whose retry would bring it back.
+	CancelCause string `bson:"cancelCause,omitempty" json:"cancelCause,omitempty"`
 	// Actions holds the last 20 things that operators did to the signal, oldest first.
 	Actions []ActionRecord `bson:"actions,omitempty" json:"actions,omitempty"`
 	// FinishedAt is when the signal entered a terminal phase.
@@ -163,6 +174,8 @@ type Signal struct {
 	Output json.RawMessage `bson:"output,omitempty" json:"output,omitempty"`
 	// OutputDropped says why that could not be stored, if it could not.
 	OutputDropped string `bson:"outputDropped,omitempty" json:"outputDropped,omitempty"`
+	// FollowUpsDropped says why that spin's follow-ups were refused, if they were.
+	FollowUpsDropped string `bson:"followUpsDropped,omitempty" json:"followUpsDropped,omitempty"`
 	// Log is the end of what the last spin printed, if its worker keeps that.
 	Log string `bson:"log,omitempty" json:"log,omitempty"`
 
@@ -209,6 +222,8 @@ type Prerequisite string
 const (
 	// ForApproval is an operator's [ActionApprove].
 	ForApproval Prerequisite = "approval"
+	// ForDependencies is the end of the signals that [Request.After] named.
+	ForDependencies Prerequisite = "dependencies"
 	// ForPredecessor is the end of the signal that holds the same fingerprint.
 	ForPredecessor Prerequisite = "predecessor"
 )
@@ -222,8 +237,11 @@ const (
 	CancelExpired CancelReason = "expired"
 	// CancelResolved means that its incident was over before it began: see [Store.Resolve].
 	CancelResolved CancelReason = "resolved"
-	// CancelRedundant means that another signal ran for its incident while it waited.
+	// CancelRedundant means that another signal ran for its incident while it waited, or took
+	// its fingerprint while it was cancelled for a dependency.
 	CancelRedundant CancelReason = "redundant"
+	// CancelDependency means that one of its dependencies ended without completing: see [Signal.CancelCause].
+	CancelDependency CancelReason = "dependency"
 )
 
 // An ActionRecord says who did what to a signal.

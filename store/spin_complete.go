@@ -25,12 +25,7 @@ import (
 // so that the transaction's other writes are not stored twice.
 func (s *Store) Complete(ctx context.Context, c *Claim) error {
 	if ctx, ok := db.Join(ctx); ok {
-		err := s.completeAlone(ctx, c)
-		if signal := c.known(); err == nil && signal.rules().any() {
-			// Until the hand-over, the transaction could not submit with this fingerprint.
-			err = s.handOver(ctx, signal.identity())
-		}
-		return wrap("complete", err)
+		return wrap("complete", s.completeAlone(ctx, c))
 	}
 	waiting, cancel := context.WithTimeout(ctx, s.cfg.OpTimeout)
 	defer cancel()
@@ -67,8 +62,7 @@ func (s *Store) completeBatch(claims []*Claim) []completion {
 	completed := make([]subject, 0, len(claims))
 	for i, c := range claims {
 		signal := c.known()
-		// A hand-over writes to the successor, which may be locked.
-		completions[i] = completion{stored: !unsettled[i], followedUp: !unsettled[i] && !signal.rules().any()}
+		completions[i] = completion{stored: !unsettled[i], followedUp: !unsettled[i] && !signal.reachesOthers()}
 		if completions[i].followedUp {
 			completed = append(completed, subject{signal, c})
 		}
@@ -89,7 +83,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	}
 	var plain []*Claim
 	for i, c := range claims {
-		unsettled[i] = unsettled[i] || c.remarks.bulky()
+		unsettled[i] = unsettled[i] || c.remarks.bulky() || c.followUps.list() != nil
 		if !unsettled[i] {
 			plain = append(plain, c)
 		}
@@ -118,21 +112,37 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	return unsettled, err
 }
 
-// completeAlone completes one claim, and resets its fingerprint's streak in the same transaction.
+// completeAlone completes one claim. In the same transaction it resets its fingerprint's streak, and stores its follow-ups.
 func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 	for range maxRounds {
-		matched := false
-		err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
+		matched, followUps := false, c.followUps.list()
+		submits := followUps != nil || db.Joined(ctx)
+		err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "" || followUps != nil, func(ctx context.Context) (err error) {
 			matched, err = s.writeCompletion(ctx, c)
+			if signal := c.known(); matched && err == nil && submits && signal.rules().any() {
+				// Until the hand-over, the transaction could not submit with this fingerprint.
+				err = s.handOver(ctx, signal.identity())
+			}
+			if matched && err == nil && followUps != nil {
+				err = s.writeFollowUps(ctx, c, followUps)
+			}
 			return err
 		})
+		if isRefusal(err) && !db.Joined(ctx) { // which must not undo the success
+			s.dropFollowUps(c, err)
+			continue
+		}
 		if err != nil || matched {
 			return err
 		}
 		d, err := s.reload(ctx, c)
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
+		}
+		if d.Token == c.Token && d.Damage == "" {
+			c.reread.Store(&d.Signal)
+		}
+		switch {
 		case d.completedBy(c) && db.Joined(ctx):
 			return ErrAlreadyCompleted
 		case d.completedBy(c):
@@ -146,7 +156,6 @@ func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 		case !d.Acknowledged:
 			return ErrNotAcknowledged
 		}
-		c.reread.Store(&d.Signal)
 	}
 	return errKeepsChanging
 }
@@ -176,7 +185,7 @@ func (s *Store) completionWrite(ctx context.Context, claims ...*Claim) (statemen
 			unset = append(unset, "holds")
 		}
 		const stamp = "finishedAt"
-		set := bson.M{"phase": completing.to, "expireAt": now.Add(keep)}
+		set := expr.Merge(terms.endOfRetention(now.Add(keep)), bson.M{"phase": completing.to})
 		conditions := completing.matching(expr.Merge(terms.matching(), stepsBegun(false), bson.M{"acknowledged": true}))
 		var alike []*Claim
 		var unlike []db.Edit

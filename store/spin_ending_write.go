@@ -61,15 +61,17 @@ type endingBasis struct {
 	transition
 	attempt                                   int
 	acknowledged, cancelRequested, stepsBegun bool
-	rules                                     repeatRules
+	terms                                     holdTerms
 }
 
 func (w *endingWrite) basis() endingBasis {
-	return endingBasis{w.transition(), w.Attempt, w.Acknowledged, w.CancelRequested, len(w.StepsBegun) > 0, w.rules()}
+	terms := w.holdTerms()
+	terms.cooldown = 0 // which no filter has
+	return endingBasis{w.transition(), w.Attempt, w.Acknowledged, w.CancelRequested, len(w.StepsBegun) > 0, terms}
 }
 
 func (b endingBasis) matching(conditions bson.M) bson.M {
-	return b.transition.matching(expr.Merge(conditions, b.rules.matching(), stepsBegun(b.stepsBegun), bson.M{
+	return b.transition.matching(expr.Merge(conditions, b.terms.matching(), stepsBegun(b.stepsBegun), bson.M{
 		"attempt": b.attempt, "acknowledged": expr.BoolOrMissing(b.acknowledged), "cancelRequested": expr.BoolOrMissing(b.cancelRequested),
 	}))
 }

@@ -134,8 +134,7 @@ func (s *Store) endBatch(writes []*endingWrite) (followedUp []bool) {
 	ctx := s.db.Lifetime()
 	s.endedInCompany.Store(len(writes) > 1)
 	s.endTogether(ctx, writes, nil)
-	// A hand-over writes to the successor, which may be locked.
-	leftToCaller := func(w *endingWrite) bool { return !w.written || w.rules().any() }
+	leftToCaller := func(w *endingWrite) bool { return !w.written || w.reachesOthers() }
 	s.afterEndings(ctx, slices.DeleteFunc(slices.Clone(writes), leftToCaller)...)
 	return seq.Map(writes, func(w *endingWrite) bool { return !leftToCaller(w) })
 }

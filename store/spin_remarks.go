@@ -25,6 +25,8 @@ const (
 type remarks struct {
 	output atomic.Pointer[output]
 	log    atomic.Pointer[string]
+	// followUpsDropped is why those were refused.
+	followUpsDropped atomic.Pointer[string]
 	// savedProgress is the same pointer as progress once that is stored.
 	progress, savedProgress atomic.Pointer[Progress]
 }
@@ -102,10 +104,14 @@ func (r *remarks) unsavedProgress() *Progress {
 // fields returns what to set with an ending in phase, or nil if there is nothing.
 func (r *remarks) fields(phase Phase) bson.M {
 	out, log, progress := r.output.Load(), r.log.Load(), r.progress.Load()
-	if out == nil && log == nil && progress == nil {
+	dropped := r.followUpsDropped.Load()
+	if out == nil && log == nil && progress == nil && dropped == nil {
 		return nil
 	}
 	fields := bson.M{}
+	if dropped != nil && phase == Completed {
+		fields["followUpsDropped"] = *dropped
+	}
 	if log != nil {
 		fields["log"] = *log
 	}

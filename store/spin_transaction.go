@@ -29,7 +29,7 @@ func (s *Store) CompleteWith(ctx context.Context, c *Claim, work func(ctx contex
 	case s.cfg.Client == nil:
 		return invalid("Client", "must be set in the store's Config, for work to share a transaction with its completion")
 	case s.db.Standalone():
-		return invalid("work", "needs transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member")
+		return needsTransactions("work")
 	}
 	err := s.db.InCallersTransaction(ctx, retryTransactionsFor, func(ctx context.Context) error {
 		if err := s.lockSignal(ctx, c); err != nil {

@@ -39,6 +39,7 @@ type Store struct {
 	lookups                                         batch.Group[string, lookedUp]
 	completions                                     batch.Group[*Claim, completion]
 	endingWrites                                    batch.Group[*endingWrite, bool]
+	settlements                                     batch.Group[[]db.Address, settled]
 	// endedInCompany says that the last batch of endingWrites had several.
 	endedInCompany atomic.Bool
 
@@ -105,6 +106,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 		Run: batch.AtOnce(s.endBatch), Size: maxBatch, Parallel: 2, Bytes: (*endingWrite).size, MaxBytes: db.MaxBytes,
 		Expect: s.expectedWith,
 	}
+	s.settlements = batch.Group[[]db.Address, settled]{Run: batch.AtOnce(s.settleBatch), Size: maxBatch, Parallel: 1}
 
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close(ctx)

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,6 +35,13 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	if len(req.After) > 0 {
+		results, err := s.SubmitBatch(ctx, []Request{req})
+		if err != nil {
+			return Result{}, withoutPosition(err)
+		}
+		return results[0], nil
+	}
 	if ctx, ok := db.Join(ctx); ok {
 		var result Result
 		err := s.submitAll(ctx, []occurrence{{Request: req, result: &result}})
@@ -62,12 +70,19 @@ func (s *Store) Submit(ctx context.Context, req Request) (Result, error) {
 // with [ErrActiveTwin] does not stop the others, and a result with a Refusal was not stored. The results
 // are in the requests' order, and are returned with a database error too: a request whose result has
 // an ID was stored, and any other may or may not have been. To try those again, use a [Batch].
+//
+// If any request has a Ref or an After, one transaction stores them all: see [MaxWholeRequests]. With a Ref,
+// any refusal then stops the whole. If the transaction is the caller's, abort it after an error.
 func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, error) {
 	all, results, err := s.acceptAll(ctx, reqs)
 	if err != nil {
 		return nil, err
 	}
 	ctx, _ = db.Join(ctx)
+	if burst(all).isLinked() {
+		err := s.submitWhole(ctx, all, nil)
+		return results, cmp.Or(wrap("submit", err), firstRefusal(results))
+	}
 	begun := false
 	err = s.outlastRivals(ctx, func() error {
 		fresh, twins, err := s.siftByKey(ctx, unanswered(all))
@@ -75,24 +90,39 @@ func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, erro
 		case err != nil:
 			return err
 		case !begun && firstRefusal(results) != nil:
-			for i := range results {
-				results[i] = Result{Refusal: results[i].Refusal}
-			}
+			burst(all).keepRefusals()
 			return nil
 		}
 		begun = true
 		return s.storeAll(ctx, fresh, twins)
 	})
-	return results, cmp.Or(firstRefusal(results), wrap("submit", err))
+	return results, cmp.Or(wrap("submit", err), firstRefusal(results))
 }
 
 func firstRefusal(results []Result) error {
 	for i, result := range results {
 		if result.Refusal != nil {
-			return fmt.Errorf("request %d: %w", i, result.Refusal)
+			return requestError{i, result.Refusal}
 		}
 	}
 	return nil
+}
+
+// A requestError says which request of a batch was refused.
+type requestError struct {
+	position int
+	err      error
+}
+
+func (e requestError) Error() string { return fmt.Sprintf("request %d: %v", e.position, e.err) }
+func (e requestError) Unwrap() error { return e.err }
+
+// withoutPosition is for the error of a batch of one.
+func withoutPosition(err error) error {
+	if one, ok := errors.AsType[requestError](err); ok {
+		return wrap("submit", one.err)
+	}
+	return err
 }
 
 // accept returns req as it is to be stored, or refuses it.
@@ -100,8 +130,15 @@ func (s *Store) accept(ctx context.Context, req Request) (Request, error) {
 	if err := req.Validate(); err != nil {
 		return req, err
 	}
-	if req.IdempotencyKey != "" && s.db.Standalone() {
-		return req, invalid("idempotencyKey", "needs transactions, which a standalone MongoDB server lacks: make it a replica set, even of one member")
+	if s.db.Standalone() {
+		switch {
+		case req.IdempotencyKey != "":
+			return req, needsTransactions("idempotencyKey")
+		case len(req.After) > 0:
+			return req, needsTransactions("after")
+		case req.Ref != "":
+			return req, needsTransactions("ref")
+		}
 	}
 	if req.Traceparent == "" && s.cfg.Traceparent != nil {
 		if own := s.cfg.Traceparent(ctx); checkTraceparent(own) == nil { // a bad trace is no reason to lose work
@@ -118,7 +155,12 @@ func (s *Store) acceptAll(ctx context.Context, reqs []Request) (all []occurrence
 		all[i].result = &results[i]
 		all[i].Request, err = s.accept(ctx, req)
 		if err != nil {
-			return nil, nil, fmt.Errorf("request %d: %w", i, err)
+			return nil, nil, requestError{i, err}
+		}
+	}
+	if burst(all).isLinked() {
+		if err := checkWhole(reqs); err != nil {
+			return nil, nil, err
 		}
 	}
 	return all, results, nil

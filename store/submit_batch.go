@@ -24,6 +24,8 @@ type Batch struct {
 	all     []occurrence
 	reqs    []Request
 	results []Result
+	// tries is for a batch that is stored whole.
+	tries *wholeTries
 }
 
 // A ticket is the id and the time that a request's signal gets, in whichever try creates it.
@@ -36,17 +38,28 @@ type ticket struct {
 
 // NewBatch stores nothing yet. It returns an error if a request would be refused as invalid.
 func (s *Store) NewBatch(reqs []Request) (*Batch, error) {
-	_, _, err := s.acceptAll(context.Background(), reqs)
+	all, _, err := s.acceptAll(context.Background(), reqs)
 	if err != nil {
 		return nil, err
 	}
-	return &Batch{store: s, reqs: slices.Clone(reqs)}, nil
+	b := &Batch{store: s, reqs: slices.Clone(reqs)}
+	if burst(all).isLinked() {
+		b.tries = &wholeTries{id: s.db.NewID()}
+	}
+	return b, nil
 }
 
 // Submit stores the requests that are not known to be stored, and returns all the results so
-// far, in order. One that has a Refusal does not stop the others. After an
+// far, in order. One that has a Refusal does not stop the others, unless any has a Ref. After an
 // error that is [Retryable], call it again.
 func (b *Batch) Submit(ctx context.Context) ([]Result, error) {
+	if b.tries != nil {
+		all, results, err := b.store.acceptAll(ctx, b.reqs)
+		if err != nil {
+			return nil, err
+		}
+		return results, wrap("submit", b.store.submitWhole(ctx, all, b.tries))
+	}
 	prepare := b.findStored
 	if b.all == nil {
 		prepare = b.issueTickets

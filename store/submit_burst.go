@@ -13,6 +13,8 @@ type occurrence struct {
 	stored func()
 	// ticket is set in a [Batch].
 	ticket ticket
+	// links is set in a batch that is stored whole.
+	links links
 }
 
 // answered reports whether o is known to be stored, or refused.
@@ -60,6 +62,13 @@ func (b burst) alike() int {
 func (b burst) refuse(err error) {
 	for _, o := range b {
 		*o.result = Result{Refusal: err}
+	}
+}
+
+// keepRefusals empties the other results, of which none is stored.
+func (b burst) keepRefusals() {
+	for _, o := range b {
+		*o.result = Result{Refusal: o.result.Refusal}
 	}
 }
 

@@ -28,7 +28,7 @@ func (s *Store) deduplicate(ctx context.Context, b burst) error {
 		stored, err := s.place(ctx, b[:n])
 		switch {
 		case errors.Is(err, ErrActiveTwin):
-			b[:n].refuse(errNeedsNoApproval)
+			b[:n].refuse(err)
 			b, rounds = b[n:], 0
 		case db.RefusedByIndex(err): // a racer came first, or a successor is about to take the fingerprint
 			if err := s.afterLostRace(ctx, b); err != nil {
@@ -51,6 +51,9 @@ func (s *Store) deduplicate(ctx context.Context, b burst) error {
 
 // errNeedsNoApproval refuses a request that would be counted in work which goes ahead without the approval that it asks for.
 var errNeedsNoApproval = fmt.Errorf("%w, and that one needed no approval", ErrActiveTwin)
+
+// errOtherDependencies is the same for work that does not wait for what the request names.
+var errOtherDependencies = fmt.Errorf("%w, and that one has other dependencies", ErrActiveTwin)
 
 // afterLostRace finishes a hand-over that may be in the way of b. The race has
 // aborted the caller's transaction, if there is one, so this is no part of it.
@@ -78,7 +81,9 @@ func (s *Store) place(ctx context.Context, b burst) (*document, error) {
 	case why == absorbed:
 		return holder, nil
 	case why == needsNoApproval:
-		err = ErrActiveTwin
+		err = errNeedsNoApproval
+	case why == otherDependencies:
+		err = errOtherDependencies
 	case why == blockOver:
 		_, err = s.endBlock(ctx, holder)
 	case why == pastStartBy:
@@ -102,6 +107,8 @@ const (
 	pastStartBy verdict = "past startBy"
 	// needsNoApproval means that the burst needs approval, and the signal did not.
 	needsNoApproval verdict = "needs no approval"
+	// otherDependencies means that the burst has dependencies, and the signal does not have the same.
+	otherDependencies verdict = "has other dependencies"
 	// storedBefore means that another try of the same Batch has stored the burst there.
 	storedBefore verdict = "stored before"
 	// wantsSuccessor means that the burst needs a spin which this signal cannot give it.
@@ -121,11 +128,17 @@ func (s *Store) offerToHolder(ctx context.Context, b burst) (*document, verdict,
 	if err != nil {
 		return nil, absorbed, err
 	}
+	rules := b.rules().fields()
+	if b[0].NeedsApproval || len(b[0].After) > 0 { // a successor that is already there may refuse b, which must then change nothing
+		for field := range rules {
+			rules[field] = expr.If(superseded(), "$"+field, true)
+		}
+	}
 	return s.offer(ctx, b, holderPlace, s.newDocument(b, b[0], now),
 		exception{blockLapsed(), blockOver, nil},
 		exception{overdue(), pastStartBy, nil},
 		exception{holdLapsed(b.newest()), steppedAside, bson.M{"holds": false}},
-		exception{needsSuccessor(b), wantsSuccessor, expr.Merge(b.rules().fields(), bson.M{"newest": false})},
+		exception{needsSuccessor(b), wantsSuccessor, expr.Merge(rules, bson.M{"newest": false})},
 	)
 }
 
@@ -138,6 +151,9 @@ func (s *Store) offer(ctx context.Context, b burst, p place, proposed *document,
 	}
 	if proposed.NeedsApproval {
 		exceptions = append(exceptions, exception{expr.Not("$needsApproval"), needsNoApproval, nil})
+	}
+	if proposed.Conditions != "" {
+		exceptions = append(exceptions, exception{bson.M{"$ne": bson.A{"$conditions", proposed.Conditions}}, otherDependencies, nil})
 	}
 	write := s.db.NewID() // tells this write's verdict from an earlier one's
 	for _, e := range exceptions {
@@ -198,7 +214,7 @@ func (s *Store) occurrences(b burst, proposed *document) bson.M {
 		fields["kind"] = expr.If(takesPayload(b), expr.Literal(latest.Kind), "$kind")
 		fields["labels"] = expr.If(takesPayload(b), expr.Literal(latest.Labels), "$labels")
 		// A signal that now stands for a later request must not expire sooner than that would.
-		standsFor := expr.Or(takesPayload(b), expr.And(expr.Or(rules.oncePerIncident, "$oncePerIncident"), isNewer(b.newest())))
+		standsFor := expr.Or(succeedsFor(b), expr.And(expr.Or(rules.oncePerIncident, "$oncePerIncident"), isNewer(b.newest())))
 		later := bson.M{"$literal": nil}
 		if !latest.StartBy.IsZero() {
 			later = bson.M{"$max": bson.A{"$startBy", latest.StartBy}}

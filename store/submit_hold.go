@@ -66,27 +66,33 @@ func (r repeatRules) fields() bson.M {
 	return fields
 }
 
-// matching matches a signal that has no other rules than these.
-func (r repeatRules) matching() bson.M {
-	return bson.M{"oncePerIncident": expr.BoolOrMissing(r.oncePerIncident), "runAgain": expr.BoolOrMissing(r.runAgain)}
-}
-
-// sameRules adds to conditions that no duplicate has given d a rule since it was read.
-// An ending that missed one would free an incident's fingerprint, or leave a successor waiting.
+// sameRules adds to conditions that no submission has given d a rule or its first dependent since it was
+// read. An ending that missed one would free an incident's fingerprint, or leave another signal waiting.
 func (d *document) sameRules(conditions bson.M) bson.M {
-	if d.Damage != "" || d.Fingerprint == "" {
+	if d.Damage != "" {
 		return conditions
 	}
-	return expr.Merge(conditions, d.rules().matching())
+	return expr.Merge(conditions, d.holdTerms().matching())
 }
 
-// holdTerms decide how long a signal holds its fingerprint once it has ended.
+// holdTerms decide how long a signal holds its fingerprint, and is kept, once it has ended.
 type holdTerms struct {
 	repeatRules
-	cooldown time.Duration
+	cooldown      time.Duration
+	hasDependents bool
 }
 
-func (s *Signal) holdTerms() holdTerms { return holdTerms{s.rules(), time.Duration(s.Cooldown)} }
+func (s *Signal) holdTerms() holdTerms {
+	return holdTerms{s.rules(), time.Duration(s.Cooldown), s.HasDependents}
+}
+
+// matching matches a signal whose terms no submission has changed.
+func (t holdTerms) matching() bson.M {
+	return bson.M{
+		"oncePerIncident": expr.BoolOrMissing(t.oncePerIncident), "runAgain": expr.BoolOrMissing(t.runAgain),
+		"hasDependents": expr.BoolOrMissing(t.hasDependents),
+	}
+}
 
 // after returns how long the hold lasts after an ending in phase, if no repeat comes.
 func (t holdTerms) after(phase Phase) (hold time.Duration) {

@@ -195,6 +195,10 @@ func (s *Store) newDocument(b burst, first occurrence, now time.Time) *document 
 	if d.NeedsApproval {
 		d.waitFor(ForApproval)
 	}
+	d.Dependencies, d.Conditions, d.HasDependents = first.links.dependencies, first.links.conditions, first.links.hasDependents
+	if d.Dependencies.Unfinished > 0 {
+		d.waitFor(ForDependencies)
+	}
 	d.OncePerIncident, d.RunAgain, d.Newest = rules.oncePerIncident, rules.runAgain, rules.any()
 	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
 	d.Storm = Storm{AggregatedCount: n}
@@ -216,6 +220,9 @@ func (s *Store) report(b burst, proposedID string, stored *document) {
 		*o.result = Result{
 			ID: stored.ID, Duplicate: !created || i > 0,
 			OccurrenceCount: stored.Deduplication.OccurrenceCount - later, BeganStorm: began,
+		}
+		if o.NeedsApproval && !stored.NeedsApproval { // an earlier try refused it, and counted what came after it
+			*o.result = Result{Refusal: errNeedsNoApproval}
 		}
 	}
 }

@@ -27,8 +27,7 @@ import (
 func needsSuccessor(b burst) bson.M {
 	rules := b.rules()
 	// A holder may go back to not having begun. What follows must still come after its successor.
-	superseded := bson.M{"$eq": bson.A{"$newest", false}}
-	tooLate := expr.Or(hasBegun(), "$cancelRequested", isTerminal(), superseded)
+	tooLate := expr.Or(hasBegun(), "$cancelRequested", isTerminal(), superseded())
 	// A claim has carried a successor's payload away, so it can no longer take a later one.
 	claimedSuccessor := expr.And("$predecessor", inPhase(Processing))
 	return expr.If(expr.Or(rules.oncePerIncident, "$oncePerIncident"),
@@ -36,11 +35,16 @@ func needsSuccessor(b burst) bson.M {
 		expr.And(expr.Or(rules.runAgain, "$runAgain"), expr.Not(hasEnded()), expr.Or(tooLate, claimedSuccessor)))
 }
 
-// takesPayload is the pipeline test that a signal which absorbs b is a successor that b asks for.
-// One that needs approval keeps its payload, so that what runs is what an operator saw.
-func takesPayload(b burst) bson.M {
-	return expr.And("$predecessor", inPhase(Waiting, Pending), expr.Not("$needsApproval"), expr.Or(expr.Not("$oncePerIncident"), isNewer(b.newest())))
+// superseded is the pipeline test for a holder whose successor has been asked for.
+func superseded() bson.M { return bson.M{"$eq": bson.A{"$newest", false}} }
+
+// succeedsFor is the pipeline test that a signal which absorbs b is a successor that b asks for.
+func succeedsFor(b burst) bson.M {
+	return expr.And("$predecessor", inPhase(Waiting, Pending), expr.Or(expr.Not("$oncePerIncident"), isNewer(b.newest())))
 }
+
+// takesPayload leaves out a successor that needs approval, so that what runs is what an operator saw.
+func takesPayload(b burst) bson.M { return expr.And(succeedsFor(b), expr.Not("$needsApproval")) }
 
 // offerToSuccessor creates the successor of holder, or counts b in it, or says why not.
 func (s *Store) offerToSuccessor(ctx context.Context, b burst, holder *document) (*document, verdict, error) {
@@ -48,7 +52,7 @@ func (s *Store) offerToSuccessor(ctx context.Context, b burst, holder *document)
 	if err != nil {
 		return nil, absorbed, err
 	}
-	rules := holder.rules()
+	rules := holder.rules().with(b.rules())
 	proposed := s.newDocument(b, b.latest(rules), now)
 	proposed.OncePerIncident, proposed.RunAgain = rules.oncePerIncident, rules.runAgain
 	proposed.Predecessor = holder.ID
@@ -150,7 +154,11 @@ func (s *Store) takeOver(ctx context.Context, d *document) (written bool, err er
 	} else { // it was cancelled, and now holds the fingerprint against repeats, its predecessor's too
 		now, update := s.db.At(time.Now()), bson.M{"$set": fields}
 		if d.Phase.Terminal() {
-			update["$max"] = bson.M{"deduplication.lastSeenAt": now, "expireAt": now.Add(defaults.IncidentHold)}
+			later := bson.M{"deduplication.lastSeenAt": now}
+			if !d.isKeptBySweep() { // which allows for the hold itself
+				later["expireAt"] = now.Add(defaults.IncidentHold)
+			}
+			update["$max"] = later
 		}
 		written, err = s.db.UpdateOne(ctx, expr.Merge(d.asRead(), still), update)
 	}

@@ -14,8 +14,8 @@ import (
 // Sweep is one round of the distributor's work. It takes back the claims that
 // have had no heartbeat for reclaimAfter and whose timeout has passed, ends the
 // blocks whose time is up, cancels the signals that have expired, and wakes any
-// signal left waiting for a free target or for a predecessor that has ended.
-// It also deletes the keys, steps and checkpoints of signals that are gone.
+// signal left waiting for a free target or for a predecessor or dependency that has ended.
+// It also lets go of signals that were kept for their dependents, and deletes what is left of those that are gone.
 // It returns what it reclaimed, even with an error.
 //
 // Sweeps may overlap. But after an outage, workers need time to report before
@@ -42,7 +42,9 @@ var sweepSteps = []struct {
 	{"end blocks", (*sweep).endBlocks},
 	{"expire", (*sweep).expireAll},
 	{"hand fingerprints over", (*sweep).handOverAll},
+	{"tell dependents", (*sweep).settleAll},
 	{"wake targets", (*sweep).wakeTargets},
+	{"end the retention of dependencies", (*sweep).letGoAll},
 	{"drop leftovers", (*sweep).dropLeftovers},
 	{"store counts", (*sweep).storeCounts},
 	{"check the schema", (*sweep).checkSchema},

@@ -14,7 +14,7 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// Keys and journal entries last as long as their signal, whose own end is known only once it
+// Keys, journal entries and edges last as long as their signal, whose own end is known only once it
 // has finished. So each has a time at which the sweep looks, and either deletes it or sets a later one.
 
 const (
@@ -24,15 +24,18 @@ const (
 	leftoversTake = time.Second
 )
 
-// A leftover is the part that a key and a journal entry have in common.
+// A leftover is the part that a key, a journal entry and an edge have in common.
 type leftover struct {
 	ID     bson.RawValue `bson:"_id"`
 	Signal string        `bson:"signal"`
+	// Dependency and Told are an edge's.
+	Dependency string   `bson:"dependency"`
+	Told       standing `bson:"told"`
 }
 
-// dropLeftovers deletes the keys and the journal entries whose signals are gone.
+// dropLeftovers deletes the keys, journal entries and edges whose signals are gone.
 func (s *sweep) dropLeftovers(ctx context.Context) (err error) {
-	for _, name := range []string{schema.IdempotencyKeys, schema.Journal} {
+	for _, name := range []string{schema.IdempotencyKeys, schema.Journal, schema.Edges} {
 		for began, more := time.Now(), true; more && time.Since(began) < leftoversTake; {
 			more, err = s.checkLeftovers(ctx, s.db.Collection(name))
 			if err != nil {
@@ -46,12 +49,15 @@ func (s *sweep) dropLeftovers(ctx context.Context) (err error) {
 // checkLeftovers looks at one page, and reports whether there may be another.
 func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (more bool, err error) {
 	due := bson.M{"checkAt": bson.M{"$lte": s.request.At}}
-	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal").SetLimit(sweepPage))
+	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal", "dependency", "told").SetLimit(sweepPage))
 	if len(page) == 0 {
 		return false, err
 	}
+	if err := s.checkAwaited(ctx, page); err != nil {
+		return false, err
+	}
 	signalIDs := seq.Map(page, func(l leftover) string { return l.Signal })
-	signals, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(signalIDs)}, db.Project("runAt", "expireAt"))
+	signals, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(signalIDs)}, db.Project("runAt", "expireAt", "keptUntil"))
 	if err != nil {
 		return false, err
 	}
@@ -59,7 +65,8 @@ func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (mor
 	for _, raw := range signals {
 		runAt, _ := raw.Lookup("runAt").TimeOK()
 		expireAt, _ := raw.Lookup("expireAt").TimeOK()
-		earliestEnd := slices.MaxFunc([]time.Time{s.request.At, runAt, expireAt}, time.Time.Compare)
+		keptUntil, _ := raw.Lookup("keptUntil").TimeOK()
+		earliestEnd := slices.MaxFunc([]time.Time{s.request.At, runAt, expireAt, keptUntil}, time.Time.Compare)
 		nextCheck[db.StringAt(raw, "_id")] = earliestEnd.UTC().Truncate(recheckAfter / 4).Add(recheckAfter) // so that many share a statement
 	}
 

@@ -13,6 +13,7 @@ const (
 	Streaks         = "streaks" // a fingerprint's failures in a row
 	Journal         = "journal" // checkpoints and finished steps
 	IdempotencyKeys = "keys"
+	Edges           = "edges"    // one for each dependency of each signal
 	Counters        = "counters" // claims ended and reclaimed, by the second
 	Queues          = "queues"   // pauses and limits
 	Schedules       = "schedules"
@@ -42,16 +43,21 @@ const (
 	Troubled      = "troubled"       // signals with a history
 	Review        = "review"
 	Expiry        = "expiry"
+	Unsettled     = "unsettled"  // signals whose dependents are yet to be told
+	KeptUntil     = "kept_until" // signals whose retention the sweep ends
 )
 
 // CheckAt is the index by which the distributor finds what is due: ticks in Schedules,
-// and in Journal and IdempotencyKeys what may have outlived its signal.
+// and in Journal, IdempotencyKeys and Edges what may have outlived its signal.
 const CheckAt = "check_at"
+
+// ByDependency is the index of Edges that leads from a signal to its dependents.
+const ByDependency = "by_dependency"
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{
 	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, GroupLine, Suspects,
-	ByPhase, ByFingerprint, ByTarget, ByGroup, BySchedule, ByWorker, ByPastWorker, Troubled, Review, Expiry,
+	ByPhase, ByFingerprint, ByTarget, ByGroup, BySchedule, ByWorker, ByPastWorker, Troubled, Review, Expiry, Unsettled, KeptUntil,
 }
 
 // UniqueIndexes lists those of them that keep work from happening twice.

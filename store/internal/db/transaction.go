@@ -73,6 +73,9 @@ func Aborted(err error) bool { return hasLabel(err, transientLabel) }
 // Conflicted reports whether a transaction was [Aborted] by another write to one of its documents.
 func Conflicted(err error) bool { return Aborted(err) && hasCode(err, codeWriteConflict) }
 
+// TooLarge reports whether the server has no room for a transaction, and never will have.
+func TooLarge(err error) bool { return hasCode(err, codeTooLargeForCache) }
+
 // Transient labels a lost race as a transient error, so that the caller starts its transaction again.
 func Transient(err error) error {
 	return mongo.CommandError{

@@ -116,6 +116,9 @@ func (d *DB) WriteInOrder(ctx context.Context, statements []mongo.WriteModel) (i
 }
 
 func (d *DB) write(ctx context.Context, statements []mongo.WriteModel, ordered bool) (int, error) {
+	if len(statements) == 0 {
+		return 0, nil
+	}
 	ctx, done := d.WithDeadline(ctx)
 	defer done()
 	result, err := d.Signals.BulkWrite(ctx, statements, options.BulkWrite().SetOrdered(ordered))
@@ -134,6 +137,7 @@ const (
 	codeWriteConflict        = 112
 	codeCommandNotSupported  = 115
 	codeAPIStrict            = 323
+	codeTooLargeForCache     = 388
 	codeAtlas                = 8000
 	codeDuplicateKey         = 11000
 	codeInterrupted          = 11601

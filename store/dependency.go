@@ -1,0 +1,162 @@
+package store
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A dependent has an edge to each of its dependencies, in a collection of their own, and only
+// counts in its document. So the end of one dependency costs the same in a join of any size.
+//
+// No ending is missed. A submission writes to each dependency in the transaction that stores
+// its edges, and so sees how that stands. From then on every write that ends or revives the
+// dependency marks it as unsettled. One transaction then moves edges and counts together, and
+// removes the mark once no edge is out of date. The sweep finds any mark that a crash has left.
+
+// Dependencies counts the signals that one comes after.
+type Dependencies struct {
+	// Total counts them all.
+	Total int `bson:"total" json:"total"`
+	// Unfinished counts those that have not ended. One that is Blocked, or awaits review, has not.
+	Unfinished int `bson:"unfinished" json:"unfinished"`
+	// Failed counts those that have ended without completing.
+	Failed int `bson:"failed" json:"failed"`
+}
+
+// IsZero reports whether there are none.
+func (d Dependencies) IsZero() bool { return d.Total == 0 }
+
+// add counts n more that stand so.
+func (d *Dependencies) add(st standing, n int) {
+	switch {
+	case st == standingOpen:
+		d.Unfinished += n
+	case st.isFailure():
+		d.Failed += n
+	}
+}
+
+// alike matches a signal whose counts lead to the same decisions as d.
+func (d Dependencies) alike() bson.M {
+	if d.IsZero() {
+		return nil
+	}
+	some := func(n int) bson.M {
+		if n > 0 {
+			return bson.M{"$gt": 0}
+		}
+		return bson.M{"$eq": 0}
+	}
+	return bson.M{"dependencies.unfinished": some(d.Unfinished), "dependencies.failed": some(d.Failed)}
+}
+
+// Chain returns copies of reqs in which each comes after the one before it, besides what
+// its own After names. It gives a Ref to any that has none. Submit them as one batch.
+func Chain(reqs ...Request) []Request {
+	chain := slices.Clone(reqs)
+	for i := range chain {
+		if chain[i].Ref == "" {
+			chain[i].Ref = rand.Text()
+		}
+		if i > 0 && !slices.Contains(chain[i].After, chain[i-1].Ref) {
+			chain[i].After = slices.Concat([]string{chain[i-1].Ref}, chain[i].After)
+		}
+	}
+	return chain
+}
+
+// A standing is what a signal's dependents need to know of it. It is one of these
+// constants or, for a signal that was cancelled for a dependency, the id of the cause.
+type standing string
+
+const (
+	standingOpen      standing = "open"
+	standingCompleted standing = "completed"
+	standingFailed    standing = "failed"
+	// standingSpent is on an edge whose dependent will never run again, so that it keeps its dependency no longer.
+	standingSpent standing = "spent"
+)
+
+func (st standing) isFailure() bool {
+	return st != standingOpen && st != standingCompleted && st != standingSpent
+}
+
+func (s *Signal) standing() standing {
+	switch {
+	case s.Phase == Completed:
+		return standingCompleted
+	case !s.ended():
+		return standingOpen
+	case s.cancelledForDependency() && s.CancelCause != "":
+		return standing(s.CancelCause)
+	}
+	return standingFailed
+}
+
+// hasFailed is the pipeline test for a standing that is a failure.
+func hasFailed() bson.M { return expr.And(hasEnded(), expr.Not(inPhase(Completed))) }
+
+func (s *Signal) cancelledForDependency() bool {
+	return s.Phase == Cancelled && s.CancelReason == CancelDependency
+}
+
+// doomed reports whether s cannot run unless one of its dependencies is retried.
+func (s *Signal) doomed() bool { return s.Dependencies.Failed > 0 && !s.AfterFailure }
+
+func refuseDoomed(signal *Signal) error {
+	if signal.doomed() {
+		return &refusal{ErrWrongPhase, "a signal that it depends on has not completed: retry that one"}
+	}
+	return nil
+}
+
+// isKeptBySweep reports whether s, once it has ended, has keptUntil in place of expireAt.
+func (s *Signal) isKeptBySweep() bool { return s.HasDependents || s.cancelledForDependency() }
+
+// An edge says that one signal comes after another.
+type edge struct {
+	// ID is the dependent's, and then the dependency's position in its After.
+	ID string `bson:"_id"`
+	// Signal, Queue and Lane are the dependent's address.
+	Signal string `bson:"signal"`
+	Queue  string `bson:"queue"`
+	Lane   int    `bson:"lane"`
+	// Bytes is the size of the dependent's payload.
+	Bytes int `bson:"bytes"`
+	// AfterFailure is the dependent's.
+	AfterFailure bool `bson:"afterFailure,omitempty"`
+
+	Dependency string `bson:"dependency"`
+	// Ref is what the request called the dependency, unless that was its id.
+	Ref string `bson:"ref,omitempty"`
+	// Told is the dependency's standing, as the dependent's counts have it.
+	Told standing `bson:"told"`
+	// CheckAt is when the sweep next looks whether the dependent is gone.
+	CheckAt time.Time `bson:"checkAt"`
+}
+
+func edgeID(dependent string, position int) string {
+	return fmt.Sprintf("%s/%05d", dependent, position)
+}
+
+// edgesOf matches the edges from a signal to its dependencies.
+func edgesOf(dependent string) bson.M {
+	return bson.M{"_id": bson.M{"$gte": edgeID(dependent, 0), "$lt": edgeID(dependent, MaxAfter)}}
+}
+
+func (e edge) dependent() db.Address { return db.Address{ID: e.Signal, Queue: e.Queue, Lane: e.Lane} }
+
+// cause identifies the signal whose failure e has told of.
+func (e edge) cause() string {
+	if e.Told == standingFailed {
+		return e.Dependency
+	}
+	return string(e.Told)
+}

@@ -1,0 +1,146 @@
+package store_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/store"
+)
+
+func TestChildrenSubmittedJustAsTheirParentsEndAreAllTold(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	const n = 40
+	r.submitN(2*n, plain)
+	claims, producer := r.claimAll(store.ClaimRequest{Max: 2 * n, Acknowledge: true}), r.another()
+	children := make([]string, n)
+	for i := range n {
+		a, b := claims[2*i], claims[2*i+1]
+		for _, err := range together(3, func(role int) (err error) {
+			switch {
+			case role == 0:
+				var child store.Result
+				child, err = producer.Submit(t.Context(), after(a.Signal.ID, b.Signal.ID))
+				children[i] = child.ID
+				return err
+			case role == 1:
+				return r.Complete(t.Context(), a)
+			case i%2 == 0:
+				return r.Complete(t.Context(), b)
+			}
+			return second(r.Fail(t.Context(), b, forGood))
+		}) {
+			require.NoError(t, err)
+		}
+	}
+	for i, phase := range r.settledPhases(children...) { // with no sweep
+		assert.Equal(t, []store.Phase{store.Pending, store.Cancelled}[i%2], phase)
+	}
+}
+
+func TestFailuresAndRetriesThatRaceLeaveTheTruth(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	parents := r.submitN(3, plain)
+	ids := r.submitLinked(store.Chain(after(parents...), fingerprinted(1), store.Request{})...)
+	operators := []*rig{r, r.another(), r.another()}
+	for _, err := range together(len(parents), func(i int) error {
+		for range 10 {
+			if err := second(operators[i].Cancel(t.Context(), parents[i])); err != nil {
+				return err
+			}
+			if err := second(operators[i].Retry(t.Context(), parents[i])); err != nil {
+				return err
+			}
+		}
+		return nil
+	}) {
+		require.NoError(t, err)
+	}
+	r.sweep()
+	assert.Equal(t, []store.Phase{store.Waiting, store.Waiting, store.Waiting}, r.settledPhases(ids...))
+	assert.Equal(t, store.Dependencies{Total: 3, Unfinished: 3}, r.get(ids[0]).Dependencies)
+	assert.Equal(t, store.Dependencies{Total: 1, Unfinished: 1}, r.get(ids[2]).Dependencies)
+}
+
+func TestTheSweepTellsTheDependentsOfAWorkerThatDiedAfterCompleting(t *testing.T) {
+	t.Parallel()
+	r := open(t, onClient(testdb.Client(t)))
+	ids := r.submitLinked(store.Chain(store.Request{}, store.Request{})...)
+	ctx, session := begin(t)
+	require.NoError(t, r.Complete(ctx, r.only(ids[0])))
+	require.NoError(t, session.CommitTransaction(ctx))
+	r.nothingToClaim()
+	r.sweep()
+	r.only(ids[1])
+}
+
+func TestALockedDependentHoldsUpNoOther(t *testing.T) {
+	onEveryClient(t, func(t *testing.T, direct, far *rig, _ bool) {
+		parent := direct.spinning(store.Request{})
+		children := direct.submitN(4, func(i int) store.Request {
+			return store.Request{Fingerprint: fingerprinted(i).Fingerprint, After: []string{parent.Signal.ID}}
+		})
+		abort := direct.holdOpen(fingerprinted(1))
+		far.complete(parent)
+		direct.until("the others are free", func() bool { return direct.count(bson.M{"phase": store.Pending}) == 3 })
+		assert.Equal(t, store.Waiting, direct.get(children[1]).Phase)
+		abort()
+		direct.sweep()
+		assert.Equal(t, []store.Phase{store.Pending}, direct.settledPhases(children[1]))
+	})
+}
+
+func TestADependentIsFreedDuringItsStorm(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	parent := r.spinning(store.Request{})
+	child := r.submit(store.Request{Fingerprint: "f", After: []string{parent.Signal.ID}}).ID
+	stormy, tap := r.tapped()
+	tap.before(func(bson.Raw) bool {
+		ctx, session := begin(t)
+		defer session.EndSession(context.Background())
+		count := bson.M{"$inc": bson.M{"deduplication.occurrenceCount": 1}}
+		if second(r.signals().UpdateOne(ctx, bson.M{"_id": child}, count)) == nil {
+			_ = session.CommitTransaction(ctx)
+		}
+		return false
+	})
+	defer tap.before(nil)
+	stormy.complete(parent)
+	assert.Greater(t, r.only(child).Signal.Deduplication.OccurrenceCount, int64(1))
+}
+
+func TestADamagedDependentHoldsUpNoOtherAndIsToldOnceRepaired(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	parent := r.spinning(store.Request{})
+	children := r.submitLinked(after(parent.Signal.ID), after(parent.Signal.ID))
+	r.set(bson.M{"priority": "high"}, children[0])
+	r.complete(parent)
+	r.sweep()
+	assert.Equal(t, children[1], r.next().Signal.ID)
+	r.set(bson.M{"priority": 0}, children[0])
+	r.sweep()
+	r.only(children[0])
+}
+
+func TestAPlainSignalPaysNothingForDependencies(t *testing.T) {
+	t.Parallel()
+	r, tap := open(t).tapped()
+	var id string
+	for _, command := range tap.during(func() { id = r.complete(r.spinning(store.Request{})) }) {
+		_, collection := nameOf(command)
+		assert.NotEqual(t, schema.Edges, collection)
+		assert.False(t, inTransaction(command))
+	}
+	for _, field := range []string{"dependencies", "hasDependents", "unsettled", "keptUntil", "conditions"} {
+		assert.NotContains(t, r.stored(id), field)
+	}
+}
