@@ -29,7 +29,7 @@ func TestAFullGroupKeepsItsOrderAndHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	r.setLimits(store.Limits{GroupConcurrency: 2})
-	a, b, none := r.submitN(500, ofGroup("a")), r.submitN(500, ofGroup("b")), r.submitN(3, plain)
+	a, b, none := r.submitInOrder(500, ofGroup("a")), r.submitInOrder(500, ofGroup("b")), r.submitInOrder(3, plain)
 	c := r.submit(store.Request{Group: "c"}).ID
 	r.submit(store.Request{Group: "d", Delay: time.Hour})
 
@@ -199,10 +199,7 @@ func TestManyGroupsBehindACrowdAreClaimedInOrder(t *testing.T) {
 			r.setLimits(store.Limits{GroupConcurrency: 1})
 			r.claimed(store.Request{Group: "crowd"})
 			r.multiply(r.submit(store.Request{Group: "crowd", RunAt: time.Now().Add(-time.Hour)}).ID, c.crowd, bson.M{"runAt": ago(time.Hour)})
-			began := time.Now().Add(-time.Minute)
-			ids := r.submitN(groups, func(i int) store.Request {
-				return store.Request{Group: fmt.Sprint(i), RunAt: began.Add(time.Duration(i) * time.Millisecond)}
-			})
+			ids := r.submitInOrder(groups, func(i int) store.Request { return store.Request{Group: fmt.Sprint(i)} })
 			ids = append(ids, r.submit(store.Request{}).ID)
 			r.submitN(groups, func(i int) store.Request { return store.Request{Group: fmt.Sprint("later", i), Delay: time.Hour} })
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +38,23 @@ func (r *rig) whyHeld(id string) string {
 	reason, err := r.HeldBack(r.t.Context(), r.get(id))
 	require.NoError(r.t, err)
 	return reason
+}
+
+// lastRunAt is in Unix milliseconds.
+var lastRunAt = func() *atomic.Int64 {
+	at := new(atomic.Int64)
+	at.Store(time.Now().Add(-10 * time.Minute).UnixMilli())
+	return at
+}()
+
+// submitInOrder is submitN, but each signal is due later than the last. Across shards, equals have no order.
+func (r *rig) submitInOrder(n int, request func(i int) store.Request) []string {
+	r.t.Helper()
+	return r.submitN(n, func(i int) store.Request {
+		req := request(i)
+		req.RunAt = time.UnixMilli(lastRunAt.Add(1))
+		return req
+	})
 }
 
 // claimWhenWoken claims as an idle pool does, but with a poll too rare to be of any help.
@@ -101,7 +119,7 @@ func TestALimitHoldsAtOnceAndOutlastsAPause(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	operator := r.another()
-	ids := r.submitN(10, plain)
+	ids := r.submitInOrder(10, plain)
 	first := r.next()
 
 	operator.setLimits(store.Limits{Concurrency: 3})
@@ -168,7 +186,7 @@ func TestSuspectsAreKeptApartUnderALimit(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	r.setLimits(store.Limits{Concurrency: 2})
-	ids := r.submitN(4, plain)
+	ids := r.submitInOrder(4, plain)
 	r.set(bson.M{"suspicion": store.SuspicionHigh}, ids[:3]...)
 	assert.Equal(t, []string{ids[0], ids[3]}, idsOf(r.claimAll(plenty)))
 	assert.Empty(t, r.claim(store.ClaimRequest{Worker: "another"}))
@@ -178,7 +196,7 @@ func TestAnIdleClaimerWakesWhenASeatIsFreedElsewhere(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	r.setLimits(store.Limits{Concurrency: 1})
-	ids := r.submitN(2, plain)
+	ids := r.submitInOrder(2, plain)
 	held := r.ack(r.next())
 	idle, tap := r.tapped()
 
@@ -221,7 +239,7 @@ func TestSignalsHeldToARateAllRunInOrderWithNoLaterSubmission(t *testing.T) {
 	r := open(t)
 	rate := store.Pace{Starts: 2, Per: time.Second}
 	r.setLimits(store.Limits{Rate: rate})
-	ids := r.submitN(20, plain)
+	ids := r.submitInOrder(20, plain)
 	claims := r.claimWhenWoken(len(ids))
 	assert.Equal(t, ids, idsOf(claims))
 	assert.Equal(t, len(ids), r.count(bson.M{"attempt": 1, "fence": 1}))
@@ -263,7 +281,7 @@ func TestGroupsKeepToTheirRatesAcrossProcesses(t *testing.T) {
 func TestARateKeepsItsCountWhenSetAgainButNotItsOldPace(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	ids := r.submitN(5, plain)
+	ids := r.submitInOrder(5, plain)
 	r.setLimits(store.Limits{Rate: onePerHour, Burst: 2})
 	require.Len(t, r.claimAll(plenty), 2)
 	r.setLimits(store.Limits{Rate: onePerHour, Burst: 2})
@@ -284,7 +302,7 @@ func TestALostCommitReplyLosesNoSeat(t *testing.T) {
 	r := open(t)
 	r.setLimits(store.Limits{Concurrency: 3})
 	worker, link := r.unretried(byURI, impatient)
-	ids := r.submitN(5, plain)
+	ids := r.submitInOrder(5, plain)
 	lost := loseOutcome(link, true)
 	claims, err := worker.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Max: 5, Acknowledge: true})
 	requireLost(t, lost)
@@ -300,7 +318,7 @@ func TestAClaimerThatFreezesInItsTransactionStopsTheQueueOnlyForAWhile(t *testin
 	t.Parallel()
 	r := open(t)
 	r.setLimits(store.Limits{Concurrency: 2})
-	ids := r.submitN(4, plain)
+	ids := r.submitInOrder(4, plain)
 	frozen, tap := r.tapped(impatient)
 	froze, thaw := make(chan struct{}), make(chan struct{})
 	resume := sync.OnceFunc(func() { close(thaw) })
@@ -329,7 +347,7 @@ func TestALimitedClaimGoesRoundALockedSignal(t *testing.T) {
 	t.Parallel()
 	r := open(t)
 	r.setLimits(store.Limits{Concurrency: 4})
-	ids := r.submitN(6, plain)
+	ids := r.submitInOrder(6, plain)
 	session, err := r.db.Client().StartSession()
 	require.NoError(t, err)
 	defer session.EndSession(t.Context())

@@ -1,7 +1,9 @@
 package store_test
 
 import (
+	"context"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,7 +37,7 @@ func TestASignalInAStormOfDuplicatesKeepsItsPlaceUnderALimit(t *testing.T) {
 	for _, stormed := range []int{0, 2} {
 		r := open(t)
 		r.setLimits(store.Limits{Concurrency: 3})
-		ids := r.submitN(6, fingerprinted)
+		ids := r.submitInOrder(6, fingerprinted)
 		worker, tap := r.tapped()
 		r.duplicateWhilePending(tap, ids[stormed])
 		assert.Equal(t, ids[:3], idsOf(worker.claimWhenWoken(3)))
@@ -110,7 +112,7 @@ func TestARateGoesByTheClockThatStampsItsStarts(t *testing.T) {
 	r, link := open(t), testdb.Proxy(t)
 	link.ShiftClock(2 * time.Hour) // as of a mongos whose host is ahead
 	r.setLimits(store.Limits{Rate: onePerHour})
-	ids := r.submitN(2, plain)
+	ids := r.submitInOrder(2, plain)
 	ahead, tap := r.tapped(onURI(link.URI()))
 	require.Len(t, ahead.claim(plenty), 1)
 	sent := tap.during(func() { assert.Empty(t, ahead.claim(plenty)) })
@@ -128,7 +130,7 @@ func TestALimitThatIsLoweredOrAPauseStopsAClaimThatHasPicked(t *testing.T) {
 	} {
 		r := open(t)
 		r.setLimits(store.Limits{Concurrency: 10})
-		ids := r.submitN(10, ofGroup("a"))
+		ids := r.submitInOrder(10, ofGroup("a"))
 		worker, tap := r.tapped()
 		tap.before(func(command bson.Raw) bool {
 			if inTransaction(command) {
@@ -160,4 +162,50 @@ func TestASignalThatIsHeldBackExpiresAndTakesNoStart(t *testing.T) {
 	r.set(bson.M{"startBy": ago(time.Minute)}, late)
 	assert.Equal(t, []string{next}, idsOf(r.claimAll(plenty)))
 	assert.Equal(t, store.Cancelled, r.get(late).Phase)
+}
+
+// A seat counts here from after its claim until before its ending, so a count over the limit is no accident of timing.
+func TestSeatsThatChangeHandsFastAreNeverOverALimit(t *testing.T) {
+	t.Parallel()
+	const signals, limit, groupLimit, groups = 120, 5, 2, 4
+	r := open(t)
+	r.setLimits(store.Limits{Concurrency: limit, GroupConcurrency: groupLimit})
+	r.submitN(signals, func(i int) store.Request {
+		req := store.Request{Group: strconv.Itoa(i * groups / signals)}
+		if i%3 == 0 {
+			req.Target = strconv.Itoa(i % 2)
+		}
+		return req
+	})
+	ctx, stop := context.WithTimeout(t.Context(), 4*patience)
+	defer stop()
+	var all, completed atomic.Int64
+	var byGroup [groups]atomic.Int64
+	spin := func(process *rig, c *store.Claim) {
+		group, _ := strconv.Atoi(c.Signal.Group)
+		assert.LessOrEqual(t, all.Add(1), int64(limit))
+		assert.LessOrEqual(t, byGroup[group].Add(1), int64(groupLimit))
+		assert.NoError(t, second(process.Acknowledge(t.Context(), c, time.Minute)))
+		all.Add(-1)
+		byGroup[group].Add(-1)
+		assert.NoError(t, process.Complete(t.Context(), c))
+		if completed.Add(1) == signals {
+			stop()
+		}
+	}
+	var running sync.WaitGroup
+	for _, process := range []*rig{r, r.another(), r.another()} {
+		running.Go(func() {
+			for more := true; more; {
+				claims, err := process.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "w", Max: 3})
+				assert.True(t, err == nil || ctx.Err() != nil, "%v", err)
+				for _, c := range claims {
+					running.Go(func() { spin(process, c) })
+				}
+				more = len(claims) > 0 || process.WaitForWork(ctx, queue, time.Second)
+			}
+		})
+	}
+	running.Wait()
+	assert.Equal(t, signals, r.count(bson.M{"phase": store.Completed, "fence": 1}))
 }
