@@ -40,7 +40,7 @@ func (f *followUps) add(reqs []Request, accept func(Request) (Request, error)) (
 	for i, req := range reqs {
 		req.Payload, req.Labels, req.After = slices.Clone(req.Payload), maps.Clone(req.Labels), slices.Clone(req.After)
 		if accepted[i], err = accept(req); err != nil {
-			return requestError{i, err}
+			return &RequestError{i, err}
 		}
 	}
 	f.mu.Lock()

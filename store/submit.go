@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -102,25 +101,16 @@ func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, erro
 func firstRefusal(results []Result) error {
 	for i, result := range results {
 		if result.Refusal != nil {
-			return requestError{i, result.Refusal}
+			return &RequestError{i, result.Refusal}
 		}
 	}
 	return nil
 }
 
-// A requestError says which request of a batch was refused.
-type requestError struct {
-	position int
-	err      error
-}
-
-func (e requestError) Error() string { return fmt.Sprintf("request %d: %v", e.position, e.err) }
-func (e requestError) Unwrap() error { return e.err }
-
 // withoutPosition is for the error of a batch of one.
 func withoutPosition(err error) error {
-	if one, ok := errors.AsType[requestError](err); ok {
-		return wrap("submit", one.err)
+	if one, ok := errors.AsType[*RequestError](err); ok {
+		return wrap("submit", one.Err)
 	}
 	return err
 }
@@ -155,7 +145,7 @@ func (s *Store) acceptAll(ctx context.Context, reqs []Request) (all []occurrence
 		all[i].result = &results[i]
 		all[i].Request, err = s.accept(ctx, req)
 		if err != nil {
-			return nil, nil, requestError{i, err}
+			return nil, nil, &RequestError{i, err}
 		}
 	}
 	if burst(all).isLinked() {

@@ -53,9 +53,9 @@ func (c *wholeCheck) add(reqs []Request) error {
 		}
 		switch {
 		case c.refs[req.Ref]:
-			return requestError{i, invalid("ref", "%.60q is already that of an earlier request", req.Ref)}
+			return &RequestError{i, invalid("ref", "%.60q is already that of an earlier request", req.Ref)}
 		case c.ids[req.Ref]:
-			return requestError{i, invalid("ref", "%.60q comes too late: after can name only an earlier request", req.Ref)}
+			return &RequestError{i, invalid("ref", "%.60q comes too late: after can name only an earlier request", req.Ref)}
 		case req.Ref != "":
 			c.refs[req.Ref] = true
 		}

@@ -130,9 +130,9 @@ func (w *whole) adoptStored(ctx context.Context) error {
 			}
 			i := slices.IndexFunc(w.all, func(other occurrence) bool { return other.result == o.result })
 			if id != name {
-				return requestError{i, invalid("after", "names %.60q, whose idempotency key leads to a signal that is no longer stored", name)}
+				return &RequestError{i, invalid("after", "names %.60q, whose idempotency key leads to a signal that is no longer stored", name)}
 			}
-			return requestError{i, invalid("after", "names %.60q, which is neither the ref of an earlier request nor the id of a stored signal", name)}
+			return &RequestError{i, invalid("after", "names %.60q, which is neither the ref of an earlier request nor the id of a stored signal", name)}
 		}
 	}
 	return nil
