@@ -95,7 +95,7 @@ func (s *Store) claimLimited(ctx context.Context, req ClaimRequest, want dispatc
 	switch {
 	case err != nil:
 		return nil, false, err
-	case !q.policy.restricts(q.now):
+	case !q.policy.restricts(q.now): // the next round is a plain one
 		s.limited.byName.Delete(req.Queue)
 		return nil, true, nil
 	case q.policy.Paused:
@@ -109,17 +109,24 @@ func (s *Store) claimLimited(ctx context.Context, req ClaimRequest, want dispatc
 		l.refusals.Store(0)
 		return claims, offered, err
 	}
-	if q.queue.room() == 0 || want.Only == nil && want.Room == nil {
+	if q.queue.room() == 0 || want.Only == nil && want.Room == nil { // so no other claimer would find more
 		l.refusedAt = began
 	}
-	if wait, heldBack := q.opensIn(); heldBack {
-		wait = max(wait-time.Since(began), time.Millisecond)
-		s.dispatch.NotifyAfter(req.Queue, wait)
-		if l.refusals.Add(1) > 2 { // or each submission to a full queue would cost a look
-			l.restUntil = time.Now().Add(min(wait, longestRest))
-		}
-	}
+	s.wakeWhenOpen(l, q, began)
 	return nil, false, nil
+}
+
+// wakeWhenOpen follows a look that took nothing. If a limit was in the way, it has a claimer woken when there may be room.
+func (s *Store) wakeWhenOpen(l *limitedQueue, q *quota, lookedAt time.Time) {
+	wait, heldBack := q.opensIn()
+	if !heldBack {
+		return
+	}
+	wait = max(wait-time.Since(lookedAt), time.Millisecond)
+	s.dispatch.NotifyAfter(q.policy.Queue, wait)
+	if l.refusals.Add(1) > 2 { // or each submission to a full queue would cost a look
+		l.restUntil = time.Now().Add(min(wait, longestRest))
+	}
 }
 
 // offerWithin picks what q has room for, and claims it.

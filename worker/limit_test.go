@@ -2,22 +2,72 @@ package worker_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/signal-spindle/spindle/gateway"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
 	"github.com/signal-spindle/spindle/worker/workertest"
 )
 
-func TestPoolsAndALoneClaimerShareOneRateAndRetriesCount(t *testing.T) {
+// claimOverHTTP spins signals through a gateway of its own, as a worker in another language does.
+func (w *world) claimOverHTTP(t *testing.T, spin func(*store.Signal) error) {
+	g, err := gateway.New(w.open(store.Config{URI: testdb.URI(t)}), gateway.Config{})
+	require.NoError(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	w.background(func(ctx context.Context) error { return g.Serve(ctx, listener) })
+
+	post := func(ctx context.Context, path, body string, answer any) {
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+listener.Addr().String()+"/api/v1"+path, strings.NewReader(body))
+		var resp *http.Response
+		if err == nil {
+			resp, err = http.DefaultClient.Do(req)
+		}
+		if err == nil {
+			defer resp.Body.Close()
+			assert.Equal(t, http.StatusOK, resp.StatusCode, path)
+			err = json.NewDecoder(resp.Body).Decode(answer)
+		}
+		assert.True(t, err == nil || ctx.Err() != nil, "%s: %v", path, err)
+	}
+	w.background(func(ctx context.Context) error {
+		for ctx.Err() == nil {
+			var granted struct {
+				Claims []struct {
+					Token  string
+					Signal store.Signal
+				}
+			}
+			post(ctx, "/claims", `{"worker":"http","max":4,"wait":"30s"}`, &granted)
+			for _, c := range granted.Claims {
+				path, token := "/signals/"+c.Signal.ID, fmt.Sprintf(`"token":%q`, c.Token)
+				post(ctx, path+"/ack", "{"+token+"}", &struct{}{})
+				c.Signal.Attempt++ // the acknowledgement has spent it
+				if err := spin(&c.Signal); err != nil {
+					post(ctx, path+"/fail", fmt.Sprintf(`{%s,"error":%q}`, token, err), &struct{}{})
+				} else {
+					post(ctx, path+"/complete", "{"+token+"}", &struct{}{})
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func TestPoolsAndAnHTTPClaimerShareOneRateAndRetriesCount(t *testing.T) {
 	const signals, perSecond, burst = 40, 40, 10
 	w := newWorld(t)
 	require.NoError(t, w.store.SetLimits(t.Context(), "default", store.Limits{Rate: store.Pace{Starts: perSecond, Per: time.Second}, Burst: burst}))
@@ -29,32 +79,24 @@ func TestPoolsAndALoneClaimerShareOneRateAndRetriesCount(t *testing.T) {
 		}
 		return nil
 	}
+	var starts []time.Time
+	run := func(n int) {
+		results, err := w.store.SubmitBatch(t.Context(), slices.Repeat([]store.Request{{MaxAttempts: 5}}, n))
+		require.NoError(t, err)
+		for _, result := range results {
+			assert.Equal(t, 2, w.await(result.ID, store.Completed).Attempt)
+			starts = append(starts, receive(w, started), receive(w, started))
+		}
+	}
+	w.claimOverHTTP(t, spin)
+	run(burst)
 	for range 3 {
 		w.run(w.open(store.Config{URI: testdb.URI(t)}), worker.Config{Concurrency: 32}, func(_ context.Context, s *worker.Spin) error { return spin(&s.Signal) })
 	}
-	w.background(func(ctx context.Context) error { // as the gateway claims for a worker over HTTP
-		for w.store.WaitForWork(ctx, "default", 50*time.Millisecond) {
-			claims, _ := w.store.Claim(ctx, store.ClaimRequest{Queue: "default", Worker: "lone", Max: 4, Acknowledge: true})
-			for _, c := range claims {
-				if err := spin(&c.Signal); err != nil {
-					_, _ = w.store.Fail(ctx, c, store.Failure{Error: err.Error()})
-				} else {
-					_ = w.store.Complete(ctx, c)
-				}
-			}
-		}
-		return nil
-	})
+	last := slices.MaxFunc(starts, time.Time.Compare)
+	w.until("the lull is worth several bursts", func() bool { return time.Since(last).Seconds()*perSecond > 4*burst })
+	run(signals)
 
-	results, err := w.store.SubmitBatch(t.Context(), slices.Repeat([]store.Request{{MaxAttempts: 5}}, signals))
-	require.NoError(t, err)
-	for _, result := range results {
-		assert.Equal(t, 2, w.await(result.ID, store.Completed).Attempt)
-	}
-	starts := make([]time.Time, 2*signals)
-	for i := range starts {
-		starts[i] = receive(w, started)
-	}
 	slices.SortFunc(starts, time.Time.Compare)
 	for i, from := range starts {
 		for n, to := range starts[i:] {
