@@ -25,8 +25,8 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 			return nil, err
 		case d.Damage != "":
 			err = s.quarantine(ctx, d, Pending, nil)
-		case d.WaitingFor != nil, d.unapproved():
-			err = s.holdBack(ctx, d)
+		case d.revivedTooSoon():
+			err = s.holdBack(ctx, d.address())
 		case d.canExpire() && !d.StartBy.After(now):
 			overdue = append(overdue, d.candidate(raw))
 		default:
@@ -41,19 +41,6 @@ func (s *Store) decodeCandidates(ctx context.Context, raws []bson.Raw) (candidat
 		return append(candidates, overdue...), nil
 	}
 	return candidates, err
-}
-
-// holdBack makes a Pending signal Waiting again. A retry by schema version 1 knows
-// nothing of waiting, and makes Pending whatever it revives.
-func (s *Store) holdBack(ctx context.Context, d *document) error {
-	conditions, operators := bson.M{"waitingFor": bson.M{"$exists": true}}, bson.M{}
-	if d.unapproved() { // its cancel has emptied the list
-		conditions = bson.M{"approvedAt": bson.M{"$not": bson.M{"$gt": time.Time{}}}}
-		operators = bson.M{"$addToSet": bson.M{"waitingFor": ForApproval}}
-	}
-	_, err := s.db.UpdateOne(ctx, d.where(holdingBack.matching(conditions)), holdingBack.update(nil, operators))
-	s.afterTransition(ctx, holdingBack, subject{Signal: &d.Signal})
-	return err
 }
 
 // candidate is given what d was decoded from.

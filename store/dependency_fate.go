@@ -1,8 +1,8 @@
 package store
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -47,7 +47,7 @@ type verdictOnDependent struct {
 func (s *Store) fateOfDependent(d *dependent, now time.Time) (v verdictOnDependent) {
 	switch {
 	case d.waitsFor(ForDependencies) && d.Phase == Waiting && d.doomed():
-		v = s.cancellingForDependency(d, now)
+		v = verdictOnDependent{mustAllow(eventDependency, Waiting, Cancelled), s.cancelledFor(d.cause, d.document, now), []string{"waitingFor"}}
 	case d.waitsFor(ForDependencies) && d.Phase == Waiting && d.Dependencies.Unfinished == 0:
 		others := slices.DeleteFunc(slices.Clone(d.WaitingFor), func(p Prerequisite) bool { return p == ForDependencies })
 		v = d.waitingOnlyFor(others, now)
@@ -58,19 +58,18 @@ func (s *Store) fateOfDependent(d *dependent, now time.Time) (v verdictOnDepende
 	case d.cancelledForDependency() && d.cause != d.CancelCause:
 		v.set = bson.M{"cancelCause": d.cause, "unsettled": d.HasDependents}
 	}
-	v.set = expr.Merge(v.set, bson.M{"dependencies": d.Dependencies, "beat": beat()})
+	v.set = expr.Merge(v.set, bson.M{"phase": cmp.Or(v.t.to, d.Phase), "dependencies": d.Dependencies, "beat": beat()})
 	return v
 }
 
-func (s *Store) cancellingForDependency(d *dependent, now time.Time) verdictOnDependent {
-	t := mustAllow(eventDependency, Waiting, Cancelled)
-	set := s.finishedFields(&d.Signal, t.to, now)
-	if at, ok := set["expireAt"]; ok { // it is kept for as long as its cause is
-		set["keptUntil"] = at
-		delete(set, "expireAt")
+// cancelledFor is what to set on a signal that the failure of cause cancels.
+func (s *Store) cancelledFor(cause string, d *document, now time.Time) bson.M {
+	fields := s.finishedFields(&d.Signal, Cancelled, now)
+	if at, ok := fields["expireAt"]; ok { // it is kept for as long as its cause is
+		fields["keptUntil"] = at
+		delete(fields, "expireAt")
 	}
-	maps.Copy(set, bson.M{"phase": t.to, "cancelReason": CancelDependency, "cancelCause": d.cause})
-	return verdictOnDependent{t, set, []string{"waitingFor"}}
+	return expr.Merge(fields, bson.M{"cancelReason": CancelDependency, "cancelCause": cause})
 }
 
 // waitingOnlyFor makes d wait for these, or be Pending if there are none. It is due no
@@ -82,7 +81,7 @@ func (d *document) waitingOnlyFor(list []Prerequisite, now time.Time) verdictOnD
 	} else {
 		v.unset = []string{"waitingFor"}
 	}
-	v.set["phase"], v.set["runAt"] = v.t.to, slices.MaxFunc([]time.Time{d.RunAt, now}, time.Time.Compare)
+	v.set["runAt"] = slices.MaxFunc([]time.Time{d.RunAt, now}, time.Time.Compare)
 	return v
 }
 

@@ -144,3 +144,20 @@ func TestAPlainSignalPaysNothingForDependencies(t *testing.T) {
 		assert.NotContains(t, r.stored(id), field)
 	}
 }
+
+func TestARetryByTheFirstReleaseStartsNoDependentEarly(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	running, failed, done := r.spinning(store.Request{}), r.failed(store.Request{}).ID, r.spinning(store.Request{})
+	ids := r.submitLinked(after(running.Signal.ID), after(failed), after(done.Signal.ID))
+	r.cancel(ids[0])
+	r.settled()
+	r.set(bson.M{"phase": store.Pending, "expireAt": "$$REMOVE"}, ids...)
+	r.complete(done)
+	r.settled()
+	r.until("the one that may run is claimed", func() bool { return len(r.claim(store.ClaimRequest{Max: 3})) > 0 })
+	assert.Equal(t, []store.Phase{store.Waiting, store.Cancelled, store.Processing}, r.settledPhases(ids...))
+	assert.Equal(t, failed, r.get(ids[1]).CancelCause)
+	r.complete(running)
+	r.only(ids[0])
+}

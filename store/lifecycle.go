@@ -65,7 +65,7 @@ var lifecycle = []lifecycleRow{
 	{by: eventHandOver, from: phases{Waiting}, to: phases{Pending, Waiting, Cancelled}},
 	{by: eventDependency, from: phases{Waiting}, to: phases{Pending, Waiting, Cancelled}},
 	{by: eventDependency, from: phases{Cancelled}, to: phases{Pending, Waiting}}, // its cause was retried
-	{by: eventHoldBack, from: phases{Pending}, to: phases{Waiting}},
+	{by: eventHoldBack, from: phases{Pending}, to: phases{Waiting, Cancelled}},
 	{by: eventClaim, from: phases{Pending}, to: phases{Processing}},
 
 	{by: eventComplete, from: phases{Processing}, to: phases{Completed}},

@@ -1,11 +1,15 @@
 package store
 
 import (
+	"context"
 	"slices"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // A signal is Waiting for as long as WaitingFor lists anything. Each prerequisite is taken off that
@@ -45,4 +49,40 @@ func (t transition) freeing(p Prerequisite) (conditions, operators bson.M) {
 		return bson.M{"waitingFor": hasOthers}, bson.M{"$pull": bson.M{"waitingFor": p}}
 	}
 	return bson.M{"waitingFor": bson.M{"$not": hasOthers}}, bson.M{"$unset": schema.Keys("waitingFor")}
+}
+
+// revivedTooSoon reports whether a Pending signal must not run yet. A retry by schema
+// version 1 knows nothing of waiting, and makes Pending whatever it revives.
+func (s *Signal) revivedTooSoon() bool {
+	return s.WaitingFor != nil || s.unapproved() || s.doomed() || s.Dependencies.Unfinished > 0 && !s.AfterFailure
+}
+
+// holdBack undoes such a retry. The signal waits again, or is cancelled again for a dependency that has failed.
+func (s *Store) holdBack(ctx context.Context, at db.Address) error {
+	found, err := s.loadAll(ctx, schema.ByID, at.Where(holdingBack.matching(nil)), withoutPayload())
+	if len(found) == 0 || !found[0].revivedTooSoon() {
+		return err
+	}
+	d, list := found[0], found[0].unmet()
+	if d.waitsFor(ForPredecessor) {
+		list = append(list, ForPredecessor)
+	}
+	asRead := expr.Merge(d.Dependencies.alike(), bson.M{"approvedAt": bson.M{"$exists": !d.ApprovedAt.IsZero()}})
+	switch {
+	case d.doomed():
+		cause, err := s.anyCause(ctx, d.ID)
+		if err != nil {
+			return err
+		}
+		t, fields := mustAllow(eventHoldBack, Pending, Cancelled), s.cancelledFor(cause, d, s.db.At(time.Now()))
+		_, err = s.applyTransition(ctx, t, d, asRead, t.update(fields, bson.M{"$unset": schema.Keys("waitingFor")}))
+		return err
+	case list == nil: // what it waited for has come meanwhile
+		_, err = s.db.UpdateOne(ctx, d.where(holdingBack.matching(asRead)), bson.M{"$unset": schema.Keys("waitingFor")})
+		s.dispatch.Requeued(d.Queue)
+	default:
+		unset := bson.M{"$unset": schema.Keys("cancelReason", "cancelCause", "keptUntil")}
+		_, err = s.applyTransition(ctx, holdingBack, d, asRead, holdingBack.update(bson.M{"waitingFor": list}, unset))
+	}
+	return err
 }

@@ -81,6 +81,8 @@ var benchmarks = []benchmark{
 	{"schedules", (*run).idleSchedules},
 	{"rate", (*run).limitRate},
 	{"groups", (*run).limitGroups},
+	{"join", (*run).join},
+	{"chain", (*run).chain},
 }
 
 // onRequest lists the cases that run only when they are named.

@@ -18,7 +18,7 @@ import (
 func (r *run) limitRate(ctx context.Context) error {
 	const rate, burst = 1000, 100
 	d := drain{name: "Drain at 1000/s, burst 100, 4 processes", signals: min(r.Signals, 20*rate), processes: 4, slots: 256}
-	if r.skipsLimits(d.name) {
+	if r.lacksTransactions(d.name) {
 		return nil
 	}
 	r.say("%s: %d signals", d.name, d.signals)
@@ -45,9 +45,9 @@ func (r *run) limitRate(ctx context.Context) error {
 	})
 }
 
-func (r *run) skipsLimits(name string) bool {
+func (r *run) lacksTransactions(name string) bool {
 	if r.report.Topology == standalone {
-		r.say("%s: left out, since limits need a replica set", name)
+		r.say("%s: left out, since it needs a replica set", name)
 	}
 	return r.report.Topology == standalone
 }
@@ -83,7 +83,7 @@ func largestBurst(starts []time.Time, rate float64) (most float64) {
 func (r *run) limitGroups(ctx context.Context) error {
 	waiters := min(r.Signals, 100_000)
 	name := fmt.Sprintf("Another group starts, behind a group of %d", waiters)
-	if r.skipsLimits(name) {
+	if r.lacksTransactions(name) {
 		return nil
 	}
 	r.say("%s", name)
