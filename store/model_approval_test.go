@@ -16,7 +16,7 @@ func (s *modelSignal) awaitsApproval() bool { return s.phase == store.Waiting &&
 // queueUp makes s Pending, unless something still holds it back.
 func (s *modelSignal) queueUp() {
 	s.phase = store.Pending
-	if s.unapproved() || s.succeeds {
+	if s.unapproved() || s.awaitsDependencies || s.succeeds {
 		s.phase = store.Waiting
 	}
 }
@@ -24,6 +24,9 @@ func (s *modelSignal) queueUp() {
 func (s *modelSignal) waitingFor() (all []store.Prerequisite) {
 	if s.awaitsApproval() {
 		all = append(all, store.ForApproval)
+	}
+	if s.phase == store.Waiting && s.awaitsDependencies {
+		all = append(all, store.ForDependencies)
 	}
 	if s.phase == store.Waiting && s.succeeds {
 		all = append(all, store.ForPredecessor)

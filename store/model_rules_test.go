@@ -34,6 +34,12 @@ type modelSignal struct {
 	// tick is the one that made it, if a schedule did.
 	tick time.Time
 
+	// after has its dependencies. Once it no longer awaits them, only a retry of its own makes it do so again.
+	after              []*modelSignal
+	awaitsDependencies bool
+	followUpOf         string
+	followUpsDropped   bool
+
 	// stepsBegun and steps name the once steps under way or in doubt, and the finished ones.
 	stepsBegun, steps  []string
 	checkpoint, output string
@@ -52,6 +58,8 @@ type modelClaim struct {
 	// ended is how its worker ended it, and left is the phase that it left behind.
 	ended string
 	left  store.Phase
+	// followUps go with its completion.
+	followUps modelBatch
 }
 
 type modelSighting struct {
@@ -70,12 +78,27 @@ type model struct {
 	limits  store.Limits
 	// throttled has the groups that are, and "" if the queue is.
 	throttled map[string]bool
+	resends   []modelResend
+	// inTransaction keeps news from dependents for now, and awaitTelling lets the store catch up with it.
+	inTransaction bool
+	awaitTelling  func()
 }
 
 func (s *modelSignal) key() [2]string { return [2]string{s.req.Target, s.req.Fingerprint} }
 
 func (s *modelSignal) retriable() bool {
-	return s.phase == store.Blocked || s.phase.Terminal() && s.phase != store.Completed
+	return (s.phase == store.Blocked || s.phase.Terminal() && s.phase != store.Completed) && !s.doomed()
+}
+
+// revive is what an operator's retry and the return of a cancelled dependent have in common.
+func (s *modelSignal) revive() {
+	s.holds, s.succeeds, s.reason, s.awaitsDependencies = s.req.Fingerprint != "", false, "", s.dependencies().Unfinished > 0
+	s.queueUp()
+}
+
+func (s *modelSignal) dropFingerprint() {
+	s.req.Fingerprint, s.req.OccurredAt, s.req.OncePerIncident, s.req.RunAgain = "", time.Time{}, false, false
+	s.incident, s.once, s.again = 0, false, false
 }
 
 func (s *modelSignal) ended() bool    { return s.phase.Terminal() && !s.inReview }
@@ -102,6 +125,7 @@ func (m *model) successorOf(like *modelSignal) *modelSignal {
 
 // settle applies what follows if s has ended, or has become a successor.
 func (m *model) settle(s *modelSignal) {
+	defer m.tellDependents()
 	if s.ended() && !s.once {
 		s.holds, s.succeeds = false, false
 	}
@@ -129,6 +153,13 @@ func (m *model) drop(s *modelSignal, reason store.CancelReason) {
 	m.settle(s)
 }
 
+// expireHolderOf makes way for s to be revived.
+func (m *model) expireHolderOf(s *modelSignal) {
+	if holder := m.holderOf(s); holder != nil && holder.overdue() && !holder.once {
+		m.drop(holder, store.CancelExpired)
+	}
+}
+
 // place returns the signal that counts the submission s, which may be s itself, or nil if s is refused.
 func (m *model) place(s *modelSignal) *modelSignal {
 	holder := m.holderOf(s)
@@ -148,24 +179,26 @@ func (m *model) place(s *modelSignal) *modelSignal {
 		return holder.absorb(s, s.once || s.again)
 	}
 
-	holder.once, holder.again, holder.superseded = once, again, true
+	if !holder.superseded || !s.req.NeedsApproval && s.after == nil { // or else it may yet be refused
+		holder.once, holder.again, holder.superseded = once, again, true
+	}
 	successor := m.successorOf(s)
 	switch {
 	case successor != nil && successor.overdue():
 		m.drop(successor, store.CancelExpired)
 		return m.place(s)
 	case successor != nil && (successor.phase == store.Waiting || s.incident <= successor.incident):
-		s.once, s.again = holder.once, holder.again
+		s.once, s.again = once, again
 		return successor.absorb(s, true)
 	case successor != nil:
 		successor.succeeds, holder.incident = false, max(holder.incident, successor.incident)
 	}
-	s.once, s.again, s.phase, s.succeeds, s.predecessor = holder.once, holder.again, store.Waiting, true, holder.id
+	s.once, s.again, s.phase, s.succeeds, s.predecessor = once, again, store.Waiting, true, holder.id
 	return s
 }
 
 func (s *modelSignal) absorb(duplicate *modelSignal, hasRules bool) *modelSignal {
-	if duplicate.req.NeedsApproval && !s.req.NeedsApproval {
+	if duplicate.req.NeedsApproval && !s.req.NeedsApproval || duplicate.after != nil && !s.hasConditionsOf(duplicate) {
 		return nil
 	}
 	if hasRules && !s.req.NeedsApproval && s.predecessor != "" && (s.phase == store.Waiting || s.phase == store.Pending) && (!s.once || duplicate.incident > s.incident) {

@@ -19,8 +19,7 @@ const modelInterval = 10 * 365 * 24 * time.Hour
 // tick has leaders race for a schedule's due ticks. The latest makes one signal, which the other moves then meet.
 func (x *trial) tick(t *rapid.T) {
 	s := x.invent(t)
-	s.req.Fingerprint, s.req.OccurredAt, s.req.OncePerIncident, s.req.RunAgain = "", time.Time{}, false, false
-	s.incident, s.once, s.again = 0, false, false
+	s.dropFingerprint()
 	schedule := store.Schedule{Name: fmt.Sprint(x.queue, "-", x.submissions), Every: modelInterval, Overlap: store.OverlapAllow, Request: s.req}
 	set, err := x.r.SetSchedule(x.ctx, schedule)
 	require.NoError(t, err)

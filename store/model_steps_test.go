@@ -102,6 +102,7 @@ func (x *trial) read(t *rapid.T) {
 	got, err := x.r.Get(x.ctx, s.id)
 	require.NoError(t, err)
 	s.requireNotes(t, got)
+	x.requireInputs(t, s)
 }
 
 func (s *modelSignal) requireNotes(t *rapid.T, got store.Signal) {

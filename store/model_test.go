@@ -27,7 +27,9 @@ type trial struct {
 	// approvals lets them need approval.
 	approvals bool
 	// limited lets them have groups, and lets the queue have limits and throttles.
-	limited     bool
+	limited bool
+	// linked lets there be batches with dependencies, and follow-ups.
+	linked      bool
 	submissions int
 }
 
@@ -105,6 +107,9 @@ func (x *trial) claim(t *rapid.T) {
 		}
 		x.claims = append(x.claims, s.claim)
 		s.requireNotes(t, c.Signal)
+		if s.after != nil {
+			x.requireInputs(t, s)
+		}
 	}
 }
 
@@ -163,6 +168,10 @@ func (x *trial) finish(t *rapid.T) {
 	if rapid.IntRange(0, 3).Draw(t, "skips acknowledging") < 3 {
 		x.acknowledgeClaim(t, c)
 	}
+	x.finishClaim(t, c, how)
+}
+
+func (x *trial) finishClaim(t *rapid.T, c *modelClaim, how string) {
 	s, kind := c.of, strings.NewReplacer("give up", "fail", "unstarted", "release").Replace(how)
 	c.SetOutput(fmt.Append(nil, c.Signal.Fence))
 	var phase store.Phase
@@ -194,7 +203,10 @@ func (x *trial) finish(t *rapid.T) {
 		s.phase, s.claim, c.ended, c.left = store.Completed, nil, kind, store.Completed
 		s.output, s.suspicion = fmt.Sprint(s.fence), ""
 		delete(x.strikes, s.key())
-		x.settle(s)
+		x.transact(func() {
+			x.settle(s)
+			x.storeFollowUps(t, c)
+		})
 	default:
 		x.end(s, how)
 		c.ended, c.left = kind, s.phase
@@ -228,7 +240,9 @@ func (x *trial) sweep(t *rapid.T, reclaimed int) {
 // since a sweep would cancel two in no fixed order.
 func (x *trial) passStartBy(t *rapid.T) {
 	s := recent(t, x.signals)
-	if slices.ContainsFunc(x.signals, func(s *modelSignal) bool { return s.late && !s.spun && !s.phase.Terminal() }) {
+	if slices.ContainsFunc(x.signals, func(s *modelSignal) bool {
+		return s.late && !s.spun && (!s.phase.Terminal() || s.reason == store.CancelDependency)
+	}) {
 		t.Skip()
 	}
 	x.r.set(bson.M{"startBy": ago(time.Minute)}, s.id)
@@ -306,8 +320,8 @@ func (x *trial) retry(t *rapid.T) {
 }
 
 func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
-	if holder := x.holderOf(s); s.retriable() && holder != nil && holder.overdue() && !holder.once {
-		x.drop(holder, store.CancelExpired)
+	if s.retriable() {
+		x.expireHolderOf(s)
 	}
 	switch holder := x.holderOf(s); {
 	case !s.retriable():
@@ -317,8 +331,9 @@ func (x *trial) retried(t *rapid.T, s *modelSignal, err error) {
 	default:
 		require.NoError(t, err)
 		s.attempt, s.cancel, s.inReview, s.stepsBegun = 0, false, false, nil
-		s.holds, s.succeeds, s.late, s.reason, s.actions = s.req.Fingerprint != "", false, false, "", s.actions+1
-		s.queueUp()
+		s.late, s.actions = false, s.actions+1
+		s.revive()
+		x.tellDependents()
 	}
 }
 
@@ -349,13 +364,18 @@ func (x *trial) look(t *rapid.T) {
 	x.sightings = append(x.sightings, modelSighting{s, s.fence, s.phase})
 }
 
-func (x *trial) compare(t *rapid.T) {
+// list returns the stored signals, which must be as many as the model's, oldest first.
+func (x *trial) list(t *rapid.T) []store.Signal {
 	page, err := x.r.List(x.ctx, store.Filter{Queue: x.queue}, "", 1000)
 	require.NoError(t, err)
 	require.Len(t, page.Signals, len(x.signals))
 	slices.Reverse(page.Signals)
-	for i, s := range x.signals {
-		got := page.Signals[i]
+	return page.Signals
+}
+
+func (x *trial) compare(t *rapid.T) {
+	for i, got := range x.list(t) {
+		s := x.signals[i]
 		require.Equal(t,
 			fmt.Sprintln(s.id, s.phase, s.attempt, s.fence, s.seen, s.cancel, s.inReview),
 			fmt.Sprintln(got.ID, got.Phase, got.Attempt, got.Fence, got.Deduplication.OccurrenceCount, got.CancelRequested, got.RequiresManualReview),
@@ -367,6 +387,7 @@ func (x *trial) compare(t *rapid.T) {
 		require.Equal(t, fmt.Sprintln(s.stepsBegun, s.snoozes, s.suspicion), fmt.Sprintln(got.StepsBegun, got.Snoozes, got.Suspicion), "stepsBegun, snoozes, suspicion")
 		require.Equal(t, fmt.Sprintln(s.req.Group, s.tick.UTC()), fmt.Sprintln(got.Group, got.ScheduledFor.UTC()), "group, scheduledFor")
 		s.requireApproval(t, got)
+		s.requireDependencies(t, got)
 		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
@@ -381,6 +402,8 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 		trials++
 		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials), repeatRules: rapid.IntRange(0, 2).Draw(t, "repeat rules") < 2}
 		x.approvals = rapid.Bool().Draw(t, "approvals")
+		x.linked = rapid.IntRange(0, 2).Draw(t, "linked") < 2
+		x.awaitTelling = func() { x.awaitSettled(t) }
 		x.keys = map[string]modelKey{}
 		x.strikes = map[[2]string]map[*modelSignal]bool{}
 		x.throttled = map[string]bool{}
@@ -397,9 +420,11 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 			"note": x.note, "read": x.read, "retry steps": x.retrySteps,
 			"approve": x.approve, "count approvals": x.countApprovals,
 			"set concurrency": x.setConcurrency, "throttle": x.throttle, "fill": x.fill, "explain": x.explain, "tick": x.tick,
-			"work":  x.work,
-			"begin": func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.acknowledge(t); x.submit(t) },
-			"spin":  func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.finish(t) },
+			"submit a batch": x.submitBatch, "resend a batch": x.resendBatch, "follow up": x.followUp, "fail and mend": x.failAndMend,
+			"lead on": func(t *rapid.T) { x.submitBatch(t); x.claim(t); x.followUp(t) },
+			"work":    x.work,
+			"begin":   func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.acknowledge(t); x.submit(t) },
+			"spin":    func(t *rapid.T) { x.submitApproved(t); x.claim(t); x.finish(t) },
 		})
 	})
 }
