@@ -118,7 +118,7 @@ func (x *trial) inventBatch(t *rapid.T) (batch modelBatch) {
 		s := x.invent(t)
 		s.req.Ref = fmt.Sprint("ref-", x.submissions)
 		for back, name := range slices.Backward(names) {
-			if last := back == len(names)-1; (rapid.IntRange(0, 3).Draw(t, "after "+name) < 3) == last {
+			if last := back == len(names)-1; (rapid.IntRange(0, 3).Draw(t, "after") < 3) == last {
 				s.req.After = append(s.req.After, name)
 			}
 		}

@@ -33,6 +33,13 @@ func (m *model) heldBack(s *modelSignal) bool {
 		reached(starts, m.limits.Burst) || reached(groupStarts, m.limits.GroupBurst)
 }
 
+// behindHeldBack reports whether s may be in its target's line behind a signal that is held back. A claim wakes it for a later one.
+func (m *model) behindHeldBack(s *modelSignal) bool {
+	return s.req.Target != "" && slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
+		return other.phase == store.Pending && other.req.Target == s.req.Target && m.heldBack(other)
+	})
+}
+
 // setRates comes before the first claim, so that every claim counts.
 func (x *trial) setRates(t *rapid.T) {
 	if rapid.Bool().Draw(t, "has a rate") {

@@ -90,15 +90,20 @@ func (x *trial) claim(t *rapid.T) {
 		x.sweep(t, 0)
 	}
 	acknowledge, claimable := rapid.Bool().Draw(t, "acknowledge"), x.claimable()
-	claims, err := x.r.Claim(x.ctx, store.ClaimRequest{Queue: x.queue, Worker: "w", Acknowledge: acknowledge})
-	require.NoError(t, err)
+	req := store.ClaimRequest{Queue: x.queue, Worker: "w", Acknowledge: acknowledge}
+	claims, err := x.r.Claim(x.ctx, req)
 	due := slices.DeleteFunc(slices.Clone(claimable), x.mayWait)
+	onlyInLine := len(due) > 0 && !slices.ContainsFunc(due, func(s *modelSignal) bool { return !x.behindHeldBack(s) })
+	for deadline := time.Now().Add(patience); onlyInLine && err == nil && len(claims) == 0 && time.Now().Before(deadline); time.Sleep(tick) {
+		claims, err = x.r.Claim(x.ctx, req)
+	}
+	require.NoError(t, err)
 	require.Contains(t, []int{min(1, len(due)), min(1, len(claimable))}, len(claims), "with %+v, and these throttled: %v", x.limits, x.throttled)
 	for _, c := range claims {
 		at := slices.IndexFunc(claimable, func(s *modelSignal) bool { return s.id == c.Signal.ID })
 		require.NotEqual(t, -1, at, "claimed what is not claimable")
 		s := claimable[at]
-		for _, other := range due {
+		for _, other := range slices.DeleteFunc(due, x.behindHeldBack) {
 			require.LessOrEqual(t, other.req.Priority, s.req.Priority)
 		}
 		s.phase, s.claim, s.fence = store.Processing, &modelClaim{Claim: c, of: s}, s.fence+1
