@@ -171,6 +171,26 @@ var RequestFields = []RequestField{
 		Show:       Approval,
 	}, {
 		Spelling: Spelling{
+			Name: "ref", Usage: "the `NAME` by which a later follow-up can be --after this one",
+			Doc: "Names the submission for the after of later ones in the same array, which is then stored whole or not at all.",
+		},
+		in: func(r *store.Request) jsonValue { return (*Text)(&r.Ref) },
+	}, {
+		Spelling: Spelling{
+			Name: "after", Usage: "keep the signal Waiting until the one with this `ID` has completed; repeat it for more",
+			Doc: "Up to 10,000 ids of stored signals, or refs of earlier elements of the same array. " +
+				"The signal is Waiting until all have completed, and is cancelled if one ends otherwise.",
+		},
+		in: func(r *store.Request) jsonValue { return (*Names)(&r.After) },
+	}, {
+		Spelling: Spelling{
+			Name: "afterFailure", Label: "On failure", Usage: "run once those of --after have ended, even if some failed",
+			Doc: "Lets the signal run once its dependencies have ended, even if some failed. Needs after.",
+		},
+		in:   func(r *store.Request) jsonValue { return (*Bool)(&r.AfterFailure) },
+		Show: func(s store.Signal) string { return showIf(s.AfterFailure, "runs even if a dependency fails") },
+	}, {
+		Spelling: Spelling{
 			Name: "traceparent", Label: "Trace", Usage: "the W3C trace `CONTEXT` that the handler continues, or $TRACEPARENT",
 			Doc: "The W3C trace context that the handler's trace continues.",
 		},
@@ -244,8 +264,8 @@ func ParseAdapterParams(values Values) (store.Request, error) {
 }
 
 // ValidateDefaults is Validate for a request that only gives defaults to others, which
-// may bring the fingerprint and the time that its rules need.
+// may bring the fingerprint, the time and the dependencies that its rules need.
 func ValidateDefaults(base store.Request) error {
-	base.OncePerIncident, base.RunAgain = false, false
+	base.OncePerIncident, base.RunAgain, base.AfterFailure = false, false, false
 	return base.Validate()
 }

@@ -61,7 +61,7 @@ type ScheduleSetting struct {
 	Zone    string         `json:"zone,omitempty" doc:"The IANA time zone of cron. The default is UTC."`
 	Missed  string         `json:"missed,omitempty" enum:"once,all,skip" doc:"What becomes of ticks that were missed. The default is once."`
 	Overlap string         `json:"overlap,omitempty" enum:"skip,allow" doc:"What becomes of a tick while the last one's signal is unfinished. The default is skip."`
-	Request Submission     `json:"request,omitzero" required:"false" doc:"What each tick submits. It cannot have a fingerprint, a fixed time, a key or a trace."`
+	Request Submission     `json:"request,omitzero" required:"false" doc:"What each tick submits. It cannot have a fingerprint, a fixed time, a key, a trace, a ref or dependencies."`
 }
 
 func (s ScheduleSetting) schedule(name string) store.Schedule {

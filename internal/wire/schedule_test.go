@@ -10,6 +10,7 @@ import (
 func TestASubmissionIsWrittenAsItIsRead(t *testing.T) {
 	for _, record := range []string{
 		`{}`,
+		`{"ref":"a","after":["b","c"],"afterFailure":true}`,
 		`{"queue":"q","labels":{"a":"b"},"payload":{"n":[1]},"group":"\"","priority":-1,"delay":"1m30s","startBy":"2030-01-02T12:00:00Z","needsApproval":true}`,
 	} {
 		var submission Submission

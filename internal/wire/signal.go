@@ -15,6 +15,8 @@ func Awaited(s store.Signal) string {
 		switch p {
 		case store.ForApproval:
 			return "an operator's approval"
+		case store.ForDependencies:
+			return awaitedDependencies(s.Dependencies)
 		case store.ForPredecessor:
 			return "the end of its predecessor, " + s.Predecessor
 		}
@@ -42,9 +44,10 @@ func Approval(s store.Signal) string {
 }
 
 var cancelReasons = map[store.CancelReason]string{
-	store.CancelExpired:   "it expired: no spin had begun by its start-by time",
-	store.CancelResolved:  "its incident was resolved before a spin began",
-	store.CancelRedundant: "another signal ran for its incident",
+	store.CancelExpired:    "it expired: no spin had begun by its start-by time",
+	store.CancelResolved:   "its incident was resolved before a spin began",
+	store.CancelRedundant:  "another signal ran for its incident",
+	store.CancelDependency: "a signal that it depends on did not complete",
 }
 
 // WhyCancelled explains a reason.
