@@ -30,6 +30,8 @@ type activeClaim struct {
 	leaveTarget func()
 	// completing says that the handler has called Complete itself.
 	completing atomic.Bool
+	// completed says that such a call has succeeded.
+	completed atomic.Bool
 	// locked says that the handler's transaction holds the signal, under a timeout that stands in for heartbeats.
 	locked atomic.Bool
 	// result is how the handler ended. Only the spin's goroutine may use it.

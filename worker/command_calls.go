@@ -23,7 +23,7 @@ type commandCalls struct {
 
 // answer is a [spincall.Answerer]. Its context lasts as long as the command does, so one
 // that has been told to stop can still save a checkpoint.
-func (c *commandCalls) answer(ctx context.Context, req spincall.Request, run func() (spincall.Ending, error)) spincall.Reply {
+func (c *commandCalls) answer(ctx context.Context, req spincall.Request, caller spincall.Caller) spincall.Reply {
 	switch req.Verb {
 	case spincall.SetOutput:
 		return c.setOutput(req.JSON)
@@ -44,7 +44,11 @@ func (c *commandCalls) answer(ctx context.Context, req spincall.Request, run fun
 	case spincall.AskStopping:
 		return spincall.Reply{Stopping: c.spinning.Err() != nil || c.spin.active.isDraining()}
 	case spincall.Step, spincall.StepOnce:
-		return c.step(ctx, req.Text, req.Verb == spincall.StepOnce, run)
+		return c.step(ctx, req.Text, req.Verb == spincall.StepOnce, caller.Run)
+	case spincall.PrintOutputs, spincall.PrintInputs:
+		return replyOf(c.printInputs(ctx, caller, req.Verb == spincall.PrintInputs))
+	case spincall.FollowUp:
+		return replyOf(c.followUp(ctx, caller))
 	}
 	return replyOf(fmt.Errorf("the worker is of an earlier release, and does not know the call %.40q", req.Verb))
 }

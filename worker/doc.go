@@ -5,7 +5,8 @@
 // distributor must run somewhere too, to take back the claims of workers that die.
 //
 // A [Mux] gives each kind of signal a handler of its own. Inside one, [Step] and
-// [StepOnce] keep what is done from being done again.
+// [StepOnce] keep what is done from being done again. [InputsOf] reads the outputs of
+// the signal's dependencies, and [Spin.FollowUp] submits more work with its completion.
 //
 // # What is guaranteed
 //

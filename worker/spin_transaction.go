@@ -13,7 +13,8 @@ import (
 // the client that the store was opened on. Work may call [Spin.SetOutput], and runs again after a transient error.
 //
 // The transaction commits during a storm of duplicates, which wait for it, and may last longer than a
-// heartbeat. Make it the handler's last step: its commit frees the signal's target.
+// heartbeat. Make it the handler's last step: its commit frees the signal's target. It stores
+// what was given to [Spin.FollowUp] before it.
 func (s *Spin) CompleteWith(ctx context.Context, work func(ctx context.Context) error) error {
 	a := s.active
 	if a == nil {
@@ -30,7 +31,7 @@ func (s *Spin) CompleteWith(ctx context.Context, work func(ctx context.Context) 
 
 // Complete completes the signal inside the transaction that ctx carries, for a handler that
 // makes its own. Any duplicate or heartbeat since that transaction's first command aborts it, so
-// prefer [Spin.CompleteWith]. It stores the output too, so call [Spin.SetOutput] first.
+// prefer [Spin.CompleteWith]. It stores the output and the follow-ups too, so give those first.
 //
 // If an earlier transaction has completed the signal, it returns [store.ErrAlreadyCompleted].
 // Return that from the transaction, so that its writes are not stored twice.
@@ -47,6 +48,7 @@ func (s *Spin) Complete(ctx context.Context) error {
 func (a *activeClaim) noteCompletion(err error) error {
 	switch {
 	case err == nil:
+		a.completed.Store(true)
 		a.leaveTarget()
 	case errors.Is(err, store.ErrStepInDoubt):
 		return Permanent(fmt.Errorf("%w; a transaction that completes the signal happens once anyway, so take it out of the once step", err))

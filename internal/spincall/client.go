@@ -3,6 +3,7 @@ package spincall
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"strings"
 	"syscall"
@@ -40,6 +41,23 @@ func Dial(variable string) (*Client, error) {
 func (c *Client) Ask(req Request) (Reply, error) {
 	_ = send(c.conn, req) // as in Dial
 	return c.reply()
+}
+
+// Exchange is [Client.Ask] for a call whose data or answer may be of any length. It sends data if the worker
+// asks for it, and writes all but the last reply's Stdout to stdout.
+func (c *Client) Exchange(req Request, data []byte, stdout io.Writer) (Reply, error) {
+	reply, err := c.Ask(req)
+	for err == nil && (reply.More || reply.Send) {
+		if reply.Send {
+			n := min(len(data), partBytes)
+			_ = send(c.conn, Part{Data: data[:n], Last: n == len(data)}) // as in Dial
+			data = data[n:]
+		} else if _, err := stdout.Write(reply.Stdout); err != nil {
+			return Reply{}, err
+		}
+		reply, err = c.reply()
+	}
+	return reply, err
 }
 
 // End says how the command ended that a reply asked to be run.

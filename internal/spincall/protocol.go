@@ -7,8 +7,10 @@
 //	command: the secret      worker: an empty Reply, or a refusal
 //	command: a Request       worker: a Reply
 //	command: an Ending       worker: a Reply      (only if the last Reply had Run set)
+//	command: a Part          worker: a Reply      (for as long as the last Reply had Send set)
 //
-// So a step keeps its connection for as long as it runs, and the worker sees it die.
+// So a step keeps its connection for as long as it runs, and the worker sees it die. A long
+// answer comes as several replies, all but the last with More set.
 //
 // Each message is four bytes of length and then JSON. The two sides may be of different
 // releases, since the worker can be any Go program: only add to the messages.
@@ -40,6 +42,9 @@ const (
 	Step           Verb = "step"            // Text, which is its name
 	StepOnce       Verb = "step-once"       // the same
 	AskStopping    Verb = "ask-stopping"
+	PrintOutputs   Verb = "print-outputs" // those of the signal's dependencies
+	PrintInputs    Verb = "print-inputs"
+	FollowUp       Verb = "follow-up" // none: the parts have a Submission for each
 )
 
 // A Request begins a call.
@@ -67,6 +72,27 @@ type Reply struct {
 	Run bool `json:"run,omitempty"`
 	// Stopping says that the spin or its worker is being stopped, which signals every process of the command.
 	Stopping bool `json:"stopping,omitempty"`
+	// More says that another reply follows unasked.
+	More bool `json:"more,omitempty"`
+	// Send asks the caller for its next Part.
+	Send bool `json:"send,omitempty"`
+}
+
+// A Part is the next piece of data that may be too long for one message.
+type Part struct {
+	Data []byte `json:"data,omitempty"`
+	// Last says that the data is whole, which tells its end from its sender's death.
+	Last bool `json:"last,omitempty"`
+}
+
+// A Submission is one follow-up.
+type Submission struct {
+	// Place says where the command's author wrote it, such as "line 3".
+	Place string `json:"place"`
+	// Fields is the JSON of a submission, less the payload.
+	Fields json.RawMessage `json:"fields"`
+	// Payload is apart so that its bytes stay as they are.
+	Payload []byte `json:"payload,omitempty"`
 }
 
 // An Ending is how a step's command ended.
@@ -84,9 +110,11 @@ const (
 	MaxDataBytes = 1<<20 + 1<<10
 	// maxMessageBytes leaves room for base64.
 	maxMessageBytes = 3 << 19
+	// partBytes is the most that a Part holds, or a reply that has More.
+	partBytes = 256 << 10
 )
 
-func send[M string | Request | Reply | Ending](w io.Writer, message M) error {
+func send[M string | Request | Reply | Ending | Part](w io.Writer, message M) error {
 	body, err := json.Marshal(message)
 	if err != nil {
 		return err
@@ -113,7 +141,7 @@ func readSize(r io.Reader, limit uint32) (size uint32, err error) {
 	return size, nil
 }
 
-func readBody[M string | Request | Reply | Ending](r io.Reader, size uint32) (message M, err error) {
+func readBody[M string | Request | Reply | Ending | Part](r io.Reader, size uint32) (message M, err error) {
 	body := make([]byte, size)
 	if _, err := io.ReadFull(r, body); err != nil {
 		return message, err

@@ -9,10 +9,8 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// An Answerer answers a session's calls, many at once. Its context ends when the session is
-// closed. For a step, it may call run once, to have the caller run the step's command; an
-// error then means that the caller has died, and so that the ending is unknown.
-type Answerer func(ctx context.Context, req Request, run func() (Ending, error)) Reply
+// An Answerer answers a session's calls, many at once. Its context ends when the session is closed.
+type Answerer func(ctx context.Context, req Request, caller Caller) Reply
 
 // A Session is one command's access to its spin.
 type Session struct {
@@ -64,39 +62,7 @@ func (s *Session) take(conn net.Conn) error {
 		defer context.AfterFunc(s.ctx, func() { _ = conn.Close() })()
 		c := call{Session: s, conn: conn}
 		_ = send(conn, c.serve()) // a caller that has gone needs no answer
-		s.memory.Release(c.held)
+		c.release()
 	})
 	return nil
-}
-
-// A call is a connection that has given its session's secret.
-type call struct {
-	*Session
-	conn net.Conn
-	// held is its share of the session's memory.
-	held int64
-}
-
-func (c *call) serve() Reply {
-	req, err := prompt[Request](c, Reply{})
-	if err != nil {
-		return Reply{Error: fmt.Sprint("the worker cannot read the call: ", err)}
-	}
-	return c.answer(c.ctx, req, func() (Ending, error) { return prompt[Ending](c, Reply{Run: true}) })
-}
-
-// prompt sends a reply, and reads the caller's next message once there is memory for it.
-func prompt[M Request | Ending](c *call, with Reply) (none M, err error) {
-	if err := send(c.conn, with); err != nil {
-		return none, err
-	}
-	size, err := readSize(c.conn, maxMessageBytes)
-	if err != nil {
-		return none, err
-	}
-	if err := c.memory.Acquire(c.ctx, int64(size)); err != nil {
-		return none, err
-	}
-	c.held += int64(size)
-	return readBody[M](c.conn, size)
 }

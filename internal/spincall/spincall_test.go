@@ -3,7 +3,9 @@ package spincall
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -32,7 +34,7 @@ func dial(t *testing.T, session *Session) *Client {
 }
 
 func says(text string) Answerer {
-	return func(_ context.Context, req Request, _ func() (Ending, error)) Reply {
+	return func(_ context.Context, req Request, _ Caller) Reply {
 		return Reply{Warning: text, Stdout: req.JSON}
 	}
 }
@@ -61,8 +63,8 @@ func TestASecretLeadsOnlyToItsOwnSessionWhileThatIsOpen(t *testing.T) {
 
 func TestAStepLearnsThatItsCallerOrItsSessionHasGone(t *testing.T) {
 	lost := make(chan error, 2)
-	session := open(t, NewServer(10), func(_ context.Context, _ Request, run func() (Ending, error)) Reply {
-		_, err := run()
+	session := open(t, NewServer(10), func(_ context.Context, _ Request, caller Caller) Reply {
+		_, err := caller.Run()
 		lost <- err
 		return Reply{}
 	})
@@ -74,6 +76,46 @@ func TestAStepLearnsThatItsCallerOrItsSessionHasGone(t *testing.T) {
 		end(client)
 		assert.Error(t, <-lost)
 	}
+}
+
+func TestDataOfAnyLengthGoesBothWays(t *testing.T) {
+	session := open(t, NewServer(10), func(_ context.Context, _ Request, caller Caller) Reply {
+		data, err := io.ReadAll(caller)
+		assert.NoError(t, err)
+		_, err = caller.Write(data)
+		assert.NoError(t, err)
+		return Reply{Warning: "done"}
+	})
+	defer session.Close()
+	for _, size := range []int{0, 1, partBytes, 2*maxHeldBytes + 1} {
+		data := make([]byte, size)
+		_, _ = rand.Read(data)
+		var printed bytes.Buffer
+		reply, err := dial(t, session).Exchange(Request{}, data, &printed)
+		require.NoError(t, err)
+		assert.Equal(t, "done", reply.Warning)
+		assert.True(t, bytes.Equal(data, printed.Bytes()), size)
+	}
+}
+
+func TestACallersDeathIsNotTheEndOfItsData(t *testing.T) {
+	read := make(chan error, 1)
+	session := open(t, NewServer(10), func(_ context.Context, _ Request, caller Caller) Reply {
+		_, err := io.ReadAll(caller)
+		read <- err
+		return Reply{}
+	})
+	defer session.Close()
+	client := dial(t, session)
+	_, err := client.Ask(Request{Verb: FollowUp})
+	require.NoError(t, err)
+	require.NoError(t, send(client.conn, Part{Data: []byte("{}")}))
+	_, err = client.reply()
+	require.NoError(t, err)
+	client.Close()
+	err = <-read
+	assert.ErrorContains(t, err, "left before")
+	assert.NotErrorIs(t, err, io.EOF)
 }
 
 func TestWhatASessionHoldsIsBounded(t *testing.T) {

@@ -1,9 +1,10 @@
-// Package keeper names the writes of a spin, so that package workertest can take the place of the database.
+// Package keeper names the reads and writes of a spin, so that package workertest can take the place of the database.
 package keeper
 
 import (
 	"context"
 	"encoding/json"
+	"iter"
 	"time"
 
 	"github.com/signal-spindle/spindle/store"
@@ -17,6 +18,9 @@ type Keeper interface {
 	BeginStep(ctx context.Context, c *store.Claim, name string) error
 	FinishStep(ctx context.Context, c *store.Claim, step store.Step) (store.Step, error)
 	AbandonStep(ctx context.Context, c *store.Claim, name string) error
+
+	Inputs(ctx context.Context, id string) iter.Seq2[store.Input, error]
+	FollowUp(ctx context.Context, c *store.Claim, reqs ...store.Request) error
 
 	Complete(ctx context.Context, c *store.Claim) error
 	CompleteWith(ctx context.Context, c *store.Claim, work func(context.Context) error) error
