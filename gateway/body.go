@@ -51,18 +51,18 @@ func (c *call) readBody(b bulk) (err error) {
 }
 
 func (c *call) readWhole() ([]byte, error) {
-	if c.r.ContentLength > c.class.maxBody {
+	if c.r.ContentLength > c.maxBody {
 		return nil, c.tooLarge()
 	}
-	body, err := io.ReadAll(io.LimitReader(meteredBody{c}, c.class.maxBody+1))
-	if err == nil && int64(len(body)) > c.class.maxBody {
+	body, err := io.ReadAll(io.LimitReader(meteredBody{c}, c.maxBody+1))
+	if err == nil && int64(len(body)) > c.maxBody {
 		return nil, c.tooLarge()
 	}
 	return body, err
 }
 
 func (c *call) tooLarge() error {
-	return codeTooLarge.problem("the body is larger than the limit of %d MiB", c.class.maxBody/mebibyte)
+	return codeTooLarge.problem("the body is larger than the limit of %d MiB", c.maxBody/mebibyte)
 }
 
 // meteredBody charges for bytes as they arrive, so merely announcing a large body takes nothing.
@@ -82,7 +82,7 @@ type meteredSplitter struct{ *call }
 func (s meteredSplitter) Write(p []byte) (int, error) {
 	before := s.bulk.Held()
 	n, _ := s.bulk.Write(p)
-	if int64(len(s.bulk.Rest())) > s.class.maxBody {
+	if int64(len(s.bulk.Rest())) > s.maxBody {
 		return n, s.tooLarge()
 	}
 	return n, s.charge(s.bulk.Held() - before)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -25,6 +26,9 @@ type call struct {
 	// bulk has the member that was taken out of body, if the route has one.
 	bulk *member.Splitter
 
+	// maxBody is the limit of its body, less the bulk.
+	maxBody int64
+
 	// class is set once the call has one of its slots.
 	class *class
 	// bytes is the memory that the call uses, and paid how much of that it has taken from its class.
@@ -43,7 +47,7 @@ func (c *call) begin(rt route) (err error) {
 	if err := admit(c.ctx, class.slots, 1, class.name); err != nil {
 		return err
 	}
-	c.class = class
+	c.class, c.maxBody = class, cmp.Or(rt.maxBody, class.maxBody)
 	if rt.takes == nil {
 		return nil
 	}
@@ -139,13 +143,17 @@ func reply[T any](c *call, status int, v T) error {
 	return err
 }
 
+func describeAnswer(header http.Header, contentType string) {
+	header.Set("Content-Type", contentType)
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff") // payloads hold unescaped markup
+}
+
 // send writes a whole answer. After an error, the client cannot have got all of it.
 func send(w http.ResponseWriter, status int, contentType string, body []byte) error {
 	header := w.Header()
-	header.Set("Content-Type", contentType)
+	describeAnswer(header, contentType)
 	header.Set("Content-Length", strconv.Itoa(len(body)))
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff") // payloads hold unescaped markup
 
 	controller := http.NewResponseController(w)
 	_ = controller.SetWriteDeadline(time.Now().Add(writeTimeout))

@@ -14,11 +14,15 @@ const (
 	maxSignals        = 20_000
 	// maxOtherBody leaves room for a long stack trace in a failure.
 	maxOtherBody = mebibyte
+	// maxCompletionBody leaves room for follow-ups.
+	maxCompletionBody = 4 * mebibyte
 
 	// freeBytes of each request are not counted, so large ones cannot crowd out small ones.
 	freeBytes = 16 << 10
 	// signalOverhead is what a signal of a batch costs in memory besides its text.
 	signalOverhead = 512
+	// dependencyOverhead is the same for each entry of its after.
+	dependencyOverhead = 256
 	// admissionWait lets a burst drain before it is called overload.
 	admissionWait = 2 * time.Second
 	// memoryWait is longer, since the large requests ahead take longer.
@@ -27,6 +31,8 @@ const (
 	// The size of an answer is known only once it is made. So a call first reserves the most that
 	// it could take: the database's reply, the signals decoded from that, and their JSON.
 	signalRoom, pageRoom = 8 * mebibyte, 48 * mebibyte
+	// inputsRoom is the same for one page of a signal's inputs, whose JSON is sent as it is made.
+	inputsRoom = 24 * mebibyte
 )
 
 // limits bound the gateway's work. Each kind of request has a class of its own, so

@@ -31,6 +31,7 @@ func openAPIHandler(routes []route) http.Handler {
 func describe(routes []route) *huma.OpenAPI {
 	schemas := huma.NewMapRegistry("#/components/schemas/", huma.DefaultSchemaNamer)
 	schemas.RegisterTypeAlias(reflect.TypeFor[wire.Submission](), reflect.TypeFor[submission]())
+	schemas.RegisterTypeAlias(reflect.TypeFor[wire.Submissions](), reflect.TypeFor[[]submission]())
 	document := &huma.OpenAPI{
 		OpenAPI: "3.1.0",
 		Info:    &huma.Info{Title: "Spindle", Version: "1", Description: "Hands signals to workers: never lost, and never in two hands at once."},
@@ -60,6 +61,8 @@ func (submission) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Sc
 			property.Format = "date-time"
 		case *wire.Int:
 			property.Format = "int64"
+		case *wire.Names:
+			property.Items = &huma.Schema{Type: huma.TypeString}
 		case *wire.Labels:
 			property.AdditionalProperties = &huma.Schema{Type: huma.TypeString}
 		}

@@ -25,6 +25,8 @@ type route struct {
 	bodyOptional bool
 	// bulk, if set, is read apart from the body, and does not count towards its limit.
 	bulk bulk
+	// maxBody, if set, replaces the limit of its class.
+	maxBody int64
 }
 
 func (rt route) classFor(query wire.Values) *class {
@@ -88,7 +90,7 @@ func (s *server) routes() []route {
 			takes: takes[checkpointRequest](), answers: gives[saved](200, "The checkpoint is stored. This does not renew the claim."),
 		}, {
 			method: "POST", path: "/signals/{id}/complete", name: "complete", summary: "End a claim with success",
-			class: s.results, handle: s.complete, bulk: bulk{"output", store.MaxOutputBytes},
+			class: s.results, handle: s.complete, bulk: bulk{"output", store.MaxOutputBytes}, maxBody: maxCompletionBody, headers: []wire.Param{traceHeader},
 			takes: slices.Concat(takes[tokenRequest](), takes[completeRequest]()), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/fail", name: "fail", summary: "End a claim with a failure",
@@ -110,6 +112,10 @@ func (s *server) routes() []route {
 		}, {
 			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal, or wait for its end",
 			class: s.actions, waitClass: s.waits, handle: s.getOrAwait, params: []wire.Param{waitParam}, answers: theSignal,
+		}, {
+			method: "GET", path: "/signals/{id}/inputs", name: "getInputs", summary: "Read the outputs of a signal's dependencies",
+			class: s.listings, handle: withRoom(inputsRoom, s.inputs),
+			answers: gives[inputs](200, "Each dependency as it now stands, in the order of after. A long answer is streamed: if it breaks off, ask again."),
 		}, {
 			method: "GET", path: "/stats", name: "stats", summary: "Describe the queues and workers",
 			class: s.listings, handle: s.stats, answers: gives[store.Stats](200, "The whole database."),

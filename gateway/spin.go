@@ -60,8 +60,9 @@ type renewal struct {
 }
 
 type ending struct {
-	Phase         store.Phase `json:"phase" doc:"The phase that the signal entered."`
-	OutputDropped string      `json:"outputDropped,omitempty" doc:"Why the output of a completion could not be stored. The signal is Completed all the same."`
+	Phase            store.Phase `json:"phase" doc:"The phase that the signal entered."`
+	OutputDropped    string      `json:"outputDropped,omitempty" doc:"Why the output of a completion could not be stored. The signal is Completed all the same."`
+	FollowUpsDropped string      `json:"followUpsDropped,omitempty" doc:"Why none of a completion's follow-ups was stored. The signal is Completed all the same."`
 }
 
 // underClaim makes a route that finds the claim which a request names, and passes it to do. Its signal may lack its payload.

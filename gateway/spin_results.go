@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/signal-spindle/spindle/gateway/internal/member"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -13,8 +15,9 @@ import (
 
 // A completeRequest is the longer form of a completion. Its shorter one is a tokenRequest.
 type completeRequest struct {
-	Token  string          `json:"token" doc:"The token that came with the claim."`
-	Output json.RawMessage `json:"output" doc:"Any JSON, up to 256 KiB. One that cannot be stored is dropped, and the signal still completes."`
+	Token     string           `json:"token" doc:"The token that came with the claim."`
+	Output    json.RawMessage  `json:"output" doc:"Any JSON, up to 256 KiB. One that cannot be stored is dropped, and the signal still completes."`
+	FollowUps wire.Submissions `json:"followUps,omitempty" doc:"Submissions that are stored with the completion, all or none. If one is invalid, the signal is not completed."`
 }
 
 type checkpointRequest struct {
@@ -28,13 +31,41 @@ func (r checkpointRequest) token() string { return r.Token }
 type saved struct{}
 
 func (s *server) complete(c *call) error {
-	return underClaim(s, func(ctx context.Context, claim *store.Claim, _ completeRequest) (ending, error) {
-		dropped := setOutput(claim, c.bulk)
+	return underClaim(s, func(ctx context.Context, claim *store.Claim, in completeRequest) (ending, error) {
 		if claim.Signal.Phase == store.Completed { // a repeat changes nothing
-			dropped = claim.Signal.OutputDropped
+			return completionOf(claim.Signal), s.store.Complete(ctx, claim)
 		}
-		return ending{Phase: store.Completed, OutputDropped: dropped}, s.store.Complete(ctx, claim)
+		dropped := setOutput(claim, c.bulk)
+		if in.FollowUps == nil {
+			return ending{Phase: store.Completed, OutputDropped: dropped}, s.store.Complete(ctx, claim)
+		}
+		return s.completeWithFollowUps(ctx, c, claim, in.FollowUps)
 	})(c)
+}
+
+func (s *server) completeWithFollowUps(ctx context.Context, c *call, claim *store.Claim, array wire.Submissions) (ending, error) {
+	const field = "followUps"
+	items, err := c.readSubmissionArray(array, field)
+	if err != nil {
+		return ending{}, err
+	}
+	applyTrace(c.r.Header, items)
+	if err := s.store.FollowUp(ctx, claim, seq.Map(items, func(it item) store.Request { return it.Request })...); err != nil {
+		return ending{}, invalidElement(field, err)
+	}
+	if err := s.store.Complete(ctx, claim); err != nil {
+		return ending{}, err
+	}
+	// Only the stored signal can say what became of them: a repeat of this request may have got there first.
+	completed, _, err := s.store.FindClaimUpTo(ctx, claim.Signal.ID, claim.Token, 0)
+	if err != nil {
+		return ending{}, err
+	}
+	return completionOf(completed.Signal), nil
+}
+
+func completionOf(signal store.Signal) ending {
+	return ending{Phase: store.Completed, OutputDropped: signal.OutputDropped, FollowUpsDropped: signal.FollowUpsDropped}
 }
 
 func setOutput(claim *store.Claim, bulk *member.Splitter) (dropped string) {

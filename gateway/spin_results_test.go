@@ -45,7 +45,7 @@ func TestAnOutputThatCannotBeStoredStillCompletes(t *testing.T) {
 			require.Equal(t, got, as[ending](r.under(g, "complete"), 200))
 
 			signal := r.signal(id)
-			require.Equal(t, ending{signal.Phase, signal.OutputDropped}, got)
+			require.Equal(t, ending{Phase: signal.Phase, OutputDropped: signal.OutputDropped}, got)
 			require.Equal(t, store.Completed, signal.Phase)
 			require.Equal(t, 1, signal.Attempt)
 			require.Empty(t, signal.Output)
@@ -78,7 +78,7 @@ func TestBadRequestsUnderAClaimAreNamedAndChangeNothing(t *testing.T) {
 		require.Contains(t, r.under(g, c.action, c.fields).refused(400, codeInvalid).Detail, c.says)
 	}
 	require.Equal(t, "checkpoint", r.under(g, "checkpoint").refused(400, codeInvalid).Field)
-	r.under(g, "complete", `"other":`+quoted(mebibyte+1)).refused(413, codeTooLarge)
+	r.under(g, "complete", `"other":`+quoted(maxCompletionBody+1)).refused(413, codeTooLarge)
 	require.Equal(t, before, r.signal(id))
 }
 

@@ -26,7 +26,7 @@ const (
 	duplicate status = "duplicate"
 	ignored   status = "ignored"   // a resolved alert or a Normal event
 	cancelled status = "cancelled" // a resolved alert, whose signal had not begun
-	rejected  status = "rejected"  // an unusable alert, a key that was reused, or a request for approval that met an active twin
+	rejected  status = "rejected"  // an unusable alert, a key that was reused, a request that met an active twin, or one that had to be stored with those
 	unknown   status = "unknown"   // the database did not confirm it
 )
 
@@ -65,7 +65,7 @@ func (s *server) submit(c *call) error {
 		return err
 	}
 	if c.body[0] == '[' {
-		return s.submitMany(c, items, refusedElement)
+		return s.submitMany(c, items, func(i int, why error) error { return refusedElement(i, items[i].Request, why) })
 	}
 	return s.submitOne(c, items[0])
 }
@@ -75,12 +75,22 @@ func (c *call) readSubmissions() ([]item, error) {
 		req, err := wire.Decode(c.body, store.Request{})
 		return []item{{Request: req}}, err
 	}
-	return c.readArray(c.body, "signals", func(i int, record []byte) (item, error) {
+	return c.readSubmissionArray(c.body, "")
+}
+
+// readSubmissionArray reads an array that is the body, or the member of it that has this name.
+func (c *call) readSubmissionArray(array []byte, name string) ([]item, error) {
+	var load wire.Load
+	return c.readArray(array, "signals", func(i int, record []byte) (item, error) {
 		req, err := wire.Decode(record, store.Request{})
-		if refused, ok := errors.AsType[*store.InvalidError](err); ok {
-			err = invalid(fmt.Sprintf("[%d].%s", i, refused.Field), "%s", refused.Reason)
+		if err != nil {
+			return item{}, invalidElement(name, &store.RequestError{Index: i, Err: err})
 		}
-		return item{Request: req}, err
+		// The store would refuse it too, but by then it could have used up the memory, and be told to try again.
+		if excess := load.Add(req); excess != "" {
+			return item{}, codeTooLarge.problem("the array is too large to store whole: it has %s", excess)
+		}
+		return item{Request: req}, c.charge(len(req.After) * dependencyOverhead)
 	})
 }
 
@@ -143,8 +153,8 @@ func (s *server) submitMany(c *call, items []item, refused func(i int, why error
 	}
 	stored, err := s.store.SubmitBatch(c.ctx, reqs)
 	s.batching.Release(weight)
-	if len(stored) != len(reqs) {
-		return err
+	if _, invalid := errors.AsType[*store.InvalidError](err); invalid || len(stored) != len(reqs) {
+		return invalidElement("", err)
 	}
 	if first := slices.IndexFunc(stored, func(r store.Result) bool { return r.Refusal != nil }); first >= 0 {
 		err = nil
@@ -154,6 +164,8 @@ func (s *server) submitMany(c *call, items []item, refused func(i int, why error
 			}
 		}
 		switch {
+		case hasRef(reqs):
+			refuseTheRest(stored, places[first])
 		case errors.Is(stored[first].Refusal, store.ErrKeyReused) && !slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID != "" }):
 			return err // the key was taken before the batch began, so nothing is stored
 		case slices.ContainsFunc(stored, func(r store.Result) bool { return r.ID == "" && r.Refusal == nil }):
@@ -176,18 +188,6 @@ func (s *server) submitMany(c *call, items []item, refused func(i int, why error
 
 // errUnconfirmed stands for storage trouble in a batch, when the store reports a refusal in its place.
 var errUnconfirmed = errors.New("the database did not confirm a part of a batch")
-
-// refusedElement names the element of an array as every other refusal does.
-func refusedElement(i int, why error) error {
-	c, field := codeKeyReused, "idempotencyKey"
-	if errors.Is(why, store.ErrActiveTwin) {
-		c, field = codeActiveTwin, "needsApproval"
-	}
-	field = fmt.Sprintf("[%d].%s", i, field)
-	p := c.problem("%s: %v", field, why)
-	p.Field = field
-	return p
-}
 
 // resolve settles the items that report the end of an incident. After an earlier error it tries none.
 func (s *server) resolve(c *call, items []item, earlier error) error {

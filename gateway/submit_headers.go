@@ -23,10 +23,7 @@ var (
 
 // applyHeaders gives the submissions of one request what its headers say.
 func applyHeaders(header http.Header, items []item) error {
-	traceparent := traceparentOf(header)
-	for i := range items {
-		items[i].Traceparent = cmp.Or(items[i].Traceparent, traceparent)
-	}
+	applyTrace(header, items)
 	key, err := keyOf(header)
 	switch {
 	case err != nil || key == "" || len(items) == 0:
@@ -38,6 +35,13 @@ func applyHeaders(header http.Header, items []item) error {
 	}
 	items[0].IdempotencyKey = key
 	return nil
+}
+
+func applyTrace(header http.Header, items []item) {
+	traceparent := traceparentOf(header)
+	for i := range items {
+		items[i].Traceparent = cmp.Or(items[i].Traceparent, traceparent)
+	}
 }
 
 // traceparentOf ignores a header that is malformed or repeated, as W3C Trace Context demands.

@@ -1,0 +1,70 @@
+package gateway
+
+import (
+	"bytes"
+	"net/http"
+	"time"
+
+	"github.com/signal-spindle/spindle/store"
+)
+
+type inputs struct {
+	Inputs []store.Input `json:"inputs" nullable:"false"`
+}
+
+// inputs may have gigabytes to send, so it sends a long answer in parts as it reads them.
+func (s *server) inputs(c *call) error {
+	const partBytes = 256 << 10
+	part, long := bytes.NewBufferString(`{"inputs":[`), longAnswer{w: c.w}
+	separator := ""
+	for input, err := range s.store.Inputs(c.ctx, c.r.PathValue("id")) {
+		if err == nil {
+			part.WriteString(separator)
+			err, separator = encodeTo(part, input), ","
+		}
+		if err == nil && part.Len() >= partBytes {
+			err = long.write(part.Next(part.Len()))
+		}
+		if err != nil && long.begun {
+			// The status has gone, and only a broken connection can now say that the answer is not whole.
+			s.cfg.Logger.Warn().Err(err).Str("signal", c.r.PathValue("id")).Msg("broke off an answer with a signal's inputs")
+			panic(http.ErrAbortHandler)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	part.WriteString("]}\n")
+	c.keepOnly(part.Cap())
+	if long.begun {
+		_ = long.write(part.Bytes()) // as in reply
+	} else {
+		_ = send(c.w, http.StatusOK, "application/json", part.Bytes())
+	}
+	return nil
+}
+
+// A longAnswer is a 200 whose length is not known when it begins. Its client has as long to
+// read each few megabytes as it would for a whole answer, so a slow one cannot keep its room for ever.
+type longAnswer struct {
+	w     http.ResponseWriter
+	begun bool
+	// timeLeft is how long the next bytesLeft may wait for the client.
+	timeLeft  time.Duration
+	bytesLeft int
+}
+
+func (a *longAnswer) write(part []byte) error {
+	if !a.begun {
+		describeAnswer(a.w.Header(), "application/json")
+		a.begun = true
+	}
+	if a.bytesLeft <= 0 {
+		a.timeLeft, a.bytesLeft = writeTimeout, 8*mebibyte
+	}
+	began := time.Now()
+	_ = http.NewResponseController(a.w).SetWriteDeadline(began.Add(a.timeLeft))
+	_, err := a.w.Write(part)
+	a.timeLeft, a.bytesLeft = a.timeLeft-time.Since(began), a.bytesLeft-len(part)
+	return err
+}
