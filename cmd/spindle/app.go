@@ -60,20 +60,15 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if cmd.GroupID == "" && (!cmd.HasParent() || cmd.Parent().GroupID == "") {
 		return nil
 	}
-	var err error
+	err := refuseEmptyFlags(cmd)
+	if err != nil {
+		return err
+	}
 	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		// An unset shell variable must not widen a filter or pick a default.
-		list, isList := flag.Value.(pflag.SliceValue)
-		if flag.Value.String() == "" || isList && (len(list.GetSlice()) == 0 || slices.Contains(list.GetSlice(), "")) {
-			err = usage("--%s is empty: give it a value, or leave it out", flag.Name)
-		}
 		for _, variable := range flag.Annotations[variableKey] {
 			a.flags = append(a.flags, settings.Flag{Name: flag.Name, Variable: variable, Value: flag.Value.String()})
 		}
 	})
-	if err != nil {
-		return err
-	}
 	a.settings, err = settings.Load(os.Environ(), a.flags...)
 	if err != nil {
 		return err
@@ -88,6 +83,17 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	a.watching, _ = cmd.Flags().GetBool("watch") // most commands have no such flag
 	a.started = true
 	return nil
+}
+
+// refuseEmptyFlags keeps an unset shell variable from widening a filter or picking a default.
+func refuseEmptyFlags(cmd *cobra.Command) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		list, isList := flag.Value.(pflag.SliceValue)
+		if flag.Value.String() == "" || isList && (len(list.GetSlice()) == 0 || slices.Contains(list.GetSlice(), "")) {
+			err = usage("--%s is empty: give it a value, or leave it out", flag.Name)
+		}
+	})
+	return err
 }
 
 // briefly is how the log writes an error, which may be nil.

@@ -57,7 +57,10 @@ The flags of "spindle send" describe the signal that each tick makes.`,
 	flags.StringVar((*string)(&schedule.Overlap), "overlap", string(store.OverlapSkip), "the `POLICY` for a tick while the last signal is unfinished: skip or allow")
 	flags.AddFlagSet(requestFlags(&schedule.Request))
 	// These stay, though not in the help, so that the store can say why a schedule cannot have them.
-	for _, name := range []string{"fingerprint", "cooldown", "occurred-at", "once-per-incident", "run-again", "run-at", "start-by", "idempotency-key", "traceparent"} {
+	for _, name := range []string{
+		"fingerprint", "cooldown", "occurred-at", "once-per-incident", "run-again", "run-at", "start-by",
+		"idempotency-key", "traceparent", "ref", "after", "after-failure",
+	} {
 		flags.Lookup(name).Hidden = true
 	}
 	flags.BoolVar(&asJSON, "json", false, "print the schedule as JSON")

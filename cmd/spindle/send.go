@@ -33,7 +33,8 @@ With no FILE, submit one signal made of the flags; with one, they are defaults.
 A record's fields are all optional. Each has a flag below: maxAttempts, for
 example, is --max-attempts.
 A bad record is reported with its line; the others are stored, and the exit
-status is 1.
+status is 1. But a file in which a record has a "ref", for a later one to name in
+its "after", is stored whole or not at all. So is a pipe, from its first ref on.
 
 A write that the database does not confirm is sent again, and is still stored
 once. To make a second run of send safe too, give each record an idempotencyKey.
@@ -41,18 +42,14 @@ While its input is a pipe that is still open, send waits out any outage, at its
 start too, unless --resend-for is given.`,
 		Example: `  spindle send --queue remediate --fingerprint disk-full/db-1 --payload '{"host": "db-1"}'
   spindle send --kind charge --label shop=eu --idempotency-key order-7 --payload 7 --wait
+  spindle send --kind report --after 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
   spindle send signals.jsonl --wait
   tail -f events.jsonl | spindle send --queue events -`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if inherited := os.Getenv("TRACEPARENT"); (store.Request{Traceparent: inherited}).Validate() == nil {
-				request.Traceparent = cmp.Or(request.Traceparent, inherited)
-			}
-			switch err := wire.ValidateDefaults(request); {
+			switch err := settleDefaults(&request); {
 			case err != nil:
-				return flagError(err)
-			case request.MaxAttempts == 0:
-				return usage("--max-attempts must be 1 or more, not 0")
+				return err
 			case cmd.Flags().Changed("timeout") && (!session.WillWait || timeout <= 0):
 				return usage("--timeout must be above zero, and needs --wait")
 			case session.ResendFor < 0:
@@ -101,11 +98,26 @@ start too, unless --resend-for is given.`,
 	}
 	flags := cmd.Flags()
 	flags.AddFlagSet(fields)
+	flags.Lookup("ref").Hidden = true // only a record has later ones that could name it
 	flags.BoolVar(&session.WillWait, "wait", false, "wait for the outcomes and outputs, and exit with 1 unless all complete")
 	flags.DurationVar(&timeout, "timeout", 0, "with --wait, give up after this `DURATION`")
 	flags.DurationVar(&session.ResendFor, "resend-for", send.ResendFor, "resend a write that is not confirmed for this `DURATION`; 0s does not")
 	flags.BoolVar(&session.JSON, "json", false, "print a line of JSON for each record and each outcome")
 	return cmd
+}
+
+// settleDefaults adds the inherited trace to what the flags have said of a request, and checks that.
+func settleDefaults(request *store.Request) error {
+	if inherited := os.Getenv("TRACEPARENT"); (store.Request{Traceparent: inherited}).Validate() == nil {
+		request.Traceparent = cmp.Or(request.Traceparent, inherited)
+	}
+	if err := wire.ValidateDefaults(*request); err != nil {
+		return flagError(err)
+	}
+	if request.MaxAttempts == 0 {
+		return usage("--max-attempts must be 1 or more, not 0")
+	}
+	return nil
 }
 
 // requestFlags has a flag for each field of a submission. Its defaults are the values in r.
@@ -135,9 +147,6 @@ func valueFlag(value wire.Value) pflag.Value {
 // openInput returns the file to send and its size, if it has one. The file is
 // nil if the flags are the signal.
 func (a *app) openInput(args []string, fields *pflag.FlagSet) (*os.File, int64, error) {
-	described := false
-	fields.VisitAll(func(flag *pflag.Flag) { described = described || flag.Changed })
-
 	file := os.Stdin
 	if len(args) > 0 && args[0] != "-" {
 		var err error
@@ -153,7 +162,7 @@ func (a *app) openInput(args []string, fields *pflag.FlagSet) (*os.File, int64, 
 	switch redirected := info.Mode()&os.ModeCharDevice == 0; {
 	case info.IsDir():
 		return nil, 0, fmt.Errorf("%s is a folder, not a file", file.Name())
-	case len(args) == 0 && described:
+	case len(args) == 0 && anyChanged(fields):
 		if redirected && !fields.Changed("payload") {
 			a.log.Warn().Msg("sending one signal made of the flags; to send standard input, add the argument -")
 		}

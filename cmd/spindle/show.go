@@ -32,6 +32,12 @@ func (a *app) showCommand() *cobra.Command {
 					return render.SignalJSON(os.Stdout, signal)
 				}
 				view := render.SignalView{Full: full, HeldBack: a.heldBack(cmd.Context(), st)(signal)}
+				if !signal.Dependencies.IsZero() || signal.HasDependents {
+					view.Graph, err = st.DependencyGraph(cmd.Context(), signal.ID)
+					if err != nil {
+						a.log.Warn().Err(err).Msg("cannot list the signal's dependencies and dependents")
+					}
+				}
 				_, err = fmt.Print(view.Text(signal, time.Now()))
 				return err
 			})

@@ -36,10 +36,11 @@ through $` + spincall.Variable + `, so pass that on if you clear the environment
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 		Args:             cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			return usage("spin needs one of output, checkpoint, progress, snooze, throttle and step")
+			return usage("spin needs one of output, checkpoint, progress, snooze, throttle, step, inputs and follow-up")
 		},
 	}
-	cmd.AddCommand(spinOutputCommand(), spinCheckpointCommand(), spinProgressCommand(), spinSnoozeCommand(), spinThrottleCommand(), spinStepCommand())
+	cmd.AddCommand(spinOutputCommand(), spinCheckpointCommand(), spinProgressCommand(), spinSnoozeCommand(), spinThrottleCommand(),
+		spinStepCommand(), spinInputsCommand(), spinFollowUpCommand())
 	return cmd
 }
 

@@ -99,7 +99,9 @@ func note(s store.Signal, heldBack string, now time.Time) string {
 	case s.Phase == store.Waiting:
 		return "waits for " + wire.Awaited(s)
 	case s.CancelReason != "":
-		return wire.WhyCancelled(s.CancelReason)
+		return wire.Cancellation(s)
+	case s.FollowUpsDropped != "":
+		return "follow-ups dropped: " + s.FollowUpsDropped
 	case s.Phase == store.Blocked:
 		notes = append(notes, "unblocks "+text.Ago(s.BlockedUntil, now))
 	case s.Phase == store.Processing && s.CancelRequested:

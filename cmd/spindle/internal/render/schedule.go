@@ -14,7 +14,7 @@ import (
 func Schedule(s store.ScheduleStatus, now time.Time) string {
 	state := "is paused"
 	if !s.Paused {
-		state = fmt.Sprintf("next ticks %s (%s)", text.Ago(s.NextAt, now), s.NextAt.UTC().Format(time.RFC3339))
+		state = fmt.Sprintf("next ticks %s (%s)", nextTick(s.NextAt, now), s.NextAt.UTC().Format(time.RFC3339))
 	}
 	return text.Escape(fmt.Sprintf("Schedule %s (%s, to queue %s) %s.", s.Name, wire.Recurrence(s.Schedule), s.Request.Queue, state)) + "\n"
 }
@@ -39,7 +39,7 @@ func Schedules(all []store.ScheduleStatus, width int, now time.Time) string {
 		if s.Paused {
 			next = "paused"
 		} else if !s.NextAt.IsZero() {
-			next = text.Ago(s.NextAt, now)
+			next = nextTick(s.NextAt, now)
 		}
 		if !s.LastAt.IsZero() {
 			last = text.Ago(s.LastAt, now)
@@ -48,6 +48,14 @@ func Schedules(all []store.ScheduleStatus, width int, now time.Time) string {
 			strconv.FormatInt(s.Fired, 10), strconv.FormatInt(s.MissedTicks, 10), strconv.FormatInt(s.Overlapped, 10), s.LastSignal, scheduleNote(s))
 	}
 	return t.text(width)
+}
+
+// nextTick is [text.Ago], but does not speak of the coming second as past.
+func nextTick(at, now time.Time) string {
+	if left := at.Sub(now); left > 0 && left < time.Second {
+		return "in under 1s"
+	}
+	return text.Ago(at, now)
 }
 
 func scheduleNote(s store.ScheduleStatus) string {

@@ -24,6 +24,8 @@ type SignalView struct {
 	Full bool
 	// HeldBack is why a limit or a throttle keeps the signal back, if one does.
 	HeldBack string
+	// Graph has the signal's dependencies and dependents.
+	Graph store.DependencyGraph
 }
 
 // Text has a line for each field that is set, and then the larger parts.
@@ -57,7 +59,10 @@ func (v SignalView) Text(s store.Signal, now time.Time) string {
 	field(s.Phase == store.Waiting, "Waits for", "%s", wire.Awaited(s))
 	field(v.HeldBack != "", "Held back", "%s", v.HeldBack)
 	field(s.Phase != store.Waiting && s.Predecessor != "", "Follows", "%s", s.Predecessor)
-	field(s.CancelReason != "", "Cancelled", "%s", wire.WhyCancelled(s.CancelReason))
+	field(s.CancelReason != "", "Cancelled", "%s", wire.Cancellation(s))
+	field(s.Dependencies.Total > 0, "Depends on", "%s", wire.Dependencies(s.Dependencies))
+	field(s.FollowUpOf != "", "Follow-up of", "%s", s.FollowUpOf)
+	field(s.FollowUpsDropped != "", "Follow-ups", "dropped, and none was stored: %s", s.FollowUpsDropped)
 	for _, f := range wire.RequestFields {
 		if f.Show != nil {
 			field(f.Show(s) != "", f.Label, "%s", f.Show(s))
@@ -81,6 +86,8 @@ func (v SignalView) Text(s store.Signal, now time.Time) string {
 	field(!s.FinishedAt.IsZero(), "Finished", "%s", when(s.FinishedAt))
 
 	b.WriteString(section("Labels", labels(s.Labels)))
+	b.WriteString(section("Dependencies", nearest(v.Graph.Dependencies)))
+	b.WriteString(section("Dependents", nearest(v.Graph.Dependents)))
 	if len(s.History) > 0 {
 		b.WriteString("\nHistory\n")
 	}

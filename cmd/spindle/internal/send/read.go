@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 
 	"golang.org/x/sync/semaphore"
 
@@ -20,48 +21,111 @@ var ErrSharedKey = errors.New(`--idempotency-key names one submission, but the i
 type item struct {
 	Result
 	request store.Request
+	// usesRefs says that it cannot be stored apart from the rest of the input.
+	usesRefs bool
 }
 
 func (it item) size() int64 {
 	r := it.request
-	size := len(r.Payload) + len(r.Fingerprint) + len(r.Target) + len(r.Kind) + len(r.IdempotencyKey)
+	size := len(r.Payload) + len(r.Fingerprint) + len(r.Target) + len(r.Kind) + len(r.IdempotencyKey) + len(r.Ref)
+	for _, name := range r.After {
+		size += len(name)
+	}
 	for name, value := range r.Labels {
 		size += len(name) + len(value)
 	}
-	return int64(size)
+	return int64(min(size, 2*maxRecordBytes)) // defaults could make it more than a feed ever holds
 }
 
-// read sends the records of r to items, as far ahead as held allows.
-func read(ctx context.Context, r io.Reader, defaults store.Request, items chan<- item, held *semaphore.Weighted) error {
-	reader := input.NewReader(r, maxRecordBytes)
-	for n := 1; ; n++ {
-		record, err := reader.Next()
-		it := item{Result: Result{Position: Position{Record: n, Line: record.Line}}}
-		switch bad, skipped := errors.AsType[*input.BadRecordError](err); {
-		case skipped:
-			it.Line, it.EndLine, it.Status, it.Error = bad.Line, bad.EndLine, Refused, bad.Cause
-		case err == io.EOF: //nolint:errorlint // a StoppedError may wrap one
-			return nil
-		case err != nil:
+// A feed is an input that is being read, a little ahead of what is stored.
+type feed struct {
+	items chan item
+	// held has the size of each item, until its taker releases that.
+	held *semaphore.Weighted
+	// stopped is why the reading ended early. It may be read once items is closed.
+	stopped error
+}
+
+func startFeed(ctx context.Context, r io.Reader, defaults store.Request) *feed {
+	f := &feed{items: make(chan item, batchRecords), held: semaphore.NewWeighted(heldBytes)}
+	go func() {
+		defer close(f.items)
+		f.stopped = f.fill(ctx, r, defaults)
+	}()
+	return f
+}
+
+func (f *feed) fill(ctx context.Context, r io.Reader, defaults store.Request) error {
+	for it, err := range read(r, defaults) {
+		if err != nil {
 			return err
-		default:
-			it.request, err = wire.Decode(record.JSON, defaults)
-			if err != nil {
-				it.refuse(err)
-			}
 		}
-		if defaults.IdempotencyKey != "" {
-			if err := requireEnd(reader); err != nil {
-				return err
-			}
-		}
-		if err := held.Acquire(ctx, it.size()); err != nil {
+		if err := f.held.Acquire(ctx, it.size()); err != nil {
 			return err
 		}
 		select {
-		case items <- it:
+		case f.items <- it:
 		case <-ctx.Done():
 			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// read yields the records of r, the refused ones too. An error is the last thing that it yields.
+func read(r io.Reader, defaults store.Request) iter.Seq2[item, error] {
+	return func(yield func(item, error) bool) {
+		reader := input.NewReader(r, maxRecordBytes)
+		for n := 1; ; n++ {
+			it, err := readItem(reader, n, defaults)
+			if err == io.EOF { //nolint:errorlint // a StoppedError may wrap one
+				return
+			}
+			if err == nil && defaults.IdempotencyKey != "" {
+				err = requireEnd(reader)
+			}
+			if !yield(it, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func readItem(reader *input.Reader, n int, defaults store.Request) (item, error) {
+	record, err := reader.Next()
+	it := item{Result: Result{Position: Position{Record: n, Line: record.Line}}}
+	if bad, skipped := errors.AsType[*input.BadRecordError](err); skipped {
+		it.Line, it.EndLine, it.Status, it.Error = bad.Line, bad.EndLine, Refused, bad.Cause
+		return it, nil
+	}
+	if err != nil {
+		return it, err
+	}
+	it.request, err = wire.Decode(record.JSON, defaults)
+	it.usesRefs = usesRefs(it.request.Ref, it.request.After)
+	if err != nil {
+		it.refuse(err)
+		it.usesRefs = recordUsesRefs(record.JSON)
+	}
+	return it, nil
+}
+
+// A Record is a valid request, and where the input had it.
+type Record struct {
+	Position Position
+	Request  store.Request
+}
+
+// Records yields the records of r, which take what they leave out from defaults. It ends with an error at the first that is bad.
+func Records(r io.Reader, defaults store.Request) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		for it, err := range read(r, defaults) {
+			if err == nil && it.Status == Refused {
+				err = errors.New(it.Refusal())
+			}
+			if !yield(Record{it.Position, it.request}, err) || err != nil {
+				return
+			}
 		}
 	}
 }

@@ -6,10 +6,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/input"
 	"github.com/signal-spindle/spindle/store"
@@ -56,6 +56,9 @@ type Result struct {
 	ID              string `json:"id,omitempty"`
 	OccurrenceCount int64  `json:"occurrenceCount,omitempty"`
 	Error           string `json:"error,omitempty"`
+
+	// blameless says that it was refused only because its input could not be stored whole.
+	blameless bool
 }
 
 // Stream submits the records of r, which take what they leave out from defaults,
@@ -65,45 +68,49 @@ type Result struct {
 // result of [Unread] for whatever follows, if r or the database fails or ctx
 // ends. It sees a write in flight through, but cannot interrupt a read of r. A
 // write that the database does not confirm is resent for [ResendFor].
+//
+// From the batch that has the first ref, the rest of r is stored whole or not at all.
 func Stream(ctx context.Context, st *store.Store, r io.Reader, defaults store.Request, report func([]Result)) error {
-	return submitter{store: st, resendFor: ResendFor}.stream(ctx, r, defaults, report)
+	return submitter{db: st, resendFor: ResendFor}.stream(ctx, r, defaults, report)
 }
 
 func (s submitter) stream(ctx context.Context, r io.Reader, defaults store.Request, report func([]Result)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	items, held := make(chan item, batchRecords), semaphore.NewWeighted(heldBytes)
-	var stopped error // may be read once items is closed
-	go func() {
-		defer close(items)
-		stopped = read(ctx, r, defaults, items, held)
-	}()
-
+	f := startFeed(ctx, r, defaults)
+	var failed *Position // the first record that was refused
 	for done := 0; ; {
-		batch, size, ended := gather(ctx, items)
+		batch, size, ended := gather(ctx, f.items)
 		err := context.Cause(ctx)
+		if err == nil && len(batch) > 0 && (s.whole || slices.ContainsFunc(batch, func(it item) bool { return it.usesRefs })) {
+			if done > 0 {
+				s.note(fmt.Sprintf("What came before %v was sent before the first ref was read. The rest is stored whole or not at all.", batch[0].Position))
+			}
+			return s.sendWhole(ctx, f, batch, failed, report)
+		}
 		if err == nil {
 			var results []Result
 			results, err = s.submit(ctx, batch)
 			report(results)
-			held.Release(size)
+			f.held.Release(size)
+			failed = cmp.Or(failed, firstRefused(batch))
 			done, batch = done+len(batch), nil
 		}
 		rest := Position{Record: done + 1}
 		switch {
 		case len(batch) > 0:
 			rest = batch[0].Position
-		case ended && stopped == nil:
+		case ended && f.stopped == nil:
 			return err
 		case ended:
-			if at, ok := errors.AsType[*input.StoppedError](stopped); ok {
-				rest.Line, err = at.Line, errors.Join(err, stopped)
+			if at, ok := errors.AsType[*input.StoppedError](f.stopped); ok {
+				rest.Line, err = at.Line, errors.Join(err, f.stopped)
 			}
-			err = cmp.Or(err, context.Cause(ctx), stopped)
+			err = cmp.Or(err, context.Cause(ctx), f.stopped)
 		case err == nil:
 			continue
-		case len(items) > 0:
-			rest = (<-items).Position
+		case len(f.items) > 0:
+			rest = (<-f.items).Position
 		}
 		report([]Result{{Position: rest, Status: Unread}})
 		return err

@@ -48,20 +48,44 @@ func (s *Session) SendOne(ctx context.Context, request store.Request) error {
 }
 
 // SendAll submits the records of r, whose size is 0 if it is not known. It fails
-// unless every one was stored.
+// unless every one was stored. If r is a file with refs, it stores all of them or none.
 func (s *Session) SendAll(ctx context.Context, r io.Reader, size int64, defaults store.Request) error {
+	sub, err := s.submitter(), s.checkAfter(ctx, defaults.After)
+	if file, seekable := r.(io.ReadSeeker); seekable && size > 0 && err == nil {
+		sub.whole, err = hasRefs(ctx, file)
+	}
+	if err != nil {
+		s.report([]Result{{Position: Position{Record: 1}, Status: Unread}})
+		return s.conclude(err)
+	}
 	if s.Progress {
 		s.bar = newBar(s.Stderr, size, progressbar.OptionShowBytes(true))
 	}
 	metered := &meter{Reader: r}
-	return s.conclude(s.submitter().stream(ctx, metered, defaults, func(results []Result) {
+	return s.conclude(sub.stream(ctx, metered, defaults, func(results []Result) {
 		s.report(results)
 		s.bar.show(metered.bytes.Load(), fmt.Sprintf("%d stored", s.tally.Stored()))
 	}))
 }
 
+// checkAfter spares the user a refusal for each record. Trouble with the database is left to the submission, which rides it out.
+func (s *Session) checkAfter(ctx context.Context, ids []string) error {
+	for _, id := range ids {
+		if _, err := s.Store.Get(ctx, id); errors.Is(err, store.ErrNotFound) {
+			return fmt.Errorf("--after names %.60q, which is no stored signal's id", id)
+		} else if err != nil {
+			break
+		}
+	}
+	return nil
+}
+
 func (s *Session) submitter() submitter {
-	sub := submitter{store: s.Store, resendFor: s.ResendFor, endless: s.Endless}
+	sub := submitter{db: s.Store, resendFor: s.ResendFor, endless: s.Endless}
+	sub.notes = func(message string) {
+		s.bar.clear()
+		fmt.Fprintln(s.Stderr, message)
+	}
 	sub.resending = func(cause error) {
 		limit := "up to " + text.Duration(s.ResendFor)
 		if sub.outlasts(cause) {
@@ -80,7 +104,7 @@ func (s *Session) report(results []Result) {
 		if s.WillWait && result.ID != "" {
 			s.ids = append(s.ids, result.ID)
 		}
-		if result.Status == Refused {
+		if result.Status == Refused && !result.blameless {
 			s.bar.clear()
 			fmt.Fprintln(s.Stderr, "refused", result.Refusal())
 		}
@@ -124,6 +148,9 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 		ended, last = ended+1, outcome
 		if outcome.Phase == store.Completed {
 			completed++
+			if outcome.FollowUpsDropped != "" {
+				s.say(text.Escape(fmt.Sprintf("Completed %s, but its follow-ups were dropped: %s", outcome.ID, outcome.FollowUpsDropped)))
+			}
 		} else {
 			line := fmt.Sprintf("%s %s", cmp.Or(outcome.Phase, "Expired"), outcome.ID)
 			if outcome.Error != "" {

@@ -17,7 +17,11 @@ const ResendFor = time.Minute
 
 // A submitter stores batches, and resends those whose outcome it does not learn.
 type submitter struct {
-	store *store.Store
+	db *store.Store
+	// whole says that the input is known to have refs.
+	whole bool
+	// notes, if set, gets what the user should know of how the input is being stored.
+	notes func(string)
 	// resendFor is how long after a batch's first failure a resend may begin.
 	resendFor time.Duration
 	// endless, if set, reports whether resending goes on past that.
@@ -33,7 +37,7 @@ func (s submitter) submit(ctx context.Context, items []item) ([]Result, error) {
 		it := &items[i]
 		if it.request.IdempotencyKey != "" {
 			// A standalone server takes no keys, which must not cost the batch its other records.
-			if _, err := s.store.NewBatch([]store.Request{it.request}); err != nil {
+			if _, err := s.db.NewBatch([]store.Request{it.request}); err != nil {
 				it.refuse(errors.Unwrap(err))
 			}
 		}
@@ -41,13 +45,47 @@ func (s submitter) submit(ctx context.Context, items []item) ([]Result, error) {
 			sound = append(sound, it)
 		}
 	}
-	stored := make([]store.Result, len(sound))
-	answers, err := s.persist(ctx, seq.Map(sound, func(it *item) store.Request { return it.request }))
+	err := s.storeApart(ctx, sound)
+	return resultsOf(items), err
+}
+
+// storeApart is store for items that do not need each other. The store refuses a whole batch for
+// one unknown dependency, or for too many in all, so such a batch is halved until the fault is alone.
+func (s submitter) storeApart(ctx context.Context, items []*item) error {
+	err := s.store(ctx, items)
+	invalid, ok := errors.AsType[*store.InvalidError](err)
+	switch {
+	case !ok:
+		return err
+	case len(items) == 1:
+		items[0].refuse(invalid)
+		return nil
+	}
+	half := len(items) / 2
+	if err := s.storeApart(ctx, items[:half]); err != nil {
+		for _, it := range items[half:] {
+			it.refuse(errors.New("it was not sent, after trouble with the database"))
+		}
+		return err
+	}
+	return s.storeApart(ctx, items[half:])
+}
+
+// store sends items as one batch, and gives each its status.
+func (s submitter) store(ctx context.Context, items []*item) error {
+	stored := make([]store.Result, len(items))
+	answers, err := s.persist(ctx, seq.Map(items, func(it *item) store.Request { return it.request }))
 	copy(stored, answers)
-	for i, it := range sound {
+	for i, it := range items {
 		it.settle(stored[i])
 	}
-	return seq.Map(items, func(it item) Result { return it.Result }), err
+	return err
+}
+
+func (s submitter) note(message string) {
+	if s.notes != nil {
+		s.notes(message)
+	}
 }
 
 // persist sees the first try through even if ctx ends, so that an interrupt leaves no
@@ -56,7 +94,7 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 	if len(requests) == 0 {
 		return nil, nil
 	}
-	batch, err := s.store.NewBatch(requests)
+	batch, err := s.db.NewBatch(requests)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +108,7 @@ func (s submitter) persist(ctx context.Context, requests []store.Request) ([]sto
 			results, err = batch.Submit(ctx)
 		}
 	}
-	if err != nil && ctx.Err() != nil {
+	if _, invalid := errors.AsType[*store.InvalidError](err); err != nil && !invalid && ctx.Err() != nil {
 		err = fmt.Errorf("%w before the database confirmed every record", context.Cause(ctx))
 	}
 	return results, err

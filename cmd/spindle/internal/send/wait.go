@@ -21,17 +21,18 @@ import (
 type Outcome struct {
 	ID string `json:"id"`
 	// Phase is empty for a signal that expired before it was seen to end.
-	Phase         store.Phase     `json:"phase"`
-	Error         string          `json:"error,omitempty"`
-	Output        json.RawMessage `json:"output,omitempty"`
-	OutputDropped string          `json:"outputDropped,omitempty"`
+	Phase            store.Phase     `json:"phase"`
+	Error            string          `json:"error,omitempty"`
+	Output           json.RawMessage `json:"output,omitempty"`
+	OutputDropped    string          `json:"outputDropped,omitempty"`
+	FollowUpsDropped string          `json:"followUpsDropped,omitempty"`
 }
 
 func outcomeOf(signal store.Signal) Outcome {
-	outcome := Outcome{ID: signal.ID, Phase: signal.Phase, Output: signal.Output, OutputDropped: signal.OutputDropped}
+	outcome := Outcome{ID: signal.ID, Phase: signal.Phase, Output: signal.Output, OutputDropped: signal.OutputDropped, FollowUpsDropped: signal.FollowUpsDropped}
 	switch n := len(signal.History); {
 	case signal.CancelReason != "":
-		outcome.Error = wire.WhyCancelled(signal.CancelReason)
+		outcome.Error = wire.Cancellation(signal)
 	case n > 0 && signal.Phase != store.Completed:
 		outcome.Error = signal.History[n-1].Error
 	}
