@@ -5,7 +5,7 @@
 // Operators have [Store.Get], [Store.List], [Store.Stats] and [Store.Act], for
 // which [Store.Retry], [Store.Cancel] and [Store.Pause] are short. [Store.Claim] and the methods that take a
 // [Claim] are the protocol beneath a worker, for those who write their own.
-// [Store.SetLimits], [Store.SetSchedule] and [Store.Approve] decide when work may start.
+// [Store.SetLimits], [Store.SetSchedule], [Request.After] and [Store.Approve] decide when work may start.
 //
 // # What is guaranteed
 //
