@@ -101,8 +101,8 @@ func (s *Store) dependencyGraph(ctx context.Context, id string) (graph Dependenc
 type direction struct {
 	// leadsOn reports whether a signal has edges in this direction.
 	leadsOn func(relative) bool
-	// query matches the edges of these signals, through index.
-	query func(ids []string) bson.M
+	// query matches the edges of these signals through index, or at least limit of them.
+	query func(signals []relative, limit int) bson.M
 	index string
 	// ends returns the id from which an edge is followed, and the one that it leads to.
 	ends func(edge) (near, far string)
@@ -110,18 +110,29 @@ type direction struct {
 
 var (
 	towardDependencies = direction{
-		leadsOn: func(r relative) bool { return r.hasDependencies },
-		query:   func(ids []string) bson.M { return bson.M{"$or": seq.Map(ids, edgesOf)} },
+		leadsOn: func(r relative) bool { return r.dependencies > 0 },
+		query:   edgesByName,
 		index:   schema.ByID,
 		ends:    func(e edge) (string, string) { return e.Signal, e.Dependency },
 	}
 	towardDependents = direction{
 		leadsOn: func(r relative) bool { return r.hasDependents },
-		query:   func(ids []string) bson.M { return bson.M{"dependency": expr.In(ids)} },
+		query:   func(signals []relative, _ int) bson.M { return bson.M{"dependency": expr.In(idsOfRelatives(signals))} },
 		index:   schema.ByDependency,
 		ends:    func(e edge) (string, string) { return e.Dependency, e.Signal },
 	}
 )
+
+// edgesByName lists the edges' ids, which follow from the counts, so that the server has one condition to plan and not thousands.
+func edgesByName(dependents []relative, limit int) bson.M {
+	var ids []string
+	for _, r := range dependents {
+		for position := range min(r.dependencies, limit-len(ids)) {
+			ids = append(ids, edgeID(r.id, position))
+		}
+	}
+	return bson.M{"_id": expr.In(ids)}
+}
 
 func (s *Store) readLineage(ctx context.Context, nearer []relative, dir direction) (lineage Lineage, err error) {
 	var groupOf map[string]int // of the nearer generation
@@ -158,17 +169,12 @@ func (s *Store) readLineage(ctx context.Context, nearer []relative, dir directio
 // readEdges reads up to room edges that lead on from signals, and reports whether there are more. The
 // signals come troubled first, and the pages begin small, so that it is the calm ones that lose theirs.
 func (s *Store) readEdges(ctx context.Context, signals []relative, dir direction, room int) (edges []edge, cut bool, err error) {
-	var ids []string
-	for _, r := range signals {
-		if dir.leadsOn(r) {
-			ids = append(ids, r.id)
-		}
-	}
-	for size := 1; len(ids) > 0 && len(edges) <= room; size = min(8*size, graphPage) {
-		page := ids[:min(size, len(ids))]
-		ids = ids[len(page):]
-		found, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), dir.query(page),
-			db.Project("signal", "dependency").SetHint(dir.index).SetLimit(int64(room-len(edges)+1)))
+	signals = seq.GroupBy(signals, dir.leadsOn)[true]
+	for size := 1; len(signals) > 0 && len(edges) <= room; size = min(8*size, graphPage) {
+		page, limit := signals[:min(size, len(signals))], room-len(edges)+1
+		signals = signals[len(page):]
+		found, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), dir.query(page, limit),
+			db.Project("signal", "dependency").SetHint(dir.index).SetLimit(int64(limit)))
 		if err != nil {
 			return nil, false, err
 		}

@@ -18,7 +18,12 @@ type relative struct {
 	// spinningSince is zero unless it is Processing.
 	spinningSince time.Time
 
-	hasDependencies, hasDependents bool
+	dependencies  int
+	hasDependents bool
+}
+
+func idsOfRelatives(relatives []relative) []string {
+	return seq.Map(relatives, func(r relative) string { return r.id })
 }
 
 // relativeFields are those that asRelative reads. All are small.
@@ -29,7 +34,7 @@ var relativeFields = []string{
 func (s *Signal) asRelative() relative {
 	r := relative{
 		id: s.ID, kind: s.Kind, state: relativeState{s.Phase, s.RequiresManualReview},
-		hasDependencies: !s.Dependencies.IsZero(), hasDependents: s.HasDependents,
+		dependencies: s.Dependencies.Total, hasDependents: s.HasDependents,
 	}
 	r.troubled = s.Damage != "" || len(s.History) > 0 || s.waitsFor(ForApproval) || s.Phase == Cancelled && !s.cancelledForDependency()
 	if s.Phase == Processing {
@@ -82,7 +87,7 @@ func sumUp(relatives []relative, tiedTo map[string][]string, nearerGroup map[str
 		}
 		group := SignalGroup{
 			Kinds: len(kinds), Phase: first.state.phase, RequiresManualReview: first.state.inReview, Count: len(members),
-			IDs:   seq.Map(members[:min(groupIDs, len(members))], func(r relative) string { return r.id }),
+			IDs:   idsOfRelatives(members[:min(groupIDs, len(members))]),
 			Links: slices.Sorted(maps.Keys(links)),
 		}
 		if group.Kinds == 1 {
