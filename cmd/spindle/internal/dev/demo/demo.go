@@ -1,5 +1,5 @@
-// Package demo shows a fleet losing a worker and no signal, and then a schedule, an approval
-// and a limit. It tells only what it has read from the database or the metrics,
+// Package demo shows a fleet losing a worker and no signal, and then a schedule, an approval,
+// a join, a chain and a limit. It tells only what it has read from the database or the metrics,
 // and fails if that is not the story.
 package demo
 
@@ -42,10 +42,10 @@ type Config struct {
 	Logger zerolog.Logger
 }
 
-// environment shortens the timings, so that the story takes seconds.
+// environment shortens the timings, so that the story takes seconds. It logs no warnings, since one spin is meant to fail.
 var environment = []string{
 	"SPINDLE_HEARTBEAT=1s", "SPINDLE_RECLAIM_AFTER=6s", "SPINDLE_ACK_TIMEOUT=2s", "SPINDLE_SWEEP_EVERY=500ms",
-	"SPINDLE_LISTEN=127.0.0.1:0", "SPINDLE_LOG_LEVEL=warn",
+	"SPINDLE_LISTEN=127.0.0.1:0", "SPINDLE_LOG_LEVEL=error",
 }
 
 // Run tells the story, on a database that it removes afterwards.
@@ -71,7 +71,10 @@ func Run(ctx context.Context, cfg Config) (err error) {
 		d.fleet = fleet{program: cfg.Program, stderr: cfg.Stderr, env: slices.Concat(inherited, environment, []string{"SPINDLE_MONGO_URI=" + stack.URI})}
 		defer func() { err = errors.Join(err, d.fleet.stop()) }()
 
-		scenes := []func(context.Context) error{d.submit, d.startFleet, d.kill, d.alert, d.finish, d.tally, d.schedule, d.approval, d.limit}
+		scenes := []func(context.Context) error{
+			d.submit, d.startFleet, d.kill, d.alert, d.finish, d.tally,
+			d.schedule, d.approval, d.join, d.chain, d.limit,
+		}
 		for _, scene := range scenes {
 			if err := scene(ctx); err != nil {
 				return fmt.Errorf("the demo did not finish: %w", err)
