@@ -52,6 +52,7 @@ func (c *Console) funcs() template.FuncMap {
 		"canRestart":     canRestart,
 
 		"awaitsApproval": awaitsApproval,
+		"awaited":        wire.Awaited,
 		"recurrence":     wire.Recurrence,
 		"glimpse":        glimpse,
 

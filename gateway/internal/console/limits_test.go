@@ -5,8 +5,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/gateway"
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -78,6 +81,16 @@ func TestAPauseAndABusyTargetAreGivenAsReasons(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "Its queue is paused", waitOf(r.get("/signals"), free))
 	r.get("/signals/"+free).says(200, "Its queue is paused")
+}
+
+func TestASignalInAQueueThatNoRequestCouldNameIsShown(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	id := r.submit(store.Request{Target: "db-1"})
+	_, err := testdb.Client(t).Database(r.database).Collection(schema.Signals).UpdateByID(t.Context(), id, bson.M{"$set": bson.M{"queue": "by hand!"}})
+	require.NoError(t, err)
+	r.get("/signals").says(200, "by hand!")
+	r.get("/signals/"+id).says(200, "by hand!")
 }
 
 func TestAThrottleIsShown(t *testing.T) {

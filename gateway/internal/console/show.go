@@ -17,7 +17,7 @@ var files embed.FS
 
 // parseTemplates joins each page to the layout and the shared parts.
 func parseTemplates(funcs template.FuncMap) map[string]*template.Template {
-	shared := template.Must(template.New("").Funcs(funcs).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/work.html"))
+	shared := template.Must(template.New("").Funcs(funcs).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/work.html", "templates/graph.html"))
 	pages := map[string]*template.Template{}
 	for name := range strings.FieldsSeq("overview workers signals signal review approvals schedules limits confirm signin error") {
 		pages[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "templates/"+name+".html"))

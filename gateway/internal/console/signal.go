@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -13,8 +14,11 @@ import (
 )
 
 type signalPage struct {
-	Signal   store.Signal
-	Wait     wait
+	Signal store.Signal
+	Wait   wait
+	// Cause is the signal whose failure cancelled this one. It has only its id if it is no longer stored.
+	Cause    store.Signal
+	Graph    drawing
 	Request  []detail
 	Timeline []event
 	Steps    stepList
@@ -61,8 +65,13 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	cause, err := c.causeOf(r.Context(), s)
+	if err != nil {
+		return err
+	}
 	p := signalPage{
-		Signal: s, Wait: why, Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
+		Signal: s, Wait: why, Cause: cause, Graph: c.drawingOf(r.Context(), s),
+		Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
 		Payload:    documentOf(s, "payload", "Payload", s.Payload),
 		Checkpoint: documentOf(s, "checkpoint", "Checkpoint", s.Checkpoint),
 		Output:     documentOf(s, "output", "Output", s.Output),
@@ -73,6 +82,17 @@ func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
 	}
 	show(c, w, r, frame{template: "signal", Title: title, Tab: "signals", Live: true}, p)
 	return nil
+}
+
+func (c *Console) causeOf(ctx context.Context, s store.Signal) (store.Signal, error) {
+	if s.CancelCause == "" {
+		return store.Signal{}, nil
+	}
+	found, err := c.store.List(ctx, store.Filter{IDs: []string{s.CancelCause}}, "", 1)
+	if len(found.Signals) == 0 {
+		return store.Signal{ID: s.CancelCause}, err
+	}
+	return found.Signals[0], err
 }
 
 // timeline tells a signal's story, oldest first, and ends with where it stands.

@@ -2,6 +2,7 @@ package console
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -61,25 +62,22 @@ func (c *Console) waitOf(ctx context.Context, s store.Signal) (wait, error) {
 	if err != nil {
 		return wait{}, err
 	}
-	if rows[0].Wait.Reason != "" || s.Phase != store.Pending || s.Target == "" || s.Damage != "" || s.RunAt.After(c.now()) {
+	if rows[0].Wait.Reason != "" || s.Phase != store.Pending || s.Target == "" || s.RunAt.After(c.now()) {
 		return rows[0].Wait, nil
 	}
 	busy, err := c.store.List(ctx, store.Filter{Queue: s.Queue, Target: s.Target, Phases: []store.Phase{store.Processing}}, "", 1)
 	if err != nil || len(busy.Signals) == 0 {
-		return wait{}, err
+		return wait{}, unlessInvalid(err)
 	}
 	return wait{Reason: "Its target is busy", Note: "A target has one spin at a time.", Label: "See the one that has it", Path: signalPath(busy.Signals[0].ID)}, nil
 }
 
 // holdOn says which pause, limit or throttle keeps a due signal back, if any does.
 func (c *Console) holdOn(ctx context.Context, s store.Signal) (wait, error) {
-	if s.Damage != "" { // its queue may be unreadable
-		return wait{}, nil
-	}
 	// A queue is paused if resuming would change it. Stats would tell too, but counts every signal.
 	resumed, err := c.store.Act(ctx, store.Decision{Action: store.ActionResume, Queues: []string{s.Queue}, DryRun: true})
 	if err != nil {
-		return wait{}, err
+		return wait{}, unlessInvalid(err)
 	}
 	if resumed.Changed > 0 {
 		return wait{Reason: "Its queue is paused", Label: "See the queue", Path: "/#queue-" + s.Queue}, nil
@@ -93,4 +91,12 @@ func (c *Console) holdOn(ctx context.Context, s store.Signal) (wait, error) {
 		return wait{}, err
 	}
 	return wait{Reason: "Held back: " + reason, Note: "Waiting costs it no attempt.", Label: "See the limits", Path: "/limits#limits-" + s.Queue}, nil
+}
+
+// unlessInvalid drops the refusal of a name that came from a stored signal, so that a damaged one can still be shown.
+func unlessInvalid(err error) error {
+	if _, refused := errors.AsType[*store.InvalidError](err); refused {
+		return nil
+	}
+	return err
 }
