@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 
 	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/worker"
@@ -9,9 +12,10 @@ import (
 
 // The kinds of work, which the routes submit and the jobs do.
 var (
-	Charge = store.Kind[Order]{Name: "charge", Queue: "shop", Priority: 1}
-	Email  = store.Kind[Letter]{Name: "email", Queue: "mail"}
-	Import = store.Kind[Catalogue]{Name: "import", Queue: "shop"}
+	Charge  = store.Kind[Order]{Name: "charge", Queue: "shop", Priority: 1}
+	Confirm = store.Kind[Order]{Name: "confirm", Queue: "shop"}
+	Email   = store.Kind[Letter]{Name: "email", Queue: "mail"}
+	Import  = store.Kind[Catalogue]{Name: "import", Queue: "shop"}
 )
 
 // An Order is what a customer asks for. Its id is that of its charge.
@@ -51,6 +55,7 @@ type jobs struct {
 func (j jobs) mux() *worker.Mux {
 	mux := worker.NewMux()
 	worker.On(mux, Charge, j.charge)
+	worker.On(mux, Confirm, confirm)
 	worker.On(mux, Email, j.email)
 	worker.On(mux, Import, j.importCatalogue)
 	return mux
@@ -66,6 +71,23 @@ func (j jobs) charge(ctx context.Context, spin *worker.Spin, order Order) error 
 		return err
 	}
 	return spin.SetOutput(receipt)
+}
+
+// confirm comes after a charge, and so runs only if that has completed. Its
+// letter is stored with its own completion, so a crash cannot make a second one.
+func confirm(ctx context.Context, spin *worker.Spin, order Order) error {
+	letter := Letter{To: order.Customer}
+	for charge, err := range spin.Inputs(ctx) {
+		var receipt Receipt
+		if err == nil && charge.Output != nil { // it has none if an operator marked it done
+			err = json.Unmarshal(charge.Output, &receipt)
+		}
+		if err != nil {
+			return err
+		}
+		letter.Text = fmt.Sprintf("Your order %s is paid. Payment: %s.", charge.ID, cmp.Or(receipt.Payment, "on file"))
+	}
+	return spin.FollowUp(ctx, Email.Request(letter))
 }
 
 // email may send a letter twice after a crash, which is better than asking an operator.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -80,6 +81,15 @@ func TestAPartnerThatIsDownHasChargedNothing(t *testing.T) {
 	report := workertest.Run(t, jobs{partner: partner(down.URL)}.mux(), aCharge)
 	assert.Equal(t, store.Pending, report.Phase)
 	assert.Empty(t, report.StepsBegun)
+}
+
+func TestAConfirmationLeadsToOneLetterWithTheReceipt(t *testing.T) {
+	request := Confirm.Request(Order{Customer: "ada@example.com", Cents: 4200})
+	for payment, output := range map[string]json.RawMessage{"pay-1": []byte(`{"payment": "pay-1"}`), "on file": nil} {
+		report := workertest.RunAfter(t, jobs{}.mux(), request, []store.Input{{ID: "7", Phase: store.Completed, Output: output}})
+		require.Len(t, report.FollowUps, 1)
+		assert.JSONEq(t, `{"to": "ada@example.com", "text": "Your order 7 is paid. Payment: `+payment+`."}`, string(report.FollowUps[0].Payload))
+	}
 }
 
 func TestWaitingForThePartnerCostsNoAttempt(t *testing.T) {

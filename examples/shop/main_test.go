@@ -41,7 +41,7 @@ type witness struct {
 }
 
 func (p *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var body struct{ Customer, To, Supplier string }
+	var body struct{ Customer, To, Text, Supplier string }
 	text, _ := io.ReadAll(r.Body)
 	_ = json.Unmarshal(text, &body)
 	number := filepath.Base(r.URL.Path)
@@ -63,6 +63,7 @@ func (p *witness) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		fmt.Fprintf(w, `{"payment": %q}`, "by "+body.Customer)
 	default:
+		p.did("wrote to " + body.To + ": " + body.Text)
 		fmt.Fprint(w, "{}")
 	}
 }
@@ -243,7 +244,7 @@ func TestTheShopSurvivesKill9(t *testing.T) {
 	var waiting sync.WaitGroup
 	waiting.Go(func() { _, _, _ = shop.send(http.MethodPost, "/shop/orders", "unlucky", orderOf("unlucky")) })
 	eventually(t, "the partner to hold its answers", func() bool {
-		return len(witness.deedsWith("page "+heldPage)) == 2 && len(witness.deedsWith("unlucky")) == 1
+		return len(witness.deedsWith("page "+heldPage)) == 2 && len(witness.deedsWith("charged unlucky")) == 1
 	})
 	require.NoError(t, shop.cmd.Process.Kill())
 	require.Error(t, shop.cmd.Wait())
@@ -265,8 +266,11 @@ func TestTheShopSurvivesKill9(t *testing.T) {
 	assert.Equal(t, answer{ID: unlucky.ID, Status: "paid"}, shop.order("unlucky"))
 
 	eventually(t, "the imports and the emails", func() bool {
-		return count("signals", bson.M{"kind": bson.M{"$ne": Charge.Name}, "phase": store.Completed}) == imports+3
+		return count("signals", bson.M{"kind": bson.M{"$in": bson.A{Import.Name, Email.Name}}, "phase": store.Completed}) == imports+2
 	})
+	assert.Contains(t, witness.deedsWith("wrote to ada"), "wrote to ada: Your order "+ada.ID+" is paid. Payment: by ada.")
+	assert.Empty(t, witness.deedsWith("wrote to broke"))
+	assert.Equal(t, 1, count("signals", bson.M{"kind": Confirm.Name, "cancelReason": store.CancelDependency}))
 	assert.Equal(t, []string{"charged ada", "charged unlucky"}, witness.deedsWith("charged"))
 	assert.Equal(t, 3, count("orders", bson.M{}))
 	assert.Equal(t, imports*pages, count("products", bson.M{}))

@@ -54,15 +54,15 @@ func (s shop) placeOrder(w http.ResponseWriter, r *http.Request) {
 		reply(w, http.StatusAccepted, answer{ID: id, Status: "pending"})
 		return
 	}
-	receipt, err := store.OutputOf[Receipt](charge)
-	if err != nil {
+	if charge.Phase != store.Completed {
 		reply(w, http.StatusPaymentRequired, answer{ID: id, Status: "unpaid"})
 		return
 	}
+	receipt, _ := store.OutputOf[Receipt](charge) // it has none if an operator marked it done
 	reply(w, http.StatusOK, answer{ID: id, Status: "paid", Receipt: receipt})
 }
 
-// storeOrder stores the order, its charge and its email, or none of them.
+// storeOrder stores the order, its charge and its confirmation, or none of them.
 func (s shop) storeOrder(ctx context.Context, key string, order Order) (id string, err error) {
 	session, err := s.db.Client().StartSession()
 	if err != nil {
@@ -70,18 +70,18 @@ func (s shop) storeOrder(ctx context.Context, key string, order Order) (id strin
 	}
 	defer session.EndSession(ctx)
 	_, err = session.WithTransaction(ctx, func(ctx context.Context) (any, error) {
-		charge := Charge.Request(order)
-		charge.IdempotencyKey = key
+		charge, confirm := Charge.Request(order), Confirm.Request(order)
+		charge.IdempotencyKey, confirm.IdempotencyKey = "charge/"+key, "confirm/"+key
 		charge.NeedsApproval = order.Cents >= largeOrder
-		result, err := s.signals.Submit(ctx, charge)
-		id = result.ID
-		if err != nil || result.Duplicate {
+		results, err := s.signals.SubmitBatch(ctx, store.Chain(charge, confirm))
+		if err != nil {
 			return nil, err
 		}
-		if _, err := s.db.Collection("orders").InsertOne(ctx, bson.M{"_id": id, "customer": order.Customer, "cents": order.Cents}); err != nil {
-			return nil, err
+		id = results[0].ID
+		if results[0].Duplicate {
+			return nil, nil
 		}
-		return s.signals.Submit(ctx, Email.Request(Letter{To: order.Customer, Text: "We have your order " + id + "."}))
+		return s.db.Collection("orders").InsertOne(ctx, bson.M{"_id": id, "customer": order.Customer, "cents": order.Cents})
 	})
 	return id, err
 }
