@@ -21,6 +21,7 @@ func (s *server) inputs(c *call) error {
 		if err == nil {
 			part.WriteString(separator)
 			err, separator = encodeTo(part, input), ","
+			part.Truncate(len(bytes.TrimSuffix(part.Bytes(), []byte("\n"))))
 		}
 		if err == nil && part.Len() >= partBytes {
 			err = long.write(part.Next(part.Len()))

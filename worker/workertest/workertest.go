@@ -4,8 +4,8 @@
 // Nothing waits: [Report.Again] spins at once, whatever the backoff or the snooze. There is
 // only the one signal, so fingerprints, targets, blocks, limits and expiry play no part, and a
 // [worker.Throttle] only snoozes: ask [worker.ThrottleDelay] about [Report.Err]. Follow-ups are
-// reported and not run, and the ids that they name are not looked up. There is no
-// transaction either: [worker.Spin.Complete] completes at once, and nothing can abort that.
+// reported and not run, and the ids that they name are not looked up. There is no transaction
+// either: [worker.Spin.Complete] completes at once, and nothing can abort that.
 package workertest
 
 import (
