@@ -89,7 +89,7 @@ func TestAScheduleIsPausedResumedAndRun(t *testing.T) {
 
 	for _, action := range []string{"pause", "resume", "run"} {
 		r.post("/schedules/"+action+"?name=gone", "").says(404, "No such schedule")
-		r.post("/schedules/"+action+"?nmae=yearly", "").says(400, "not a known parameter")
+		r.post("/schedules/"+action+"?title=yearly", "").says(400, "not a known parameter")
 	}
 }
 
