@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"slices"
@@ -15,10 +16,10 @@ import (
 // A dependent has an edge to each of its dependencies, in a collection of their own, and only
 // counts in its document. So the end of one dependency costs the same in a join of any size.
 //
-// No ending is missed. A submission writes to each dependency in the transaction that stores
-// its edges, and so sees how that stands. From then on every write that ends or revives the
-// dependency marks it as unsettled. One transaction then moves edges and counts together, and
-// removes the mark once no edge is out of date. The sweep finds any mark that a crash has left.
+// No ending is missed. A submission gives each dependency the flag HasDependents before its edges are
+// stored. From then on every write that ends or revives the dependency marks it as unsettled, and so does
+// the submitter if it finds it ended after the commit. One transaction then moves edges and counts together,
+// and removes the mark once no edge is out of date. The sweep finds what a crash has left.
 
 // Dependencies counts the signals that one comes after.
 type Dependencies struct {
@@ -33,13 +34,13 @@ type Dependencies struct {
 // IsZero reports whether there are none.
 func (d Dependencies) IsZero() bool { return d.Total == 0 }
 
-// add counts n more that stand so.
-func (d *Dependencies) add(st standing, n int) {
-	switch {
-	case st == standingOpen:
+func (d *Dependencies) add(state edgeState, n int) {
+	switch state {
+	case edgeOpen:
 		d.Unfinished += n
-	case st.isFailure():
+	case edgeFailed:
 		d.Failed += n
+	case edgeCompleted, edgeSpent:
 	}
 }
 
@@ -52,7 +53,7 @@ func (d Dependencies) alike() bson.M {
 		if n > 0 {
 			return bson.M{"$gt": 0}
 		}
-		return bson.M{"$eq": 0}
+		return bson.M{"$lte": 0}
 	}
 	return bson.M{"dependencies.unfinished": some(d.Unfinished), "dependencies.failed": some(d.Failed)}
 }
@@ -72,36 +73,47 @@ func Chain(reqs ...Request) []Request {
 	return chain
 }
 
-// A standing is what a signal's dependents need to know of it. It is one of these
-// constants or, for a signal that was cancelled for a dependency, the id of the cause.
-type standing string
+// An edgeState says how a dependency stands.
+type edgeState string
 
 const (
-	standingOpen      standing = "open"
-	standingCompleted standing = "completed"
-	standingFailed    standing = "failed"
-	// standingSpent is on an edge whose dependent will never run again, so that it keeps its dependency no longer.
-	standingSpent standing = "spent"
+	edgeOpen      edgeState = "open"
+	edgeCompleted edgeState = "completed"
+	edgeFailed    edgeState = "failed"
+	// edgeSpent is for a dependent that will never run again, and so keeps its dependency no longer.
+	edgeSpent edgeState = "spent"
 )
 
-func (st standing) isFailure() bool {
-	return st != standingOpen && st != standingCompleted && st != standingSpent
+// news is what a signal's dependents need to know of it.
+type news struct {
+	State edgeState `bson:"told"`
+	// Cause is that of a signal which was itself cancelled for a dependency.
+	Cause string `bson:"cause"`
 }
 
-func (s *Signal) standing() standing {
+func (s *Signal) news() news {
 	switch {
 	case s.Phase == Completed:
-		return standingCompleted
+		return news{State: edgeCompleted}
 	case !s.ended():
-		return standingOpen
-	case s.cancelledForDependency() && s.CancelCause != "":
-		return standing(s.CancelCause)
+		return news{State: edgeOpen}
+	case s.cancelledForDependency():
+		return news{edgeFailed, s.CancelCause}
 	}
-	return standingFailed
+	return news{State: edgeFailed}
 }
 
-// hasFailed is the pipeline test for a standing that is a failure.
-func hasFailed() bson.M { return expr.And(hasEnded(), expr.Not(inPhase(Completed))) }
+// outdates matches the edges that have yet to be told n. A completion is final.
+func (n news) outdates() []bson.M {
+	switch n.State {
+	case edgeOpen:
+		return []bson.M{{"told": edgeFailed}}
+	case edgeFailed:
+		return []bson.M{{"told": edgeOpen}, {"told": edgeFailed, "cause": bson.M{"$ne": n.Cause}}}
+	default:
+		return []bson.M{{"told": expr.In([]edgeState{edgeOpen, edgeFailed})}}
+	}
+}
 
 func (s *Signal) cancelledForDependency() bool {
 	return s.Phase == Cancelled && s.CancelReason == CancelDependency
@@ -136,9 +148,9 @@ type edge struct {
 	Dependency string `bson:"dependency"`
 	// Ref is what the request called the dependency, unless that was its id.
 	Ref string `bson:"ref,omitempty"`
-	// Told is the dependency's standing, as the dependent's counts have it.
-	Told standing `bson:"told"`
-	// CheckAt is when the sweep next looks whether the dependent is gone.
+	// Told is the news that the dependent's counts have taken in.
+	Told news `bson:",inline"`
+	// CheckAt is when the sweep next looks whether that is true, and whether the dependent is gone.
 	CheckAt time.Time `bson:"checkAt"`
 }
 
@@ -154,9 +166,4 @@ func edgesOf(dependent string) bson.M {
 func (e edge) dependent() db.Address { return db.Address{ID: e.Signal, Queue: e.Queue, Lane: e.Lane} }
 
 // cause identifies the signal whose failure e has told of.
-func (e edge) cause() string {
-	if e.Told == standingFailed {
-		return e.Dependency
-	}
-	return string(e.Told)
-}
+func (e edge) cause() string { return cmp.Or(e.Told.Cause, e.Dependency) }

@@ -20,46 +20,65 @@ type dependent struct {
 	cause string
 }
 
-// hear takes in that e now tells of news.
-func (d *dependent) hear(e edge, news standing) {
-	d.Dependencies.add(e.Told, -1)
-	d.Dependencies.add(news, 1)
-	if e.Told.isFailure() && e.cause() == d.cause {
+func newDependent(d *document) *dependent {
+	if d.doomed() {
+		return &dependent{d, d.CancelCause}
+	}
+	return &dependent{document: d}
+}
+
+// hear takes in that e now tells of n.
+func (d *dependent) hear(e edge, n news) {
+	d.Dependencies.add(e.Told.State, -1)
+	d.Dependencies.add(n.State, 1)
+	if e.Told.State == edgeFailed && e.cause() == d.cause {
 		d.cause = ""
 	}
-	if e.Told = news; news.isFailure() && d.cause == "" {
-		d.cause = e.cause()
+	if n.State == edgeFailed && d.cause == "" {
+		d.cause = cmp.Or(n.Cause, e.Dependency)
 	}
 }
 
 // mayReturn reports whether s was cancelled for a failure that has been taken back.
 func (s *Signal) mayReturn() bool { return s.cancelledForDependency() && !s.doomed() }
 
-// A verdictOnDependent is all that news makes of one.
-type verdictOnDependent struct {
+// A dependentFate is all that news makes of one.
+type dependentFate struct {
 	// t is the zero transition if the phase and what the signal waits for stay as they are.
 	t     transition
 	set   bson.M
 	unset []string
+	// unsettled says that it now has news for dependents of its own, or is due to be brought back.
+	unsettled bool
 }
 
 // fateOfDependent is the rule of dependencies. The first match wins.
-func (s *Store) fateOfDependent(d *dependent, now time.Time) (v verdictOnDependent) {
+func (s *Store) fateOfDependent(d *dependent, now time.Time) (f dependentFate) {
+	waits := d.Phase == Waiting && d.waitsFor(ForDependencies)
 	switch {
-	case d.waitsFor(ForDependencies) && d.Phase == Waiting && d.doomed():
-		v = verdictOnDependent{mustAllow(eventDependency, Waiting, Cancelled), s.cancelledFor(d.cause, d.document, now), []string{"waitingFor"}}
-	case d.waitsFor(ForDependencies) && d.Phase == Waiting && d.Dependencies.Unfinished == 0:
+	case waits && d.doomed():
+		t := mustAllow(eventDependency, Waiting, Cancelled)
+		f = dependentFate{t, s.cancelledFor(d.cause, d.document, now), []string{"waitingFor"}, d.HasDependents}
+	case waits && d.Dependencies.Unfinished == 0:
 		others := slices.DeleteFunc(slices.Clone(d.WaitingFor), func(p Prerequisite) bool { return p == ForDependencies })
-		v = d.waitingOnlyFor(others, now)
+		f = d.waitingOnlyFor(others, now)
 	case d.mayReturn() && d.Fingerprint == "":
-		v = d.returning(now)
+		f = d.returning(d.unmet(), now)
 	case d.mayReturn(): // a twin would abort the transaction, so bringBack does it
-		v.set = bson.M{"unsettled": true}
+		f.unsettled = true
 	case d.cancelledForDependency() && d.cause != d.CancelCause:
-		v.set = bson.M{"cancelCause": d.cause, "unsettled": d.HasDependents}
+		f = dependentFate{set: bson.M{"cancelCause": d.cause}, unsettled: d.HasDependents}
 	}
-	v.set = expr.Merge(v.set, bson.M{"phase": cmp.Or(v.t.to, d.Phase), "dependencies": d.Dependencies, "beat": beat()})
-	return v
+	return f
+}
+
+// edit is the write of f, with d's new counts. It always changes the document, and so conflicts with any other telling.
+func (f dependentFate) edit(d *document) db.Edit {
+	set := expr.Merge(f.set, bson.M{"phase": cmp.Or(f.t.to, d.Phase), "dependencies": d.Dependencies, "beat": beat()})
+	if f.unsettled {
+		set["unsettled"] = true
+	}
+	return db.Edit{Address: d.address(), Token: d.Token, Set: set, Unset: f.unset}
 }
 
 // cancelledFor is what to set on a signal that the failure of cause cancels.
@@ -74,42 +93,51 @@ func (s *Store) cancelledFor(cause string, d *document, now time.Time) bson.M {
 
 // waitingOnlyFor makes d wait for these, or be Pending if there are none. It is due no
 // earlier than now, so that the wait for other work does not count as the queue's lag.
-func (d *document) waitingOnlyFor(list []Prerequisite, now time.Time) verdictOnDependent {
-	v := verdictOnDependent{mustAllow(eventDependency, d.Phase, Pending), bson.M{"parked": false}, nil}
-	if len(list) > 0 {
-		v.t, v.set["waitingFor"] = mustAllow(eventDependency, d.Phase, Waiting), list
-	} else {
-		v.unset = []string{"waitingFor"}
+func (d *document) waitingOnlyFor(list []Prerequisite, now time.Time) dependentFate {
+	set := bson.M{"parked": false, "runAt": slices.MaxFunc([]time.Time{d.RunAt, now}, time.Time.Compare)}
+	if len(list) == 0 {
+		return dependentFate{t: mustAllow(eventDependency, d.Phase, Pending), set: set, unset: []string{"waitingFor"}}
 	}
-	v.set["runAt"] = slices.MaxFunc([]time.Time{d.RunAt, now}, time.Time.Compare)
-	return v
+	set["waitingFor"] = list
+	return dependentFate{t: mustAllow(eventDependency, d.Phase, Waiting), set: set}
 }
 
 // returning undoes a cancellation for a dependency.
-func (d *document) returning(now time.Time) verdictOnDependent {
-	v := d.waitingOnlyFor(d.unmet(), now)
-	v.set["unsettled"] = d.HasDependents
-	v.unset = append(v.unset, "cancelReason", "cancelCause", "finishedAt", "expireAt", "keptUntil", "successor")
-	return v
+func (d *document) returning(waitingFor []Prerequisite, now time.Time) dependentFate {
+	f := d.waitingOnlyFor(waitingFor, now)
+	f.unset, f.unsettled = append(f.unset, "cancelReason", "cancelCause", "finishedAt", "expireAt", "keptUntil"), d.HasDependents
+	return f
 }
 
-// bringBack is returning for a signal that needs its fingerprint again. If another has that, it stays cancelled.
-func (s *Store) bringBack(ctx context.Context, d *document) error {
+// bringBack is returning for a signal that needs its fingerprint again. It goes back behind its predecessor
+// if that still has the fingerprint, and stays cancelled if another has. It leaves the signal unsettled.
+func (s *Store) bringBack(ctx context.Context, d *document) (written bool, err error) {
 	now, err := s.db.Now(ctx)
+	if err == nil {
+		err = s.clearLapsedHold(ctx, d.identity())
+	}
 	if err != nil {
-		return err
+		return false, err
 	}
-	if err := s.clearLapsedHold(ctx, d.identity()); err != nil {
-		return err
+	holder, err := s.loadFrom(ctx, holderPlace, d.identity())
+	if err != nil {
+		return false, err
 	}
-	v := d.returning(now)
+	follows, waitingFor := holder != nil && holder.ID == d.Predecessor, d.unmet()
+	if follows {
+		waitingFor = append(waitingFor, ForPredecessor)
+	}
+	f := d.returning(waitingFor, now)
 	asRead := expr.Merge(d.asRead(), d.Dependencies.alike(), bson.M{"cancelReason": CancelDependency})
-	written, err := s.db.UpdateOne(ctx, asRead, v.t.update(expr.Merge(v.set, bson.M{"holds": true}), bson.M{"$unset": schema.Keys(v.unset...)}))
-	if written {
-		s.afterTransitionItself(db.Unwatched(ctx), v.t, []subject{{Signal: &d.Signal}})
+	fields := expr.Merge(f.set, bson.M{"holds": !follows, "successor": follows})
+	written, err = s.db.UpdateOne(ctx, asRead, f.t.update(fields, bson.M{"$unset": schema.Keys(f.unset...)}))
+	switch {
+	case db.RefusedByIndex(err):
+		return s.db.UpdateOne(ctx, asRead, bson.M{"$set": bson.M{"cancelReason": CancelRedundant}, "$unset": schema.Keys("cancelCause")})
+	case written && follows:
+		return true, s.handOver(ctx, d.identity())
+	case written:
+		s.afterTransitionItself(db.Unwatched(ctx), f.t, []subject{{Signal: &d.Signal}})
 	}
-	if db.RefusedByIndex(err) {
-		_, err = s.db.UpdateOne(ctx, asRead, bson.M{"$set": bson.M{"cancelReason": CancelRedundant}, "$unset": schema.Keys("cancelCause")})
-	}
-	return err
+	return written, err
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -62,81 +61,85 @@ type settled struct {
 	next []db.Address
 	// left has those that could not tell them all.
 	left []db.Address
-	err  error
+	// err is trouble with the database, after which nothing more is tried.
+	err error
 }
 
-// settleBatch serves concurrent calls, so that those of one process do not fight over a join. The first caller gets all that remains.
+// settleBatch serves concurrent calls, so that those of one process do not fight over a join. The first caller takes on all that remains.
 func (s *Store) settleBatch(calls [][]db.Address) []settled {
 	ctx, results := s.db.Lifetime(), make([]settled, len(calls))
-	signals, seen := slices.Concat(calls...), map[string]bool{}
-	signals = slices.DeleteFunc(signals, func(a db.Address) (repeated bool) {
-		repeated, seen[a.ID] = seen[a.ID], true
-		return repeated
-	})
-	for page := range slices.Chunk(signals, settlePage) {
+	signals, result := slices.Concat(calls...), &results[0]
+	slices.SortFunc(signals, func(a, b db.Address) int { return cmp.Compare(a.ID, b.ID) })
+	for page := range slices.Chunk(slices.Compact(signals), settlePage) {
 		var sizes map[string]int
-		if len(page) > db.MaxBytes/MaxPayloadBytes && results[0].err == nil {
-			sizes, results[0].err = s.db.Sizes(ctx, page)
+		if len(page) > db.MaxBytes/MaxPayloadBytes && result.err == nil {
+			sizes, result.err = s.db.Sizes(ctx, page)
 		}
 		for some := range db.Chunks(page, settlePage, func(a db.Address) int { return sizes[a.ID] }) {
-			s.tellAll(ctx, &telling{Store: s, signals: some}, &results[0])
+			(&telling{Store: s, signals: some}).run(ctx, result)
 		}
 	}
 	return results
 }
 
-// tellAll runs transactions until t has nothing more to tell. A lock stops only what needs
-// the locked signal: the work is halved until that is found.
-func (s *Store) tellAll(ctx context.Context, t *telling, result *settled) {
-	for t.limit = settlePage; result.err == nil; {
-		err := s.db.UnlessHeldUp(ctx, db.Load{Signals: settlePage, Bytes: db.MaxBytes}, func(ctx context.Context) error {
-			return s.db.AtomicallyIf(ctx, true, t.tell)
+// run makes transactions until there is nothing more to tell. A lock stops only what needs the locked signal.
+func (t *telling) run(ctx context.Context, result *settled) {
+	const mostHoldUps = 5
+	for holdUps := 0; result.err == nil && holdUps < mostHoldUps; {
+		err := t.db.UnlessHeldUp(ctx, db.Load{Signals: settlePage, Bytes: db.MaxBytes}, func(ctx context.Context) error {
+			return t.db.AtomicallyIf(ctx, true, t.tell)
 		})
-		switch half := len(t.signals) / 2; {
-		case err == nil:
-			result.next = append(result.next, t.afterCommit(ctx)...)
-			result.err = t.bringBackAll(ctx, result)
-			if !t.more && len(t.passed) == 0 {
-				return
-			}
-			if !t.more {
-				result.left = append(result.left, t.signals...)
-				return
-			}
-		case !isLocked(err) && !isSignalsOwn(err):
+		switch {
+		case isLocked(err):
+			holdUps++
+			result.err = t.goRoundLocks(ctx, result)
+		case err != nil:
 			result.err = err
-		case half > 0:
-			s.tellAll(ctx, &telling{Store: s, signals: t.signals[:half]}, result)
-			s.tellAll(ctx, &telling{Store: s, signals: t.signals[half:]}, result)
-			return
-		case len(t.dependents) > 1:
-			t.limit, t.dependents = len(t.dependents)/2, nil
-		case len(t.dependents) == 1:
-			t.passed, t.limit, t.dependents = append(t.passed, t.dependents[0].ID), settlePage, nil
 		default:
-			result.left = append(result.left, t.signals...)
-			return
+			t.afterCommit(ctx, result)
+			if !t.last.more {
+				return
+			}
+			holdUps = 0
 		}
 	}
 	result.left = append(result.left, t.signals...)
 }
 
-// bringBackAll sees to the signals that could not tell anything, since they must come back first.
-func (t *telling) bringBackAll(ctx context.Context, result *settled) error {
-	errs := make([]error, len(t.returning))
-	err := db.ForEachParallel(t.returning, func(i int, d *document) error {
-		errs[i] = t.db.UnlessHeldUp(ctx, sweepLoad, func(ctx context.Context) error { return t.bringBack(ctx, d) })
-		if errors.Is(errs[i], db.ErrHeldUp) {
+// goRoundLocks leaves for later those signals of the last try that another's transaction holds.
+func (t *telling) goRoundLocks(ctx context.Context, result *settled) error {
+	locked, err := t.db.Locked(ctx, slices.Concat(t.signals, t.contended))
+	for _, at := range locked {
+		t.locked = append(t.locked, at.ID)
+		if slices.Contains(t.signals, at) {
+			result.left = append(result.left, at)
+		}
+	}
+	t.signals = slices.DeleteFunc(slices.Clone(t.signals), func(at db.Address) bool { return slices.Contains(locked, at) })
+	t.contended = nil
+	return err
+}
+
+// afterCommit runs the after-effects of the last transaction, and notes what remains.
+func (t *telling) afterCommit(ctx context.Context, result *settled) {
+	t.contended = nil
+	for moved, subjects := range t.last.moved {
+		t.afterTransitionItself(ctx, moved, subjects)
+	}
+	result.next, result.left = append(result.next, t.last.unsettled...), append(result.left, t.last.heldUp...)
+
+	back := make([]bool, len(t.last.returning))
+	result.err = db.ForEachParallel(t.last.returning, func(i int, d *document) (err error) {
+		if back[i], err = t.unlessLocked(t.bringBack)(ctx, d); isLocked(err) {
 			return nil
 		}
-		return errs[i]
+		return err
 	})
-	for i, d := range t.returning {
-		if errs[i] == nil && err == nil {
+	for i, d := range t.last.returning {
+		if back[i] {
 			result.next = append(result.next, d.address())
 		} else {
 			result.left = append(result.left, d.address())
 		}
 	}
-	return err
 }

@@ -22,22 +22,24 @@ type telling struct {
 	signals []db.Address
 	// gone identifies signals that were deleted before they told anything. They count as failed.
 	gone []string
-	// limit is the most edges in a page.
-	limit int
-	// passed identifies the dependents that are left for later, being locked or damaged.
-	passed []string
-	// dependents are those of the last try, until one commits.
-	dependents []db.Address
+	// locked identifies the dependents that are left for later. Their dependencies stay unsettled.
+	locked []string
+	// damaged identifies those that cannot be told. The sweep's hourly check of their edges tries again.
+	damaged []string
+	// contended has the dependents of a transaction that has not committed.
+	contended []db.Address
 
-	told
+	last told
 }
 
 // told is the outcome of one transaction.
 type told struct {
 	// more says that there may be another page.
 	more bool
-	// returning has those of the signals that are due to be brought back.
+	// returning has those of the signals that can tell nothing until they are brought back.
 	returning []*document
+	// heldUp has those that have told all but a locked dependent.
+	heldUp []db.Address
 	// moved has the dependents that made each transition.
 	moved map[transition][]subject
 	// unsettled has the dependents that now have news of their own.
@@ -46,64 +48,67 @@ type told struct {
 
 // tell is one transaction.
 func (t *telling) tell(ctx context.Context) error {
-	t.told = told{moved: map[transition][]subject{}}
-	news, tellers, err := t.lock(ctx)
-	if err != nil || len(news) == 0 {
+	t.last = told{moved: map[transition][]subject{}}
+	byID, tellers, err := t.lock(ctx)
+	if err != nil || len(byID) == 0 {
 		return err
 	}
-	edges, err := t.outdatedEdges(ctx, news)
+	edges, err := t.nextPage(ctx, byID)
 	if err != nil {
 		return err
 	}
-	edits, err := t.moveEdges(ctx, edges, news)
+	edits, err := t.moveEdges(ctx, edges, byID)
 	if err != nil {
 		return err
 	}
-	var statements []mongo.WriteModel
-	if !t.more && len(t.passed) == 0 {
-		statements = t.db.UpdatesTogether(tellers, nil, bson.M{"$unset": schema.Keys("unsettled")})
+	done, err := t.finished(ctx, tellers, byID)
+	if err != nil {
+		return err
 	}
 	// In order, since one of the signals may be a dependent of another, and be marked anew.
-	_, err = t.db.WriteInOrder(ctx, append(statements, t.db.Edits(edits, nil)...))
+	_, err = t.db.WriteInOrder(ctx, append(t.db.UpdatesTogether(done, nil, bson.M{"$unset": schema.Keys("unsettled")}), t.db.Edits(edits, nil)...))
 	return err
 }
 
-// lock writes to the signals that are unsettled, and returns how each stands. After a conflict it writes to
-// the last try's dependents too, since a transaction that read them first would lose to every duplicate in a storm.
-func (t *telling) lock(ctx context.Context) (news map[string]standing, tellers []db.Address, err error) {
+// lock writes to the signals that are unsettled, and returns their news. After a conflict it writes to the
+// last try's dependents too, since a transaction that read them first would lose to every duplicate in a storm.
+func (t *telling) lock(ctx context.Context) (byID map[string]news, tellers []db.Address, err error) {
 	touch, unsettled := bson.M{"$set": bson.M{"beat": beat()}}, bson.M{"unsettled": true}
-	statements := slices.Concat(t.db.UpdatesTogether(t.signals, unsettled, touch), t.db.UpdatesTogether(t.dependents, nil, touch))
+	statements := slices.Concat(t.db.UpdatesTogether(t.contended, nil, touch), t.db.UpdatesTogether(t.signals, unsettled, touch))
 	if _, err := t.db.WriteAll(ctx, statements); err != nil {
 		return nil, nil, err
 	}
 	found, err := t.loadAll(ctx, schema.ByID, expr.Merge(t.db.AnyOf(t.signals), unsettled), withoutPayload())
-	news = make(map[string]standing, len(found))
+	byID = make(map[string]news, len(found))
 	for _, d := range found {
 		if d.mayReturn() && d.Damage == "" {
-			t.returning = append(t.returning, d)
+			t.last.returning = append(t.last.returning, d)
 		} else {
-			news[d.ID], tellers = d.standing(), append(tellers, d.address())
+			byID[d.ID], tellers = d.news(), append(tellers, d.address())
 		}
 	}
 	for _, id := range t.gone {
-		news[id] = standingFailed
+		byID[id] = news{State: edgeFailed}
 	}
-	return news, tellers, err
+	return byID, tellers, err
 }
 
-// outdatedEdges reads a page of the edges that do not have the news.
-func (t *telling) outdatedEdges(ctx context.Context, news map[string]standing) ([]edge, error) {
+// outdated reads edges that do not have the news, and whose dependents meet a condition.
+func (t *telling) outdated(ctx context.Context, byID map[string]news, dependents bson.M, opts *options.FindOptionsBuilder) ([]edge, error) {
 	var branches []bson.M
-	for st, ids := range seq.GroupBy(slices.Collect(maps.Keys(news)), func(id string) standing { return news[id] }) {
-		branches = append(branches, bson.M{"dependency": expr.In(ids), "told": bson.M{"$nin": []standing{st, standingCompleted, standingSpent}}})
+	for n, ids := range seq.GroupBy(slices.Collect(maps.Keys(byID)), func(id string) news { return byID[id] }) {
+		for _, branch := range n.outdates() {
+			branches = append(branches, expr.Merge(branch, bson.M{"dependency": expr.In(ids), "signal": dependents}))
+		}
 	}
-	filter := bson.M{"$or": branches}
-	if len(t.passed) > 0 {
-		filter["signal"] = bson.M{"$nin": t.passed}
-	}
-	edges, err := db.Find[edge](ctx, t.db, t.db.Collection(schema.Edges), filter,
-		options.Find().SetHint(schema.ByDependency).SetLimit(int64(t.limit)).SetBatchSize(settlePage+1))
-	t.more, t.dependents = len(edges) == t.limit, nil
+	return db.Find[edge](ctx, t.db, t.db.Collection(schema.Edges), bson.M{"$or": branches}, opts.SetHint(schema.ByDependency))
+}
+
+// nextPage returns outdated edges, bounded in count and in the bytes of their dependents.
+func (t *telling) nextPage(ctx context.Context, byID map[string]news) ([]edge, error) {
+	passed := append(append([]string{}, t.locked...), t.damaged...)
+	edges, err := t.outdated(ctx, byID, bson.M{"$nin": passed}, options.Find().SetLimit(settlePage).SetBatchSize(settlePage+1))
+	t.last.more, t.contended = len(edges) == settlePage, nil
 
 	bytes, seen := 0, map[string]bool{}
 	for i, e := range edges {
@@ -111,20 +116,35 @@ func (t *telling) outdatedEdges(ctx context.Context, news map[string]standing) (
 			continue
 		}
 		if bytes += e.Bytes; bytes > db.MaxBytes {
-			edges, t.more = edges[:i], true
+			edges, t.last.more = edges[:i], true
 			break
 		}
-		seen[e.Signal], t.dependents = true, append(t.dependents, e.dependent())
+		seen[e.Signal], t.contended = true, append(t.contended, e.dependent())
 	}
 	return edges, err
 }
 
+// finished returns those of tellers that have nothing more to tell.
+func (t *telling) finished(ctx context.Context, tellers []db.Address, byID map[string]news) ([]db.Address, error) {
+	switch {
+	case t.last.more:
+		return nil, nil
+	case len(t.locked) == 0:
+		return tellers, nil
+	}
+	edges, err := t.outdated(ctx, byID, expr.In(t.locked), db.Project("dependency"))
+	untold := seq.GroupBy(edges, func(e edge) string { return e.Dependency })
+	isHeldUp := seq.GroupBy(tellers, func(at db.Address) bool { return untold[at.ID] != nil })
+	t.last.heldUp = isHeldUp[true]
+	return isHeldUp[false], err
+}
+
 // moveEdges gives edges the news, and returns what that makes of their dependents.
-func (t *telling) moveEdges(ctx context.Context, edges []edge, news map[string]standing) ([]db.Edit, error) {
+func (t *telling) moveEdges(ctx context.Context, edges []edge, byID map[string]news) ([]db.Edit, error) {
 	if len(edges) == 0 {
 		return nil, nil
 	}
-	found, err := t.loadAll(ctx, schema.ByID, t.db.AnyOf(t.dependents), withoutPayload())
+	found, err := t.loadAll(ctx, schema.ByID, t.db.AnyOf(t.contended), withoutPayload())
 	if err != nil {
 		return nil, err
 	}
@@ -132,33 +152,30 @@ func (t *telling) moveEdges(ctx context.Context, edges []edge, news map[string]s
 	var dependents []*dependent
 	for _, d := range found {
 		if d.Damage != "" {
-			t.cfg.Logger.Error().Str("signal", d.ID).Str("damage", d.Damage).Msg("cannot tell a signal of its dependencies: repair its document, or delete it")
-			t.passed = append(t.passed, d.ID)
+			t.cfg.Logger.Error().Str("signal", d.ID).Str("damage", d.Damage).Msg("cannot tell a signal of its dependencies: repair its document, or cancel it")
+			t.damaged = append(t.damaged, d.ID)
 			delete(byDependent, d.ID)
 			continue
 		}
-		heard := &dependent{document: d}
-		if d.doomed() {
-			heard.cause = d.CancelCause
-		}
+		heard := newDependent(d)
 		for _, e := range byDependent[d.ID] {
-			heard.hear(e, news[e.Dependency])
+			heard.hear(e, byID[e.Dependency])
 		}
 		dependents = append(dependents, heard)
 	}
 	edges = slices.DeleteFunc(edges, func(e edge) bool { return byDependent[e.Signal] == nil })
-	if err := t.retell(ctx, edges, func(e edge) standing { return news[e.Dependency] }); err != nil {
+	if err := t.retell(ctx, edges, func(e edge) news { return byID[e.Dependency] }); err != nil {
 		return nil, err
 	}
 	return t.decide(ctx, dependents)
 }
 
 // retell stores what each of edges now tells.
-func (s *Store) retell(ctx context.Context, edges []edge, news func(edge) standing) error {
+func (s *Store) retell(ctx context.Context, edges []edge, newsOf func(edge) news) error {
 	var statements []mongo.WriteModel
-	for st, alike := range seq.GroupBy(edges, news) {
+	for n, alike := range seq.GroupBy(edges, newsOf) {
 		these := bson.M{"_id": expr.In(seq.Map(alike, func(e edge) string { return e.ID }))}
-		statements = append(statements, mongo.NewUpdateManyModel().SetFilter(these).SetUpdate(bson.M{"$set": bson.M{"told": st}}))
+		statements = append(statements, mongo.NewUpdateManyModel().SetFilter(these).SetUpdate(bson.M{"$set": n}))
 	}
 	if len(statements) == 0 {
 		return nil
@@ -180,13 +197,13 @@ func (t *telling) decide(ctx context.Context, dependents []*dependent) (edits []
 				return nil, err
 			}
 		}
-		v := t.fateOfDependent(d, now)
-		edits = append(edits, db.Edit{Address: d.address(), Token: d.Token, Set: v.set, Unset: v.unset})
-		if v.t != (transition{}) {
-			t.moved[v.t] = append(t.moved[v.t], subject{Signal: &d.Signal})
+		f := t.fateOfDependent(d, now)
+		edits = append(edits, f.edit(d.document))
+		if f.t != (transition{}) {
+			t.last.moved[f.t] = append(t.last.moved[f.t], subject{Signal: &d.Signal})
 		}
-		if v.set["unsettled"] == true {
-			t.unsettled = append(t.unsettled, d.address())
+		if f.unsettled {
+			t.last.unsettled = append(t.last.unsettled, d.address())
 		}
 	}
 	return edits, nil
@@ -194,19 +211,10 @@ func (t *telling) decide(ctx context.Context, dependents []*dependent) (edits []
 
 // anyCause identifies a signal whose failure dooms this one.
 func (s *Store) anyCause(ctx context.Context, id string) (string, error) {
-	failed := bson.M{"told": bson.M{"$nin": []standing{standingOpen, standingCompleted, standingSpent}}}
-	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), expr.Merge(edgesOf(id), failed), options.Find().SetLimit(1))
+	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), bson.M{"signal": id, "told": edgeFailed},
+		options.Find().SetHint(schema.FailedEdges).SetLimit(1))
 	if len(edges) == 0 {
 		return "", err
 	}
 	return edges[0].cause(), nil
-}
-
-// afterCommit runs the after-effects of the last transaction, and returns the dependents that it left unsettled.
-func (t *telling) afterCommit(ctx context.Context) []db.Address {
-	t.dependents = nil
-	for moved, subjects := range t.moved {
-		t.afterTransitionItself(ctx, moved, subjects)
-	}
-	return t.unsettled
 }

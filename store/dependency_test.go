@@ -337,3 +337,19 @@ func TestNothingWaitsForEverForAnEndingThatLeftNoMark(t *testing.T) {
 	assert.Equal(t, []store.Phase{store.Pending, store.Cancelled, store.Waiting}, r.settledPhases(children...))
 	assert.False(t, r.expires(parents[0]))
 }
+
+func TestASuccessorComesBackWithItsCause(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	holder, parent := r.spinning(store.Request{Fingerprint: "f", RunAgain: true}), r.spinning(store.Request{})
+	id := r.submit(store.Request{Fingerprint: "f", RunAgain: true, After: []string{parent.Signal.ID}}).ID
+	r.fail(parent, forGood)
+	r.settled()
+	r.retry(parent.Signal.ID)
+	r.settled()
+	r.complete(r.only(parent.Signal.ID))
+	r.settled()
+	assert.Equal(t, []store.Prerequisite{store.ForPredecessor}, r.get(id).WaitingFor)
+	r.complete(holder)
+	r.only(id)
+}

@@ -3,6 +3,7 @@ package store_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -117,18 +118,86 @@ func TestADependentIsFreedDuringItsStorm(t *testing.T) {
 	assert.Greater(t, r.only(child).Signal.Deduplication.OccurrenceCount, int64(1))
 }
 
+// endUntold completes signals as a worker would that then dies.
+func (r *rig) endUntold(ids ...string) {
+	r.t.Helper()
+	r.set(bson.M{"phase": store.Completed, "unsettled": true, "keptUntil": ago(-24 * time.Hour)}, ids...)
+}
+
 func TestADamagedDependentHoldsUpNoOtherAndIsToldOnceRepaired(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	parent := r.spinning(store.Request{})
-	children := r.submitLinked(after(parent.Signal.ID), after(parent.Signal.ID))
+	const n = 100
+	parents := r.submitN(n, plain)
+	children := r.submitN(n, func(i int) store.Request { return after(parents[i]) })
 	r.set(bson.M{"priority": "high"}, children[0])
-	r.complete(parent)
-	r.sweep()
-	assert.Equal(t, children[1], r.next().Signal.ID)
+	r.endUntold(parents...)
+	sweeper, tap := r.tapped()
+	sent := tap.during(func() {
+		sweeper.sweep()
+		r.settled()
+	})
+	assert.Less(t, len(named("commitTransaction", sent)), 5, "they share a transaction")
+	assert.Equal(t, n-1, r.count(bson.M{"phase": store.Pending}))
+
 	r.set(bson.M{"priority": 0}, children[0])
+	require.NoError(t, r.SweepAt(t.Context(), time.Now().Add(2*time.Hour)))
+	assert.Equal(t, []store.Phase{store.Pending}, r.settledPhases(children[0]))
+}
+
+func TestALockedJoinKeepsOnlyItsOwnDependenciesUnsettled(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	const n = 40
+	parents := r.submitN(n+2, plain)
+	ids := r.submitLinked(after(parents[:n]...), after(parents[n]), after(parents[n+1]))
+	r.endUntold(parents...)
+	unlock := r.keepLocked(ids[0], parents[n+1])
 	r.sweep()
-	r.only(children[0])
+	r.until("the other is free", func() bool { return r.get(ids[1]).Phase == store.Pending })
+	assert.Equal(t, n+1, r.count(bson.M{"unsettled": true}))
+	unlock()
+	r.sweep()
+	assert.Equal(t, []store.Phase{store.Pending, store.Pending, store.Pending}, r.settledPhases(ids...))
+}
+
+func TestARetryOfADependencyByTheFirstReleaseIsNoticed(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	ids := r.submitLinked(store.Chain(store.Request{}, store.Request{})...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.set(bson.M{"phase": store.Pending, "attempt": 0, "finishedAt": "$$REMOVE"}, ids[0]) // it knows nothing of keptUntil
+	r.outlive(ids[0])
+	assert.Equal(t, []store.Phase{store.Waiting}, r.settledPhases(ids[1]))
+	r.outlive(ids[0])
+	assert.False(t, r.expires(ids[0]))
+}
+
+func TestADependentWithAWrongCountStillComesBack(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	ids := r.submitLinked(store.Chain(store.Request{}, fingerprinted(1))...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.set(bson.M{"dependencies.failed": 0}, ids[1])
+	r.retry(ids[0])
+	assert.Equal(t, []store.Phase{store.Waiting}, r.settledPhases(ids[1]))
+}
+
+func TestACancelOfEverythingFreesNoDependent(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	cleanUp := store.Request{AfterFailure: true}
+	r.submitLinked(store.Chain(gated(store.Request{}), cleanUp, cleanUp, cleanUp, cleanUp)...)
+	operator, tap := r.tapped()
+	tap.before(func(bson.Raw) bool {
+		assert.Zero(t, r.count(bson.M{"phase": store.Pending}))
+		return false
+	})
+	defer tap.before(nil)
+	assert.Equal(t, 5, operator.act(cancelEverything).Changed)
+	r.settled()
 }
 
 func TestAPlainSignalPaysNothingForDependencies(t *testing.T) {
@@ -160,4 +229,18 @@ func TestARetryByTheFirstReleaseStartsNoDependentEarly(t *testing.T) {
 	assert.Equal(t, failed, r.get(ids[1]).CancelCause)
 	r.complete(running)
 	r.only(ids[0])
+}
+
+func TestADependentOnItsWayBackDoesNotExpire(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	ids := r.submitLinked(store.Chain(store.Request{}, store.Request{}, store.Request{})...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.set(bson.M{"keptUntil": ago(-time.Hour)}, ids[2])
+	defer r.keepLocked(ids[1])() // or a long chain, which the news takes minutes to go down
+	r.retry(ids[0])
+	r.complete(r.ack(r.next()))
+	require.NoError(t, r.SweepAt(t.Context(), time.Now().Add(90*time.Minute)))
+	assert.False(t, r.expires(ids[2]), "its cause is stored, and it is due to come back")
 }

@@ -42,7 +42,7 @@ func (s *Store) afterTransition(ctx context.Context, t transition, subjects ...s
 			unsettled = append(unsettled, signal.locate())
 		}
 		if t == completing && signal.claim != nil {
-			s.afterWhole(ctx, signal.claim.followUps.stored.Swap(nil))
+			signal.claim.followUps.afterCallersCommit(ctx)
 		}
 	}
 	s.settleSoon(ctx, unsettled)

@@ -115,11 +115,11 @@ func (x *execution) decide(page []*document, reruns *rerunList) (moves []move) {
 func (x *execution) beginPage(ctx context.Context, moves []move) (await func() error) {
 	applied := make(chan error, 1)
 	go func() {
-		// Those that wait come first, or the ending of what they wait for would let them run.
-		isWaiting := seq.GroupBy(moves, func(m move) bool { return m.waitsFor(ForPredecessor) || m.waitsFor(ForDependencies) })
-		err := x.applyAll(ctx, isWaiting[true])
-		if err == nil {
-			err = x.applyAll(ctx, isWaiting[false])
+		var err error
+		for _, some := range waitersFirst(moves) {
+			if err == nil {
+				err = x.applyAll(ctx, some)
+			}
 		}
 		applied <- err
 	}()
@@ -127,6 +127,25 @@ func (x *execution) beginPage(ctx context.Context, moves []move) (await func() e
 		defer x.showProgress()
 		return <-applied
 	})
+}
+
+// waitersFirst puts moves, which come newest first, in groups to apply in turn. The ending of what a signal waits for would let it run.
+func waitersFirst(moves []move) [][]move {
+	var leaves, waiters, rest []move
+	var links [][]move
+	for _, m := range moves {
+		switch {
+		case m.waitsFor(ForDependencies) && m.AfterFailure && m.HasDependents:
+			links = append(links, []move{m})
+		case m.waitsFor(ForDependencies) && m.AfterFailure:
+			leaves = append(leaves, m)
+		case m.waitsFor(ForDependencies), m.waitsFor(ForPredecessor):
+			waiters = append(waiters, m)
+		default:
+			rest = append(rest, m)
+		}
+	}
+	return slices.Concat([][]move{leaves}, links, [][]move{waiters, rest})
 }
 
 func (x *execution) showProgress() {

@@ -83,7 +83,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	}
 	var plain []*Claim
 	for i, c := range claims {
-		unsettled[i] = unsettled[i] || c.remarks.bulky() || c.followUps.list() != nil
+		unsettled[i] = unsettled[i] || c.remarks.bulky() || len(c.followUps.list()) > 0
 		if !unsettled[i] {
 			plain = append(plain, c)
 		}
@@ -115,23 +115,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 // completeAlone completes one claim. In the same transaction it resets its fingerprint's streak, and stores its follow-ups.
 func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 	for range maxRounds {
-		matched, followUps := false, c.followUps.list()
-		submits := followUps != nil || db.Joined(ctx)
-		err := s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "" || followUps != nil, func(ctx context.Context) (err error) {
-			matched, err = s.writeCompletion(ctx, c)
-			if signal := c.known(); matched && err == nil && submits && signal.rules().any() {
-				// Until the hand-over, the transaction could not submit with this fingerprint.
-				err = s.handOver(ctx, signal.identity())
-			}
-			if matched && err == nil && followUps != nil {
-				err = s.writeFollowUps(ctx, c, followUps)
-			}
-			return err
-		})
-		if isRefusal(err) && !db.Joined(ctx) { // which must not undo the success
-			s.dropFollowUps(c, err)
-			continue
-		}
+		matched, err := s.tryCompletion(ctx, c)
 		if err != nil || matched {
 			return err
 		}
@@ -158,6 +142,29 @@ func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 		}
 	}
 	return errKeepsChanging
+}
+
+func (s *Store) tryCompletion(ctx context.Context, c *Claim) (matched bool, err error) {
+	switch followUps := c.followUps.list(); {
+	case len(followUps) > 0:
+		return s.completeWithFollowUps(ctx, c, followUps)
+	case db.Joined(ctx):
+		return s.completeAndHandOver(ctx, c)
+	}
+	err = s.db.AtomicallyIf(ctx, c.Signal.Fingerprint != "", func(ctx context.Context) (err error) {
+		matched, err = s.writeCompletion(ctx, c)
+		return err
+	})
+	return matched, err
+}
+
+// completeAndHandOver is for a transaction that may go on to submit, which until the hand-over it could not do with this fingerprint.
+func (s *Store) completeAndHandOver(ctx context.Context, c *Claim) (matched bool, err error) {
+	matched, err = s.writeCompletion(ctx, c)
+	if signal := c.known(); matched && err == nil && signal.rules().any() {
+		err = s.handOver(ctx, signal.identity())
+	}
+	return matched, err
 }
 
 func (s *Store) writeCompletion(ctx context.Context, c *Claim) (matched bool, err error) {

@@ -3,10 +3,13 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
 // FollowUp adds requests to a claim, and writes nothing. [Store.Complete] stores them in its own transaction, after
@@ -16,6 +19,9 @@ import (
 // A refusal that only the database can give, such as [ErrKeyReused], must not undo the success. None of
 // them is stored then, and [Signal.FollowUpsDropped] says why. Inside a caller's transaction, Complete returns it instead.
 func (s *Store) FollowUp(ctx context.Context, c *Claim, reqs ...Request) error {
+	if _, inTransaction := db.Join(ctx); inTransaction {
+		return invalid("ctx", "has a transaction, which may be repeated: add follow-ups before it, or submit in it")
+	}
 	if s.db.Standalone() && len(reqs) > 0 {
 		return needsTransactions("a follow-up")
 	}
@@ -30,8 +36,31 @@ type followUps struct {
 	mu    sync.Mutex
 	reqs  []Request
 	check wholeCheck
-	// stored is what the last try at the completion wrote, until its after-effects have run.
-	stored atomic.Pointer[whole]
+	// uncommitted is what a caller's transaction has written of them, until its after-effects have run.
+	uncommitted atomic.Pointer[whole]
+}
+
+func (f *followUps) afterCallersCommit(ctx context.Context) {
+	if w := f.uncommitted.Swap(nil); w != nil {
+		w.afterCommit(ctx)
+	}
+}
+
+// keepOnly forgets all but the first n.
+func (f *followUps) keepOnly(n int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if n < len(f.reqs) {
+		f.reqs = slices.Clip(f.reqs[:n])
+		f.recheck()
+	}
+	f.uncommitted.Store(nil)
+}
+
+// recheck makes the check forget requests that were not kept.
+func (f *followUps) recheck() {
+	f.check = wholeCheck{}
+	_ = f.check.add(f.reqs) // they have passed before
 }
 
 // add takes all of reqs, or none.
@@ -46,40 +75,34 @@ func (f *followUps) add(reqs []Request, accept func(Request) (Request, error)) (
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.check.add(accepted); err != nil {
-		f.check = wholeCheck{}
-		return cmp.Or(f.check.add(f.reqs), err)
+		f.recheck()
+		return err
 	}
 	f.reqs = append(f.reqs, accepted...)
 	return nil
 }
 
-// list returns nil if there are none.
 func (f *followUps) list() []Request {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clip(f.reqs)
 }
 
-// writeFollowUps must run in the completion's transaction. It returns any refusal as an error.
-func (s *Store) writeFollowUps(ctx context.Context, c *Claim, reqs []Request) error {
+// completeWithFollowUps is one transaction. If they are refused, it drops them and reports no match, so that the next round goes without.
+func (s *Store) completeWithFollowUps(ctx context.Context, c *Claim, reqs []Request) (matched bool, err error) {
 	all, results := make([]occurrence, len(reqs)), make([]Result, len(reqs))
 	for i, req := range reqs {
 		all[i] = occurrence{Request: req, result: &results[i]}
 	}
-	w, err := s.newWhole(ctx, all)
-	if err == nil && firstRefusal(results) == nil {
-		err = w.write(ctx)
+	err = s.submitWhole(ctx, &wholeSubmission{all: all, claim: c})
+	switch err = cmp.Or(err, firstRefusal(results)); {
+	case errors.Is(err, errNotCompleted):
+		return false, nil
+	case isRefusal(err) && !db.Joined(ctx):
+		s.cfg.Logger.Error().Err(err).Str("signal", c.at.ID).Msg("a signal completes without its follow-ups, which were refused")
+		c.remarks.followUpsDropped.Store(new(clipTo(err.Error(), maxErrorBytes)))
+		c.followUps.keepOnly(0)
+		return false, nil
 	}
-	c.followUps.stored.Store(w)
-	return cmp.Or(firstRefusal(results), err)
-}
-
-func (s *Store) dropFollowUps(c *Claim, refusal error) {
-	s.cfg.Logger.Error().Err(refusal).Str("signal", c.at.ID).Msg("a signal completes without its follow-ups, which were refused")
-	why := clipTo(refusal.Error(), maxErrorBytes)
-	c.remarks.followUpsDropped.Store(&why)
-	c.followUps.stored.Store(nil)
-	c.followUps.mu.Lock()
-	defer c.followUps.mu.Unlock()
-	c.followUps.reqs = nil
+	return err == nil, err
 }

@@ -31,7 +31,9 @@ func (s *Store) CompleteWith(ctx context.Context, c *Claim, work func(ctx contex
 	case s.db.Standalone():
 		return needsTransactions("work")
 	}
+	followUps := len(c.followUps.list())
 	err := s.db.InCallersTransaction(ctx, retryTransactionsFor, func(ctx context.Context) error {
+		c.followUps.keepOnly(followUps) // work may have added some in an earlier try
 		if err := s.lockSignal(ctx, c); err != nil {
 			return wrap("complete", err)
 		}

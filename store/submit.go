@@ -79,7 +79,7 @@ func (s *Store) SubmitBatch(ctx context.Context, reqs []Request) ([]Result, erro
 	}
 	ctx, _ = db.Join(ctx)
 	if burst(all).isLinked() {
-		err := s.submitWhole(ctx, all, nil)
+		err := s.submitWhole(ctx, &wholeSubmission{all: all})
 		return results, cmp.Or(wrap("submit", err), firstRefusal(results))
 	}
 	begun := false

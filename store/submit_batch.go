@@ -58,7 +58,7 @@ func (b *Batch) Submit(ctx context.Context) ([]Result, error) {
 		if err != nil {
 			return nil, err
 		}
-		return results, wrap("submit", b.store.submitWhole(ctx, all, b.tries))
+		return results, wrap("submit", b.store.submitWhole(ctx, &wholeSubmission{all: all, tries: b.tries}))
 	}
 	prepare := b.findStored
 	if b.all == nil {

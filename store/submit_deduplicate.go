@@ -58,7 +58,7 @@ var errOtherDependencies = fmt.Errorf("%w, and that one has other dependencies",
 // afterLostRace finishes a hand-over that may be in the way of b. The race has
 // aborted the caller's transaction, if there is one, so this is no part of it.
 func (s *Store) afterLostRace(ctx context.Context, b burst) error {
-	if !b.rules().any() {
+	if !b.rules().any() && len(b[0].After) == 0 {
 		return nil
 	}
 	return s.handOver(db.WithoutSession(ctx), b.identity())

@@ -200,6 +200,8 @@ func (s *Store) newDocument(b burst, first occurrence, now time.Time) *document 
 		d.waitFor(ForDependencies)
 	}
 	d.OncePerIncident, d.RunAgain, d.Newest = rules.oncePerIncident, rules.runAgain, rules.any()
+	// One with dependencies must not get in ahead of a successor, which may be among them.
+	d.Newest = d.Newest || d.HoldsFingerprint && len(first.After) > 0
 	d.Deduplication = Deduplication{OccurrenceCount: n, FirstSeenAt: now, LastSeenAt: now, LastOccurredAt: b.newest()}
 	d.Storm = Storm{AggregatedCount: n}
 	if len(b) >= s.cfg.StormThreshold {

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"time"
 
+	"github.com/oklog/ulid/v2"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/defaults"
@@ -50,6 +50,9 @@ func (c *wholeCheck) add(reqs []Request) error {
 	for i, req := range reqs {
 		for _, name := range req.After {
 			c.ids[name] = !c.refs[name]
+			if _, err := ulid.ParseStrict(name); err != nil && c.ids[name] && !slices.ContainsFunc(reqs[i:], func(r Request) bool { return r.Ref == name }) {
+				return &RequestError{i, unknownName(name)}
+			}
 		}
 		switch {
 		case c.refs[req.Ref]:
@@ -76,57 +79,92 @@ func tooLarge(format string, args ...any) error {
 	return invalid("the batch", "is too large to store whole: "+format, args...)
 }
 
-// errStopped aborts the transaction of a batch with refs, one of whose results has a refusal.
-var errStopped = errors.New("a request was refused")
+// A wholeSubmission is a batch to store whole, and what its tries have learned.
+type wholeSubmission struct {
+	all burst
+	// tries is set for a [Batch].
+	tries *wholeTries
+	// claim is set for follow-ups, and is completed in the same transaction.
+	claim *Claim
 
-// submitWhole fills in every result, or leaves only refusals. With tries, it first looks whether an earlier call has done so.
-func (s *Store) submitWhole(ctx context.Context, all burst, tries *wholeTries) error {
+	// contended has the fingerprints that a try has lost a race for.
+	contended []identity
+	// cautious says that an index has refused an insert, so that each fingerprint must be offered by itself.
+	cautious bool
+}
+
+func (sub *wholeSubmission) stopsAtRefusal() bool {
+	return sub.claim != nil || slices.ContainsFunc(sub.all, occurrence.hasRef)
+}
+
+var (
+	// errStopped aborts a transaction because one of its results has a refusal.
+	errStopped = errors.New("a request was refused")
+	// errNotCompleted aborts one because the completion matched nothing.
+	errNotCompleted = errors.New("the claim's signal has changed")
+)
+
+// submitWhole fills in every result, or leaves only refusals.
+func (s *Store) submitWhole(ctx context.Context, sub *wholeSubmission) error {
 	var w *whole
 	err := s.outlastRivals(ctx, func() (err error) {
-		all.refuse(nil)
-		if found, err := tries.recall(ctx, s, all); found || err != nil {
-			return err
-		}
-		w, err = s.newWhole(ctx, all)
-		switch {
-		case err != nil:
-			return err
-		case w.hasRefusal() && (tries == nil || w.stopsAtRefusal):
-			return errStopped
-		case db.Joined(ctx):
-			return w.write(ctx)
-		}
-		ctx, cancel := context.WithTimeout(ctx, wholeLasts)
-		defer cancel()
-		return s.db.InCallersTransaction(ctx, 0, func(ctx context.Context) error {
-			ctx, _ = db.Join(ctx)
-			if err := w.write(ctx); err != nil {
-				return err
-			}
-			return tries.record(ctx, s, all)
-		})
+		w, err = s.tryWhole(ctx, sub)
+		return err
 	})
 	switch {
 	case errors.Is(err, errStopped):
-		all.keepRefusals()
+		sub.all.keepRefusals()
 		return nil
 	case err != nil:
-		all.refuse(nil)
+		sub.all.refuse(nil)
 		return err
+	case w == nil:
+	case !db.Joined(ctx):
+		w.afterCommit(ctx)
+	case sub.claim != nil:
+		sub.claim.followUps.uncommitted.Store(w)
 	}
-	s.afterWhole(ctx, w)
 	return nil
 }
 
-// afterWhole follows the commit of w, which may be nil.
-func (s *Store) afterWhole(ctx context.Context, w *whole) {
-	if w == nil {
-		return
+// tryWhole returns nil if it finds that an earlier call has stored the batch.
+func (s *Store) tryWhole(ctx context.Context, sub *wholeSubmission) (*whole, error) {
+	sub.all.refuse(nil)
+	if found, err := sub.tries.recall(ctx, s, sub.all); found || err != nil {
+		return nil, err
 	}
+	w, err := s.newWhole(ctx, sub)
+	if err != nil {
+		return nil, err
+	}
+	// As for any batch, a key that was taken before the call stops SubmitBatch, but not a Batch.
+	if slices.ContainsFunc(sub.all, func(o occurrence) bool { return o.result.Refusal != nil }) && (sub.tries == nil || sub.stopsAtRefusal()) {
+		return nil, errStopped
+	}
+	if db.Joined(ctx) {
+		sub.cautious = true // a refused insert would abort the caller's transaction, whose next try would know nothing of it
+		return w, w.write(ctx)
+	}
+	// The claim's own signal is adopted after its completion, which would otherwise no longer match.
+	early := slices.DeleteFunc(w.unadopted(), func(id string) bool { return sub.claim != nil && id == sub.claim.at.ID })
+	if err := w.adopt(ctx, early); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, wholeLasts)
+	defer cancel()
+	return w, s.db.InCallersTransaction(ctx, 0, func(ctx context.Context) error {
+		ctx, _ = db.Join(ctx)
+		return w.write(ctx)
+	})
+}
+
+func (w *whole) afterCommit(ctx context.Context) {
 	for queue := range seq.GroupBy(w.fresh, func(o occurrence) string { return o.Queue }) {
-		s.dispatch.Notify(queue) // a claimer that was woken inside the transaction saw nothing
+		w.dispatch.Notify(queue) // a claimer that was woken inside the transaction saw nothing
 	}
-	s.settleSoon(ctx, w.failed)
+	if err := w.catchUp(ctx); err != nil {
+		w.cfg.Logger.Debug().Err(err).Msg("cannot look whether a new signal's dependencies have ended; the distributor will")
+	}
 }
 
 // wholeTries lets a [Batch] learn which of its tries has committed, if any. Each stores the same
@@ -137,21 +175,31 @@ type wholeTries struct {
 }
 
 // keyID is unlike that of any request or tick.
-func (t *wholeTries) keyID() string { return "//" + t.id }
+func (t *wholeTries) keyID() string {
+	if t == nil {
+		return ""
+	}
+	return "//" + t.id
+}
+
+// A wholeReceipt is stored among the keys, and goes as they do.
+type wholeReceipt struct {
+	ID      string    `bson:"_id"`
+	CheckAt time.Time `bson:"checkAt"`
+	// Try is an index of [wholeTries.results].
+	Try int `bson:"try"`
+}
 
 // record must be the last write of the transaction.
 func (t *wholeTries) record(ctx context.Context, s *Store, all burst) error {
 	if t == nil {
 		return nil
 	}
-	try := strconv.Itoa(len(t.results))
+	receipt := wholeReceipt{t.keyID(), s.db.At(time.Now()).Add(defaults.KeyLasts), len(t.results)}
 	t.results = append(t.results, seq.Map(all, func(o occurrence) Result { return *o.result }))
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err := s.db.Collection(schema.IdempotencyKeys).InsertOne(ctx, keyRecord{ID: t.keyID(), CheckAt: s.db.At(time.Now()).Add(defaults.KeyLasts), Digest: try})
-	if db.RefusedByIndex(err) {
-		return db.Transient(err)
-	}
+	_, err := s.db.Collection(schema.IdempotencyKeys).InsertOne(ctx, receipt)
 	return err
 }
 
@@ -161,20 +209,16 @@ func (t *wholeTries) recall(ctx context.Context, s *Store, all burst) (found boo
 		return false, nil
 	}
 	// In a transaction, the read waits for a commit that is under way across shards.
-	var records []keyRecord
+	var records []wholeReceipt
 	err = s.db.Atomically(ctx, func(ctx context.Context) (err error) {
-		records, err = db.Find[keyRecord](ctx, s.db, s.db.Collection(schema.IdempotencyKeys), bson.M{"_id": t.keyID()})
+		records, err = db.Find[wholeReceipt](ctx, s.db, s.db.Collection(schema.IdempotencyKeys), bson.M{"_id": t.keyID()})
 		return err
 	})
 	if err != nil || len(records) == 0 {
 		return false, err
 	}
-	try, err := strconv.Atoi(records[0].Digest)
-	if err != nil {
-		return false, err
-	}
 	for i, o := range all {
-		*o.result = t.results[try][i]
+		*o.result = t.results[records[0].Try][i]
 	}
 	return true, nil
 }

@@ -25,6 +25,7 @@ func TestABadBatchIsRefusedByNameAndStoresNothing(t *testing.T) {
 	large := store.Request{After: []string{"a"}, Payload: json.RawMessage(`"` + strings.Repeat("x", store.MaxPayloadBytes-2) + `"`)}
 	for want, reqs := range map[string][]store.Request{
 		`request 1: after names "b", which is neither`: {first, after("a", "b")},
+		"which is neither the ref":                     {first, after("a", "01ARZ3NDEKTSV4RRFFQ69G5FAV")},
 		`request 1: ref "a" comes too late`:            {after("a"), first},
 		`request 0: ref "a" comes too late`:            {{Ref: "a", After: []string{"a"}}},
 		`request 1: ref "a" is already`:                {first, first},
@@ -185,6 +186,7 @@ func TestFollowUpsExistOnlyIfTheirCompletionDoes(t *testing.T) {
 	followUp := func(c *store.Claim) *store.Claim {
 		require.NoError(t, r.FollowUp(t.Context(), c, store.Request{Ref: "again", Fingerprint: "f", After: []string{c.Signal.ID}}))
 		require.ErrorContains(t, r.FollowUp(t.Context(), c, store.Request{Ref: "last"}, store.Request{Ref: "again"}), "already")
+		requireInvalid(t, r.FollowUp(t.Context(), c, after("mistyped")), "after")
 		require.NoError(t, r.FollowUp(t.Context(), c, store.Request{Ref: "last", After: []string{"again"}}))
 		return withOutput(c, "1")
 	}
@@ -215,7 +217,7 @@ func TestRefusedFollowUpsDoNotUndoASuccess(t *testing.T) {
 	for want, refused := range map[string]store.Request{
 		"idempotency key":    {Queue: "other", IdempotencyKey: "k", Kind: "another"},
 		"needed no approval": {Queue: "other", Fingerprint: "f", NeedsApproval: true},
-		"neither the ref":    after("unknown"),
+		"neither the ref":    after("01ARZ3NDEKTSV4RRFFQ69G5FAV"),
 	} {
 		c := r.spinning(store.Request{})
 		require.NoError(t, r.FollowUp(t.Context(), c, store.Request{}, refused))

@@ -1,14 +1,18 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -26,41 +30,35 @@ type links struct {
 // A whole is one try at storing a batch in one transaction.
 type whole struct {
 	*Store
-	all burst
+	*wholeSubmission
 	// fresh has the requests that no key has answered, and twins those that repeat the key of one.
 	fresh burst
 	twins twins
-	// stopsAtRefusal says that nothing is to be stored unless everything is.
-	stopsAtRefusal bool
 	// refs leads to the result that has, or will have, the id of each ref's signal.
 	refs map[string]*Result
 	// named has those of the results that a fresh request comes after.
 	named map[*Result]bool
-
-	// completed has each dependency that the transaction has written, and says whether it is Completed.
-	completed map[string]bool
-	// failed has those that must tell their new dependents of a failure.
-	failed []db.Address
-	edges  []edge
+	// adopted has the dependencies that were stored before, and how their edges begin.
+	adopted map[string]edgeState
+	edges   []edge
 }
 
 // newWhole answers the requests whose keys are known. The others have no result yet.
-func (s *Store) newWhole(ctx context.Context, all burst) (*whole, error) {
+func (s *Store) newWhole(ctx context.Context, sub *wholeSubmission) (*whole, error) {
+	err := s.requireIndexes(ctx, slices.ContainsFunc(sub.all, func(o occurrence) bool { return o.Fingerprint != "" }))
+	if err != nil {
+		return nil, err
+	}
+	fresh, twins, err := s.siftByKey(ctx, sub.all)
+	if err != nil {
+		return nil, err
+	}
 	w := &whole{
-		Store: s, all: all, stopsAtRefusal: slices.ContainsFunc(all, occurrence.hasRef),
-		refs: map[string]*Result{}, named: map[*Result]bool{}, completed: map[string]bool{},
+		Store: s, wholeSubmission: sub, fresh: fresh, twins: twins,
+		refs: map[string]*Result{}, named: map[*Result]bool{}, adopted: map[string]edgeState{},
 	}
-	err := s.requireIndexes(ctx, slices.ContainsFunc(all, func(o occurrence) bool { return o.Fingerprint != "" }))
-	if err != nil {
-		return nil, err
-	}
-	fresh, twins, err := s.siftByKey(ctx, all)
-	if err != nil {
-		return nil, err
-	}
-	w.fresh, w.twins = slices.Clone(fresh), twins
 	firstOf := seq.GroupBy(twins, func(t twin) *Result { return t.later })
-	for _, o := range all {
+	for _, o := range sub.all {
 		w.refs[o.Ref] = o.result
 		if pair := firstOf[o.result]; pair != nil {
 			w.refs[o.Ref] = pair[0].first
@@ -74,10 +72,6 @@ func (s *Store) newWhole(ctx context.Context, all burst) (*whole, error) {
 	return w, nil
 }
 
-func (w *whole) hasRefusal() bool {
-	return slices.ContainsFunc(w.all, func(o occurrence) bool { return o.result.Refusal != nil })
-}
-
 // idOf returns the id that an entry of After stands for, or "" if its request is not stored yet.
 func (w *whole) idOf(name string) string {
 	if result := w.refs[name]; result != nil {
@@ -88,120 +82,142 @@ func (w *whole) idOf(name string) string {
 
 // write must run in a transaction.
 func (w *whole) write(ctx context.Context) error {
-	err := w.adoptStored(ctx)
-	if err == nil {
-		err = w.storeFresh(ctx)
-	}
-	for edges := range slices.Chunk(w.edges, 5*insertChunk) {
-		if err == nil {
-			err = w.insertEdges(ctx, edges)
+	for _, step := range []func(context.Context) error{w.lockContended, w.completeFirst, w.adoptRest, w.storeFresh, w.insertEdges} {
+		if err := step(ctx); err != nil {
+			return w.explain(ctx, err)
 		}
 	}
-	if err == nil {
-		err = w.insertKeys(ctx, w.fresh)
-	}
 	w.twins.answer()
+	if err := w.insertKeys(ctx, w.fresh); err != nil {
+		return w.explain(ctx, err)
+	}
+	return w.explain(ctx, w.tries.record(ctx, w.Store, w.all))
+}
+
+// explain turns a lost race into an error that makes the transaction begin again.
+func (w *whole) explain(ctx context.Context, err error) error {
 	switch {
 	case db.RefusedByIndex(err):
 		return db.Transient(err)
 	case db.TooLarge(err):
 		return tooLarge("the server has no room for its transaction")
+	case errors.Is(err, errStopped): // the twin may be this batch's own, from a rival that has just committed
+		keys := seq.Map(slices.DeleteFunc(slices.Clone(w.fresh), func(o occurrence) bool { return !o.hasKey() }), occurrence.keyID)
+		taken, unread := db.Find[keyRecord](ctx, w.db, w.db.Collection(schema.IdempotencyKeys),
+			bson.M{"_id": expr.In(append(keys, w.tries.keyID()))}, options.Find().SetLimit(1))
+		if len(taken) > 0 {
+			return db.Transient(errors.New("another submission has taken one of its keys"))
+		}
+		return cmp.Or(unread, err)
 	}
 	return err
 }
 
-// adoptStored adopts the dependencies that were stored before this batch, and refuses any that is not there.
-func (w *whole) adoptStored(ctx context.Context) error {
-	var ids []string
-	for _, o := range w.fresh {
-		ids = append(ids, seq.Map(o.After, w.idOf)...)
-	}
-	ids = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(ids))), func(id string) bool { return id == "" })
-	for some := range slices.Chunk(ids, insertChunk) {
-		if err := w.adopt(ctx, some...); err != nil {
-			return err
+// lockContended writes first to what earlier tries lost races for, or this one would lose to every duplicate in a storm too.
+func (w *whole) lockContended(ctx context.Context) error {
+	var statements []mongo.WriteModel
+	touch := bson.M{"$set": bson.M{"beat": beat()}}
+	for _, id := range w.contended {
+		for _, p := range []place{holderPlace, successorPlace} {
+			statements = append(statements, mongo.NewUpdateOneModel().SetFilter(id.in(p)).SetUpdate(touch).SetHint(p.index))
 		}
 	}
-	for _, o := range w.fresh {
-		for _, name := range o.After {
-			id := w.idOf(name)
-			if _, stored := w.completed[id]; stored || id == "" {
-				continue
-			}
-			i := slices.IndexFunc(w.all, func(other occurrence) bool { return other.result == o.result })
-			if id != name {
-				return &RequestError{i, invalid("after", "names %.60q, whose idempotency key leads to a signal that is no longer stored", name)}
-			}
-			return &RequestError{i, invalid("after", "names %.60q, which is neither the ref of an earlier request nor the id of a stored signal", name)}
-		}
+	if w.claim != nil && statements != nil {
+		statements = append(statements, w.db.UpdatesTogether([]db.Address{w.claim.at}, nil, touch)...)
 	}
-	return nil
+	_, err := w.db.WriteAll(ctx, statements)
+	return err
 }
 
-// adopt makes stored signals into dependencies, and notes how they stand. That cannot change before the
-// commit, and a write that was decided without knowing of dependents no longer matches.
-func (w *whole) adopt(ctx context.Context, ids ...string) error {
-	these, retention := bson.M{"_id": expr.In(ids)}, bson.M{"$max": bson.A{"$expireAt", "$keptUntil"}}
-	update := []bson.M{{"$set": bson.M{
-		"hasDependents": true, "beat": beat(), "expireAt": "$$REMOVE",
-		// The sweep may just have found that no dependent needs it, and must look again.
-		"keptUntil": expr.If(retention, bson.M{"$max": bson.A{retention, expr.FromNow(recheckAfter)}}, "$$REMOVE"),
-		"unsettled": expr.If(hasFailed(), true, "$unsettled"),
-	}}}
-	if _, err := w.db.WriteAll(ctx, []mongo.WriteModel{mongo.NewUpdateManyModel().SetFilter(these).SetUpdate(update).SetHint(schema.ByID)}); err != nil {
+func (w *whole) completeFirst(ctx context.Context) error {
+	if w.claim == nil {
+		return nil
+	}
+	matched, err := w.completeAndHandOver(ctx, w.claim)
+	if err == nil && !matched {
+		return errNotCompleted
+	}
+	return err
+}
+
+func (w *whole) adoptRest(ctx context.Context) error {
+	if err := w.adopt(ctx, w.unadopted()); err != nil {
 		return err
 	}
-	found, err := w.loadAll(ctx, schema.ByID, these, withOnly("requiresManualReview"))
-	for _, d := range found {
-		w.completed[d.ID] = d.Phase == Completed
-		if d.standing().isFailure() {
-			w.failed = append(w.failed, d.address())
-		}
-	}
-	return err
+	return w.refuseUnknown()
 }
 
-// storeFresh goes in order, since a request with a fingerprint has no id until it is stored. The others get theirs first, and go together.
+// storeFresh goes in order, since a request that may be a duplicate has no id until it is stored.
+// The others get theirs first, and are inserted together.
 func (w *whole) storeFresh(ctx context.Context) error {
 	now, err := w.db.Now(ctx)
 	if err != nil {
 		return err
 	}
-	var plain []occurrence
+	taken, err := w.takenFingerprints(ctx)
+	if err != nil {
+		return err
+	}
+	var drafts []occurrence
 	for _, o := range w.fresh {
 		o.links = w.linksOf(o)
-		if o.Fingerprint == "" {
+		if o.Fingerprint != "" && taken[burst{o}.identity()] {
+			err = w.offerAlone(ctx, o)
+		} else {
 			o.ticket = ticket{id: w.db.NewID(), at: now}
-			o.result.ID, plain = o.ticket.id, append(plain, o)
-		} else if err := w.storeFingerprinted(ctx, o); err != nil {
+			o.result.ID, drafts = o.ticket.id, append(drafts, o)
+		}
+		if err != nil {
 			return err
 		}
 		if o.result.Refusal == nil && !o.result.Duplicate {
 			w.addEdges(o, now)
 		}
 	}
-	for chunk := range db.Chunks(plain, insertChunk, occurrence.size) {
+	for chunk := range db.Chunks(drafts, insertChunk, occurrence.size) {
 		if _, err := w.insert(ctx, groupIntoBursts(chunk)); err != nil {
+			w.cautious = w.cautious || db.RefusedByIndex(err)
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *whole) storeFingerprinted(ctx context.Context, o occurrence) error {
-	err := w.deduplicate(ctx, burst{o})
-	switch {
-	case err != nil:
-		return err
-	case o.result.Refusal != nil && w.stopsAtRefusal:
-		return errStopped
-	case o.result.Duplicate && o.links.hasDependents:
-		return w.adopt(ctx, o.result.ID)
+// takenFingerprints returns those that a plain insert might not get: the held, and those of several requests.
+func (w *whole) takenFingerprints(ctx context.Context) (map[identity]bool, error) {
+	taken := map[identity]bool{}
+	for _, o := range w.fresh {
+		if id := (burst{o}).identity(); o.Fingerprint != "" {
+			_, repeated := taken[id]
+			taken[id] = repeated || w.cautious
+		}
 	}
-	return nil
+	for some := range slices.Chunk(slices.Collect(maps.Keys(taken)), insertChunk) {
+		holders, err := w.holdersOf(ctx, some)
+		if err != nil {
+			return nil, err
+		}
+		for id := range holders {
+			taken[id] = true
+		}
+	}
+	return taken, nil
 }
 
-// linksOf counts a dependency that has failed as unfinished. It tells of its failure after the commit, like any other.
+func (w *whole) offerAlone(ctx context.Context, o occurrence) error {
+	err := w.deduplicate(ctx, burst{o})
+	switch {
+	case db.Conflicted(err):
+		w.contended = append(w.contended, burst{o}.identity())
+	case err != nil:
+	case o.result.Refusal != nil && w.stopsAtRefusal():
+		return errStopped
+	case o.result.Duplicate && o.links.hasDependents:
+		return w.adopt(ctx, []string{o.result.ID})
+	}
+	return err
+}
+
 func (w *whole) linksOf(o occurrence) links {
 	l := links{hasDependents: w.named[o.result], dependencies: Dependencies{Total: len(o.After)}}
 	if len(o.After) == 0 {
@@ -209,18 +225,11 @@ func (w *whole) linksOf(o occurrence) links {
 	}
 	ids := seq.Map(o.After, w.idOf)
 	for _, id := range ids {
-		l.dependencies.add(w.standingOf(id), 1)
+		l.dependencies.add(cmp.Or(w.adopted[id], edgeOpen), 1)
 	}
 	slices.Sort(ids)
 	l.conditions = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, slices.Compact(ids), o.AfterFailure)))
 	return l
-}
-
-func (w *whole) standingOf(id string) standing {
-	if w.completed[id] {
-		return standingCompleted
-	}
-	return standingOpen
 }
 
 func (w *whole) addEdges(o occurrence, now time.Time) {
@@ -230,7 +239,10 @@ func (w *whole) addEdges(o occurrence, now time.Time) {
 			ID: edgeID(id, i), Signal: id, Queue: o.Queue, Lane: schema.LaneOf(o.Target, o.Fingerprint, id), Bytes: o.size(),
 			AfterFailure: o.AfterFailure, Dependency: w.idOf(name), CheckAt: now.Add(recheckAfter),
 		}
-		e.Told = w.standingOf(e.Dependency)
+		e.Told.State = cmp.Or(w.adopted[e.Dependency], edgeOpen)
+		if w.adopted[e.Dependency] == edgeOpen { // the next sweep catches up, should this process not
+			e.CheckAt = now
+		}
 		if name != e.Dependency {
 			e.Ref = name
 		}
@@ -238,9 +250,14 @@ func (w *whole) addEdges(o occurrence, now time.Time) {
 	}
 }
 
-func (w *whole) insertEdges(ctx context.Context, edges []edge) error {
-	ctx, done := w.db.WithDeadline(ctx)
-	defer done()
-	_, err := w.db.Collection(schema.Edges).InsertMany(ctx, edges)
-	return err
+func (w *whole) insertEdges(ctx context.Context) error {
+	for edges := range slices.Chunk(w.edges, 5*insertChunk) {
+		ctx, done := w.db.WithDeadline(ctx)
+		_, err := w.db.Collection(schema.Edges).InsertMany(ctx, edges)
+		done()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

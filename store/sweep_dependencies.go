@@ -1,8 +1,8 @@
 package store
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -25,67 +25,60 @@ const settlingTakes = 5 * time.Second
 func (s *sweep) settleAll(ctx context.Context) error {
 	waiting, done := context.WithTimeout(ctx, settlingTakes)
 	defer done()
-	for passed := []string{}; len(passed) < sweepPage; {
-		filter := bson.M{"unsettled": true, "_id": bson.M{"$nin": passed}}
-		page, err := s.loadAll(ctx, schema.Unsettled, filter, withOnly().SetLimit(sweepPage))
+	for after := ""; ; {
+		filter := bson.M{"unsettled": true, "_id": bson.M{"$gt": after}}
+		page, err := s.loadAll(ctx, schema.Unsettled, filter, withOnly().SetSort(schema.Keys("_id")).SetLimit(sweepPage))
 		if len(page) == 0 {
 			return err
 		}
-		left, err := s.settle(waiting, seq.Map(page, (*document).address))
+		_, err = s.settle(waiting, seq.Map(page, (*document).address))
 		if waiting.Err() != nil {
 			return ctx.Err()
 		}
 		if err != nil || len(page) < sweepPage {
 			return err
 		}
-		passed = append(passed, seq.Map(left, func(a db.Address) string { return a.ID })...)
+		after = page[len(page)-1].ID
 	}
-	return nil
 }
 
-// checkAwaited is for endings that left no mark: that of a process of an earlier release, and a deletion by hand.
+// checkAwaited finds the changes that left no mark: an ending while a submitter was on its way and then
+// crashed, a change by a process of an earlier release, and a deletion by hand.
 func (s *sweep) checkAwaited(ctx context.Context, leftovers []leftover) error {
-	awaited := map[string]bool{}
-	for _, l := range leftovers {
-		if l.Told == standingOpen {
-			awaited[l.Dependency] = true
-		}
-	}
-	if len(awaited) == 0 {
+	edges := slices.DeleteFunc(slices.Clone(leftovers), func(l leftover) bool { return l.Told.State != edgeOpen && l.Told.State != edgeFailed })
+	if len(edges) == 0 {
 		return nil
 	}
-	found, err := s.loadAll(ctx, schema.ByID, bson.M{"_id": expr.In(slices.Collect(maps.Keys(awaited)))}, withOnly("requiresManualReview"))
+	byDependency := seq.GroupBy(edges, func(l leftover) string { return l.Dependency })
+	found, err := s.loadAll(ctx, schema.ByID, bson.M{"_id": expr.In(slices.Collect(maps.Keys(byDependency)))}, withOnlyNews())
 	if err != nil {
 		return err
 	}
-	var ended []db.Address
+	var changed []string
 	for _, d := range found {
-		delete(awaited, d.ID)
-		if d.ended() {
-			ended = append(ended, d.address())
+		if slices.ContainsFunc(byDependency[d.ID], func(l leftover) bool { return l.Told != d.news() }) {
+			changed = append(changed, d.ID)
 		}
+		delete(byDependency, d.ID)
 	}
 	var result settled
-	if len(awaited) > 0 {
-		s.tellAll(ctx, &telling{Store: s.Store, gone: slices.Collect(maps.Keys(awaited))}, &result)
+	maps.DeleteFunc(byDependency, func(_ string, edges []leftover) bool {
+		return !slices.ContainsFunc(edges, func(l leftover) bool { return l.Told.State == edgeOpen })
+	})
+	if len(byDependency) > 0 {
+		(&telling{Store: s.Store, gone: slices.Collect(maps.Keys(byDependency))}).run(ctx, &result)
 	}
-	keep := bson.M{"$set": bson.M{"unsettled": true}, "$rename": bson.M{"expireAt": "keptUntil"}}
-	return errors.Join(result.err, s.writeUnlessLocked(ctx, s.db.Updates(ended, nil, keep)))
+	if len(changed) == 0 {
+		return result.err
+	}
+	return cmp.Or(result.err, s.writeUnlessHeldUp(ctx, adopting(changed, true)))
 }
 
-// writeUnlessLocked leaves what a lock holds up to a later look.
-func (s *sweep) writeUnlessLocked(ctx context.Context, statements []mongo.WriteModel) error {
-	if len(statements) == 0 {
-		return nil
-	}
-	err := s.db.UnlessHeldUp(ctx, db.Load{Signals: sweepPage, Bytes: sweepLoad.Bytes}, func(ctx context.Context) error {
+func (s *sweep) writeUnlessHeldUp(ctx context.Context, statements []mongo.WriteModel) error {
+	return s.db.UnlessHeldUp(ctx, db.Load{Signals: len(statements), Bytes: sweepLoad.Bytes}, func(ctx context.Context) error {
 		_, err := s.db.WriteAll(ctx, statements)
 		return err
 	})
-	if isLocked(err) {
-		return nil
-	}
-	return err
 }
 
 // letGoAll looks at the signals whose own retention is over. Each is kept for another while if a
@@ -93,7 +86,10 @@ func (s *sweep) writeUnlessLocked(ctx context.Context, statements []mongo.WriteM
 func (s *sweep) letGoAll(ctx context.Context) error {
 	due := bson.M{"keptUntil": bson.M{"$lte": s.request.At}, "unsettled": bson.M{"$ne": true}}
 	holdEnds := expr.If("$oncePerIncident", bson.M{"$add": bson.A{"$deduplication.lastSeenAt", defaults.IncidentHold.Milliseconds()}}, nil)
-	expire := []bson.M{{"$set": bson.M{"expireAt": bson.M{"$max": bson.A{"$keptUntil", holdEnds}}, "keptUntil": "$$REMOVE"}}}
+	expire := []bson.M{{"$set": bson.M{
+		"keptUntil": "$$REMOVE", // which a retry by an earlier release leaves on a signal that is active
+		"expireAt":  expr.If(hasEnded(), bson.M{"$max": bson.A{"$keptUntil", holdEnds}}, "$$REMOVE"),
+	}}}
 	keep := bson.M{"$set": bson.M{"keptUntil": s.request.At.Add(recheckAfter)}}
 	for began := time.Now(); time.Since(began) < leftoversTake; {
 		page, err := s.loadAll(ctx, schema.KeptUntil, due, withOnly("cancelCause").SetLimit(letGoPage))
@@ -104,7 +100,7 @@ func (s *sweep) letGoAll(ctx context.Context) error {
 		var certain bool
 		// Across shards, only a transaction is sure to see a new edge together with its dependent.
 		err = s.db.AtomicallyIf(ctx, s.db.Sharded(), func(ctx context.Context) (err error) {
-			needed, certain, err = s.stillNeeded(ctx, page)
+			needed, certain, err = s.weighNeeds(ctx, page)
 			return err
 		})
 		if err != nil {
@@ -115,7 +111,10 @@ func (s *sweep) letGoAll(ctx context.Context) error {
 		if certain && len(isNeeded[false]) > 0 {
 			statements = append(statements, mongo.NewUpdateManyModel().SetFilter(expr.Merge(s.db.AnyOf(isNeeded[false]), due)).SetUpdate(expire).SetHint(schema.ByID))
 		}
-		if err := s.writeUnlessLocked(ctx, statements); err != nil || certain && len(page) < letGoPage {
+		switch err := s.writeUnlessHeldUp(ctx, statements); {
+		case isLocked(err): // a later sweep finds them again
+			return nil
+		case err != nil, certain && len(page) < letGoPage:
 			return err
 		}
 	}
@@ -124,32 +123,37 @@ func (s *sweep) letGoAll(ctx context.Context) error {
 
 const letGoPage = 250
 
-// stillNeeded returns those of signals that must be kept. It reads one page of their edges, and marks the ones
+// weighNeeds returns those of signals that must be kept. It reads one page of their edges, and marks the ones
 // that are spent, so that the next call gets further. Unless it is certain, more of signals may be needed.
-func (s *sweep) stillNeeded(ctx context.Context, signals []*document) (needed map[string]bool, certain bool, err error) {
-	ids := seq.GroupBy(signals, func(d *document) bool { return d.Phase == Completed })
-	idsOf := func(some []*document) bson.M { return expr.In(seq.Map(some, func(d *document) string { return d.ID })) }
-	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), bson.M{"$or": bson.A{
-		bson.M{"dependency": idsOf(ids[true]), "told": bson.M{"$ne": standingSpent}},
-		bson.M{"dependency": idsOf(ids[false]), "told": bson.M{"$ne": standingSpent}, "afterFailure": true},
-	}}, options.Find().SetHint(schema.ByDependency).SetLimit(sweepPage))
+func (s *sweep) weighNeeds(ctx context.Context, signals []*document) (needed map[string]bool, certain bool, err error) {
+	isCompleted := seq.GroupBy(signals, func(d *document) bool { return d.Phase == Completed })
+	live := func(some []*document) bson.M {
+		return bson.M{"dependency": expr.In(seq.Map(some, func(d *document) string { return d.ID })), "told": bson.M{"$ne": edgeSpent}}
+	}
+	// After a failure, only a dependent with afterFailure can still run.
+	filter := bson.M{"$or": bson.A{live(isCompleted[true]), expr.Merge(live(isCompleted[false]), bson.M{"afterFailure": true})}}
+	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges), filter, options.Find().SetHint(schema.ByDependency).SetLimit(sweepPage))
 	if err != nil {
 		return nil, false, err
 	}
 	others := slices.Concat(seq.Map(edges, func(e edge) string { return e.Signal }), seq.Map(signals, func(d *document) string { return d.CancelCause }))
-	found, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(others), "phase": bson.M{"$ne": Completed}}, db.Project("_id"))
+	found, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(others)}, db.Project("phase"))
 	if err != nil {
 		return nil, false, err
 	}
-	mayRun := seq.GroupBy(found, func(raw bson.Raw) string { return db.StringAt(raw, "_id") })
+	stored, mayRun := map[string]bool{}, map[string]bool{}
+	for _, raw := range found {
+		id := db.StringAt(raw, "_id")
+		stored[id], mayRun[id] = true, Phase(db.StringAt(raw, "phase")) != Completed
+	}
 
 	needed = map[string]bool{}
 	for _, d := range signals {
-		needed[d.ID] = mayRun[d.CancelCause] != nil
+		needed[d.ID] = stored[d.CancelCause]
 	}
-	isSpent := seq.GroupBy(edges, func(e edge) bool { return mayRun[e.Signal] == nil })
-	for _, e := range isSpent[false] {
+	isLive := seq.GroupBy(edges, func(e edge) bool { return mayRun[e.Signal] })
+	for _, e := range isLive[true] {
 		needed[e.Dependency] = true
 	}
-	return needed, len(edges) < sweepPage, s.retell(ctx, isSpent[true], func(edge) standing { return standingSpent })
+	return needed, len(edges) < sweepPage, s.retell(ctx, isLive[false], func(edge) news { return news{State: edgeSpent} })
 }

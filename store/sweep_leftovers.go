@@ -29,8 +29,8 @@ type leftover struct {
 	ID     bson.RawValue `bson:"_id"`
 	Signal string        `bson:"signal"`
 	// Dependency and Told are an edge's.
-	Dependency string   `bson:"dependency"`
-	Told       standing `bson:"told"`
+	Dependency string `bson:"dependency"`
+	Told       news   `bson:",inline"`
 }
 
 // dropLeftovers deletes the keys, journal entries and edges whose signals are gone.
@@ -49,11 +49,14 @@ func (s *sweep) dropLeftovers(ctx context.Context) (err error) {
 // checkLeftovers looks at one page, and reports whether there may be another.
 func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (more bool, err error) {
 	due := bson.M{"checkAt": bson.M{"$lte": s.request.At}}
-	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal", "dependency", "told").SetLimit(sweepPage))
+	page, err := db.Find[leftover](ctx, s.db, from, due, db.Project("signal", "dependency", "told", "cause").SetLimit(sweepPage))
 	if len(page) == 0 {
 		return false, err
 	}
-	if err := s.checkAwaited(ctx, page); err != nil {
+	switch err := s.checkAwaited(ctx, page); {
+	case isLocked(err): // the page stays due
+		return false, nil
+	case err != nil:
 		return false, err
 	}
 	signalIDs := seq.Map(page, func(l leftover) string { return l.Signal })

@@ -51,8 +51,11 @@ const (
 // and in Journal, IdempotencyKeys and Edges what may have outlived its signal.
 const CheckAt = "check_at"
 
-// ByDependency is the index of Edges that leads from a signal to its dependents.
-const ByDependency = "by_dependency"
+// The indexes of Edges.
+const (
+	ByDependency = "by_dependency" // from a signal to its dependents
+	FailedEdges  = "failed"        // from a signal to those of its dependencies that have failed
+)
 
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{

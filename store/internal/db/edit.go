@@ -73,7 +73,7 @@ func editMany(edits []Edit, conditions bson.M) mongo.WriteModel {
 	ids := seq.Map(edits, func(e Edit) string { return e.ID })
 	tokens := seq.Map(edits, func(e Edit) string { return e.Token })
 	filter := bson.M{
-		"_id": expr.In(ids), "$and": bson.A{conditions},
+		"_id": expr.In(ids), "$and": bson.A{expr.Merge(conditions)},
 		"$expr": bson.M{"$eq": bson.A{bson.M{"$ifNull": bson.A{"$token", ""}}, lookUp(ids, tokens)}},
 	}
 

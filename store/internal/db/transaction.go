@@ -3,8 +3,11 @@ package db
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
@@ -122,6 +125,27 @@ func (d *DB) AtomicallyIf(ctx context.Context, needed bool, do func(context.Cont
 			}
 		}
 	})
+}
+
+// Locked returns those of the addressed signals that another's transaction holds. It
+// asks with transactions of its own, which fail at once on a lock, and halves what fails.
+func (d *DB) Locked(ctx context.Context, addresses []Address) ([]Address, error) {
+	err := d.Atomically(ctx, func(ctx context.Context) error {
+		_, err := d.WriteAll(ctx, d.UpdatesTogether(addresses, nil, bson.M{"$set": bson.M{"beat": rand.Int64()}}))
+		return err
+	})
+	switch {
+	case !Conflicted(err):
+		return nil, err
+	case len(addresses) == 1:
+		return addresses, nil
+	}
+	first, err := d.Locked(ctx, addresses[:len(addresses)/2])
+	if err != nil {
+		return nil, err
+	}
+	second, err := d.Locked(ctx, addresses[len(addresses)/2:])
+	return slices.Concat(first, second), err
 }
 
 // Atomically runs do in a transaction, once. If the error is [Aborted], nothing was written.
