@@ -49,15 +49,15 @@ func TestBadDependenciesAreNamedAndStoreNothing(t *testing.T) {
 	t.Parallel()
 	r := start(t, Config{})
 	for body, field := range map[string]string{
-		`{"after":["nothing"]}`:                   "after",
-		`{"after":"a"}`:                           "after",
-		`{"afterFailure":true}`:                   "afterFailure",
-		`[{},{"after":["nothing"]}]`:              "[1].after",
-		`[{"ref":"a"},{},{"after":["a","b"]}]`:    "[2].after",
-		`[{"ref":"a"},{"ref":"a"}]`:               "[1].ref",
-		`[{"after":["a"]},{"ref":"a"}]`:           "[1].ref",
-		`[{"ref":"a"},{"after":["a",null]}]`:      "[1].after",
-		`[{"ref":"a"},{"after":["a"],"delay":1}]`: "[1].delay",
+		`{"after":["nothing"]}`:                         "after",
+		`{"after":"a"}`:                                 "after",
+		`{"afterFailure":true}`:                         "afterFailure",
+		`[{},{"after":["01ARZ3NDEKTSV4RRFFQ69G5FAV"]}]`: "[1].after",
+		`[{"ref":"a"},{},{"after":["a","b"]}]`:          "[2].after",
+		`[{"ref":"a"},{"ref":"a"}]`:                     "[1].ref",
+		`[{"after":["a"]},{"ref":"a"}]`:                 "[1].ref",
+		`[{"ref":"a"},{"after":["a",null]}]`:            "[1].after",
+		`[{"ref":"a"},{"after":["a"],"delay":1}]`:       "[1].delay",
 	} {
 		p := r.post("/signals", body).refused(400, codeInvalid)
 		require.Equal(t, field, p.Field, body)
@@ -123,9 +123,9 @@ func TestACompletionSaysThatItsFollowUpsWereDropped(t *testing.T) {
 	r.add(`{}`)
 	g := r.begin()
 	for range 2 {
-		done := as[ending](r.under(g, "complete", `"followUps":[{},{"after":["nothing"]}]`), 200)
+		done := as[ending](r.under(g, "complete", `"followUps":[{},{"after":["01ARZ3NDEKTSV4RRFFQ69G5FAV"]}]`), 200)
 		require.Equal(t, store.Completed, done.Phase)
-		require.Contains(t, done.FollowUpsDropped, "nothing")
+		require.Contains(t, done.FollowUpsDropped, "01ARZ3NDEKTSV4RRFFQ69G5FAV")
 	}
 	require.Len(t, r.find(""), 1)
 }

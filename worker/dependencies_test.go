@@ -98,11 +98,13 @@ func TestInputsRideOutAnOutageAndRepeatNone(t *testing.T) {
 func TestFollowUpsGoWithAHandlersOwnTransaction(t *testing.T) {
 	w := newWorld(t)
 	st := w.open(store.Config{Client: testdb.Client(t)})
-	refusals := make(chan error, 2)
+	refusals := make(chan error, 3)
 	w.run(st, worker.Config{}, func(ctx context.Context, spin *worker.Spin) error {
 		next := store.Request{Kind: "next", Queue: "later"}
 		assert.NoError(t, spin.FollowUp(ctx, next))
-		err := spin.CompleteWith(ctx, func(ctx context.Context) error {
+		_, err := worker.Step(ctx, spin, "a", func(ctx context.Context) (bool, error) { return true, spin.FollowUp(ctx, next) })
+		refusals <- err
+		err = spin.CompleteWith(ctx, func(ctx context.Context) error {
 			refusals <- spin.FollowUp(ctx, next)
 			return nil
 		})
@@ -110,6 +112,7 @@ func TestFollowUpsGoWithAHandlersOwnTransaction(t *testing.T) {
 		return err
 	})
 	w.await(w.submit(store.Request{}), store.Completed)
+	assert.ErrorContains(t, receive(w, refusals), "inside a step")
 	assert.ErrorContains(t, receive(w, refusals), "inside a transaction")
 	assert.ErrorContains(t, receive(w, refusals), "before the signal is completed")
 	assert.Len(t, w.ofKind("next"), 1)

@@ -37,6 +37,9 @@ func StepOnce[T any](ctx context.Context, spin *Spin, name string, do func(conte
 	return runStep(ctx, spin, name, true, do)
 }
 
+// inStepKey marks the context of a step's work.
+type inStepKey struct{}
+
 func runStep[T any](ctx context.Context, spin *Spin, name string, once bool, do func(context.Context) (T, error)) (value T, err error) {
 	if inTransaction(ctx) {
 		return value, fmt.Errorf("step %q: %w", name, errInTransaction)
@@ -44,7 +47,7 @@ func runStep[T any](ctx context.Context, spin *Spin, name string, once bool, do 
 	ran := false
 	work := func() (store.Step, error) {
 		ran = true
-		value, err = do(ctx)
+		value, err = do(context.WithValue(ctx, inStepKey{}, true))
 		if err != nil {
 			return store.Step{}, err
 		}

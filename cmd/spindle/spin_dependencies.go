@@ -62,6 +62,8 @@ Call it outside any step: a later spin skips a finished step, and its follow-ups
 			return err
 		}
 		switch {
+		case os.Getenv(spin.InStepVariable) != "":
+			return exitError{exitPermanent, errors.New("follow-up is refused inside a step, which a later spin would skip: call it after the step")}
 		case len(args) > 1:
 			return usage("follow-up takes one FILE, not %d arguments", len(args))
 		case len(args) == 1:

@@ -85,11 +85,15 @@ func unlessUnread(err error) error {
 	return err
 }
 
+// InStepVariable is set for a step's command.
+const InStepVariable = "SIGNAL_IN_STEP"
+
 // execute waits, as $(…) does, until the command has exited and its output is closed. If
 // ctx ends, it sees that the command is told to stop. Its error is that of printing the output.
 func (c Caller) execute(ctx context.Context, args []string) (spincall.Ending, error) {
 	stdout, printer := &head{limit: spincall.MaxDataBytes}, &tolerant{to: c.Stdout}
 	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Env = append(cmd.Environ(), InStepVariable+"=1")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Stdin, io.MultiWriter(stdout, printer), c.Stderr
 	err := ctx.Err()
 	if err == nil {
