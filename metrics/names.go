@@ -69,6 +69,8 @@ const (
 	IndexesMissing Gauge     = "spindle_indexes_missing"
 	Expired        Counter   = "spindle_expired_total"
 
+	Dependents          Counter = "spindle_dependents_total"
+	FollowUpsDropped    Counter = "spindle_follow_ups_dropped_total"
 	TransactionsAborted Counter = "spindle_transactions_aborted_total"
 )
 
@@ -94,6 +96,8 @@ var counters = map[Counter]family{
 	Storms:              describe("Signals marked as a storm."),
 	AdapterLosses:       describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
 	Expired:             describe("Signals that this process cancelled for not having begun by their startBy.", "queue"),
+	Dependents:          describe("Signals that this process moved on for their dependencies, by result: freed, cancelled or returned.", "queue", "result"),
+	FollowUpsDropped:    describe("Signals that this process completed without their follow-ups, which were refused.", "queue"),
 	TransactionsAborted: describe("Transactions that a stopped process had left open, and that this process aborted."),
 	LockAttempts:        describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),
 }

@@ -134,10 +134,12 @@ func (s *Store) bringBack(ctx context.Context, d *document) (written bool, err e
 	switch {
 	case db.RefusedByIndex(err):
 		return s.db.UpdateOne(ctx, asRead, bson.M{"$set": bson.M{"cancelReason": CancelRedundant}, "$unset": schema.Keys("cancelCause")})
-	case written && follows:
-		return true, s.handOver(ctx, d.identity())
-	case written:
-		s.afterTransitionItself(db.Unwatched(ctx), f.t, []subject{{Signal: &d.Signal}})
+	case !written:
+		return false, err
 	}
-	return written, err
+	s.afterTransitionItself(db.Unwatched(ctx), f.t, []subject{{Signal: &d.Signal}})
+	if follows { // its predecessor may have ended meanwhile
+		err = s.handOver(ctx, d.identity())
+	}
+	return true, err
 }

@@ -3,9 +3,11 @@ package store_test
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -352,4 +354,35 @@ func TestASuccessorComesBackWithItsCause(t *testing.T) {
 	assert.Equal(t, []store.Prerequisite{store.ForPredecessor}, r.get(id).WaitingFor)
 	r.complete(holder)
 	r.only(id)
+}
+
+func TestDependentsAndDroppedFollowUpsAreCounted(t *testing.T) {
+	t.Parallel()
+	registry := prometheus.NewRegistry()
+	r := open(t, func(c *store.Config) { c.Registerer = registry })
+	ids := r.submitLinked(store.Chain(store.Request{}, fingerprinted(1), store.Request{})...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.retry(ids[0])
+	c := r.only(ids[0])
+	require.NoError(t, r.FollowUp(t.Context(), c, gated(fingerprinted(1))))
+	r.complete(c)
+
+	want := map[string]float64{
+		"spindle_dependents_total cancelled": 2, "spindle_dependents_total returned": 2, "spindle_dependents_total freed": 1,
+		"spindle_follow_ups_dropped_total default": 1,
+	}
+	r.until("each is counted", func() bool {
+		families, err := registry.Gather()
+		require.NoError(t, err)
+		counts := map[string]float64{}
+		for _, family := range families {
+			for _, metric := range family.GetMetric() {
+				if labels := metric.GetLabel(); len(labels) > 0 && metric.Counter != nil {
+					counts[family.GetName()+" "+labels[len(labels)-1].GetValue()] = metric.GetCounter().GetValue()
+				}
+			}
+		}
+		return maps.Equal(want, counts)
+	})
 }

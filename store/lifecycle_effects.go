@@ -62,9 +62,7 @@ func (s *Store) afterTransitionItself(ctx context.Context, t transition, subject
 		case signal.claim != nil && signal.claim.counted.CompareAndSwap(false, true):
 			s.tally.Ended(signal.Queue)
 		}
-		if t.by == eventExpire {
-			s.expired.WithLabelValues(s.metrics.Queue(signal.Queue)).Inc()
-		}
+		s.countTransition(t, signal.Queue)
 		if t.to.endsAwait() {
 			s.endings.Notify(signal.ID)
 		}
@@ -96,6 +94,20 @@ func (s *Store) afterTransitionItself(ctx context.Context, t transition, subject
 	}
 	if err := db.ForEachParallel(predecessors, func(_ int, id identity) error { return s.handOver(ctx, id) }); err != nil {
 		s.cfg.Logger.Debug().Err(err).Msg("cannot hand a fingerprint over to its next signal; the distributor will")
+	}
+}
+
+func (s *Store) countTransition(t transition, queue string) {
+	switch {
+	case t.by == eventExpire:
+		s.expired.WithLabelValues(s.metrics.Queue(queue)).Inc()
+	case t.by != eventDependency:
+	case t.from == Cancelled:
+		s.dependents.WithLabelValues(s.metrics.Queue(queue), "returned").Inc()
+	case t.to == Cancelled:
+		s.dependents.WithLabelValues(s.metrics.Queue(queue), "cancelled").Inc()
+	default:
+		s.dependents.WithLabelValues(s.metrics.Queue(queue), "freed").Inc()
 	}
 }
 

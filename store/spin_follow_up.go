@@ -102,6 +102,7 @@ func (s *Store) completeWithFollowUps(ctx context.Context, c *Claim, reqs []Requ
 		s.cfg.Logger.Error().Err(err).Str("signal", c.at.ID).Msg("a signal completes without its follow-ups, which were refused")
 		c.remarks.followUpsDropped.Store(new(clipTo(err.Error(), maxErrorBytes)))
 		c.followUps.keepOnly(0)
+		s.followUpsDropped.WithLabelValues(s.metrics.Queue(c.at.Queue)).Inc()
 		return false, nil
 	}
 	return err == nil, err

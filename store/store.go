@@ -50,10 +50,10 @@ type Store struct {
 	// alone is the room of writeAlone.
 	alone *semaphore.Weighted
 
-	metrics                      *metrics.Set
-	lockMetrics                  lockMetrics
-	expired                      *prometheus.CounterVec
-	schemaBehind, indexesMissing prometheus.Gauge
+	metrics                               *metrics.Set
+	lockMetrics                           lockMetrics
+	expired, dependents, followUpsDropped *prometheus.CounterVec
+	schemaBehind, indexesMissing          prometheus.Gauge
 
 	indexes atomic.Pointer[indexCheck]
 	// schemaSeen is the last schema version that was read from the database.
@@ -75,6 +75,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	set := metrics.NewSet(cfg.Registerer)
 	s := &Store{
 		cfg: cfg, metrics: set, lockMetrics: newLockMetrics(set), expired: set.Counter(metrics.Expired),
+		dependents: set.Counter(metrics.Dependents), followUpsDropped: set.Counter(metrics.FollowUpsDropped),
 		schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues(), indexesMissing: set.Gauge(metrics.IndexesMissing).WithLabelValues(),
 	}
 	aborted := set.Counter(metrics.TransactionsAborted).WithLabelValues()

@@ -202,3 +202,16 @@ groups:
         annotations:
           summary: "Limits or throttles have held back queue {{ $labels.queue }} for nearly all of the last 30 minutes"
           runbook_url: docs/runbook.md#spindlequeueheldback
+
+      # The counter first appears at 1, which increase() would not see.
+      - alert: SpindleFollowUpsDropped
+        expr: |
+          count by (queue) (
+            increase(spindle_follow_ups_dropped_total[15m]) > 0
+            or spindle_follow_ups_dropped_total unless last_over_time(spindle_follow_ups_dropped_total[1h] offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "A signal on queue {{ $labels.queue }} has completed without its follow-ups"
+          runbook_url: docs/runbook.md#spindlefollowupsdropped

@@ -346,3 +346,20 @@ tests:
               summary: Limits or throttles have held back queue full for nearly all of the last 30 minutes
               runbook_url: docs/runbook.md#spindlequeueheldback
       - {eval_time: 42m, alertname: SpindleQueueHeldBack, exp_alerts: []}
+
+  - name: dropped follow-ups alert for a while, the first time and the next
+    interval: 1m
+    input_series:
+      - {series: 'spindle_follow_ups_dropped_total{instance="a", queue="q"}', values: _x5 1x24 2x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SpindleFollowUpsDropped, exp_alerts: []}
+      - eval_time: 6m
+        alertname: SpindleFollowUpsDropped
+        exp_alerts: &dropped
+          - exp_labels: {severity: warning, queue: q}
+            exp_annotations:
+              summary: A signal on queue q has completed without its follow-ups
+              runbook_url: docs/runbook.md#spindlefollowupsdropped
+      - {eval_time: 25m, alertname: SpindleFollowUpsDropped, exp_alerts: []}
+      - {eval_time: 32m, alertname: SpindleFollowUpsDropped, exp_alerts: *dropped}
+      - {eval_time: 50m, alertname: SpindleFollowUpsDropped, exp_alerts: []}
