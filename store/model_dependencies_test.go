@@ -74,16 +74,26 @@ func (m *model) hear(s *modelSignal) bool {
 		s.awaitsDependencies = false
 		s.queueUp()
 	case s.reason == store.CancelDependency && !s.doomed():
-		m.expireHolderOf(s)
-		if holder := m.holderOf(s); holder != nil && holder != s {
-			s.reason = store.CancelRedundant
-		} else {
-			s.revive()
-		}
+		m.bringBack(s)
 	default:
 		return false
 	}
 	return true
+}
+
+// bringBack puts s where it was, unless another signal has taken that place.
+func (m *model) bringBack(s *modelSignal) {
+	m.expireHolderOf(s)
+	switch holder, successor := m.holderOf(s), m.successorOf(s); {
+	case holder == nil, holder == s:
+		s.revive()
+	case holder.id == s.predecessor && (successor == nil || successor == s):
+		s.revive()
+		s.phase, s.holds, s.succeeds = store.Waiting, false, true
+		m.settle(s)
+	default:
+		s.reason = store.CancelRedundant
+	}
 }
 
 // awaitSettled waits for what the store has left to the background, as it does on a slow machine. No sweep helps it.
@@ -198,9 +208,10 @@ func (x *trial) submitBatch(t *rapid.T) {
 			s.req.IdempotencyKey = s.req.Ref
 		}
 	}
-	if rapid.IntRange(0, 7).Draw(t, "ends in an unknown ref") == 7 {
-		_, err := x.r.SubmitBatch(x.ctx, append(batch.requests(), store.Request{Queue: x.queue, After: []string{"nobody"}}))
-		require.ErrorContains(t, err, `"nobody"`)
+	if rapid.IntRange(0, 7).Draw(t, "ends in an unknown name") == 7 {
+		name := rapid.SampledFrom([]string{"01JD3Z8Q4N5X6Y7Z8A9BCDEFGH", "nobody"}).Draw(t, "name")
+		_, err := x.r.SubmitBatch(x.ctx, append(batch.requests(), store.Request{Queue: x.queue, After: []string{name}}))
+		require.ErrorContains(t, err, name)
 		return
 	}
 	results, err := x.r.SubmitBatch(x.ctx, batch.requests())
