@@ -12,7 +12,7 @@ import (
 )
 
 // Evidence is all that is known of a run once its queues have drained. The run must use
-// no cooldown, no block may lapse, and an operator may only retry reviews and decide on approvals.
+// no cooldown, no block may lapse, and an operator may only retry reviews and failed parts of flows, and decide on approvals.
 // A submission with a key must be sent until it is answered, and share no fingerprint with one that has none.
 type Evidence struct {
 	// Signals is what the database holds at the end.
@@ -29,6 +29,8 @@ type Evidence struct {
 	Probes [][]string
 	// Schedules were set once, or again with no change.
 	Schedules []Schedule
+	// Flows are the batches with refs that were sent.
+	Flows []Flow
 	// Receipts is what submitters were told, and Completions what workers were.
 	Receipts    []Receipt
 	Completions []Claim
@@ -105,6 +107,11 @@ const (
 	TickTwice       Rule = "a tick made two signals"
 	TickInvented    Rule = "a schedule made a signal for no tick, or ahead of it"
 	TickLost        Rule = "a schedule's ticks are not all accounted for"
+	NotWhole        Rule = "a batch with refs is stored in part, or twice"
+	TooSoon         Rule = "a signal spun before its dependencies allowed it"
+	NewsLost        Rule = "a dependent does not stand as its dependencies do"
+	WrongInputs     Rule = "a spin's inputs are not its dependencies' outputs"
+	FollowUpAmiss   Rule = "follow-ups and their completion are not stored together"
 )
 
 // A Violation is one breach of a rule.
@@ -133,19 +140,22 @@ type checker struct {
 	events    map[string][]ledger.Event
 	retries   map[string][]Retry
 	decisions map[string][]Decision
+	// dependents has every part of a flow that is stored whole.
+	dependents map[string]dependent
 }
 
 // Check applies every rule.
 func Check(e Evidence) Verdict {
 	e.Spins = slices.SortedStableFunc(slices.Values(e.Spins), func(a, b ledger.Spin) int { return cmp.Compare(a.Start, b.Start) })
 	c := &checker{
-		Evidence:  e,
-		signals:   map[string]*store.Signal{},
-		spins:     groupBy(e.Spins, func(spin ledger.Spin) string { return spin.Signal }),
-		receipts:  groupBy(e.Receipts, func(r Receipt) string { return r.Signal }),
-		events:    groupBy(e.Events, func(event ledger.Event) string { return event.At.Signal }),
-		decisions: groupBy(e.Decisions, func(d Decision) string { return d.Signal }),
-		retries:   groupBy(e.Retries, func(r Retry) string { return r.Signal }),
+		Evidence:   e,
+		dependents: map[string]dependent{},
+		signals:    map[string]*store.Signal{},
+		spins:      groupBy(e.Spins, func(spin ledger.Spin) string { return spin.Signal }),
+		receipts:   groupBy(e.Receipts, func(r Receipt) string { return r.Signal }),
+		events:     groupBy(e.Events, func(event ledger.Event) string { return event.At.Signal }),
+		decisions:  groupBy(e.Decisions, func(d Decision) string { return d.Signal }),
+		retries:    groupBy(e.Retries, func(r Retry) string { return r.Signal }),
 	}
 	for i := range e.Signals {
 		c.signals[e.Signals[i].ID] = &e.Signals[i]
@@ -160,6 +170,12 @@ func Check(e Evidence) Verdict {
 		c.outputIsTheCompleters(signal)
 		c.approvalComesFirst(signal)
 		c.waitsForSomething(signal)
+	}
+	c.flowsAreWhole()
+	for _, d := range c.dependents {
+		c.dependenciesComeFirst(d)
+		c.newsHasArrived(d)
+		c.inputsAreOutputs(d)
 	}
 	c.decisionsStand()
 	c.limitsHold()

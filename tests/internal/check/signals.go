@@ -39,9 +39,11 @@ func (c *checker) waitsForSomething(signal *store.Signal) {
 		switch what {
 		case store.ForApproval:
 			toCome = signal.NeedsApproval && signal.ApprovedAt.IsZero()
+		case store.ForDependencies:
+			toCome = signal.Dependencies.Unfinished > 0
 		case store.ForPredecessor:
 			predecessor := c.signals[signal.Predecessor]
-			toCome = predecessor != nil && (predecessor.RequiresManualReview || !predecessor.Phase.Terminal())
+			toCome = predecessor != nil && !hasEnded(predecessor)
 		}
 		if !toCome {
 			c.violate(Stranded, "%s waits for its %s", signal.ID, what)

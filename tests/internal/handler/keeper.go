@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"os"
@@ -51,14 +52,44 @@ func (k keeper) Throttle(delay time.Duration) error {
 	return err
 }
 
-// spin runs `spindle spin`, and returns the mark that it prints, if any. It takes no
-// context, since the worker signals the handler's whole tree.
+func (k keeper) Inputs(context.Context) (inputs []ledger.Input, _ error) {
+	printed, err := k.call(nil, "inputs", "--json")
+	if err != nil {
+		return nil, err
+	}
+	for line := range bytes.Lines(printed) {
+		var input struct {
+			ID     string
+			Output ledger.Mark
+		}
+		if err := json.Unmarshal(line, &input); err != nil {
+			return nil, err
+		}
+		inputs = append(inputs, ledger.Input{Signal: input.ID, Output: input.Output})
+	}
+	return inputs, nil
+}
+
+func (k keeper) FollowUp(_ context.Context, sequels []ledger.Sequel) error {
+	records, err := json.Marshal(sequels)
+	if err == nil {
+		_, err = k.call(records, "follow-up", "--queue", os.Getenv("SIGNAL_QUEUE"), "-")
+	}
+	return err
+}
+
+// spin returns the mark that `spindle spin` prints, if any.
 func (k keeper) spin(args ...string) (ledger.Mark, error) {
-	cmd := exec.Command(filepath.Join(filepath.Dir(k.self), "spindle"), append([]string{"spin"}, args...)...)
-	cmd.Stderr = os.Stderr
-	printed, err := cmd.Output()
+	printed, err := k.call(nil, args...)
 	if err != nil {
 		return ledger.Mark{}, err
 	}
 	return ledger.ParseMark(string(printed))
+}
+
+// call runs `spindle spin`. It takes no context, since the worker signals the handler's whole tree.
+func (k keeper) call(stdin []byte, args ...string) ([]byte, error) {
+	cmd := exec.Command(filepath.Join(filepath.Dir(k.self), "spindle"), append([]string{"spin"}, args...)...)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), os.Stderr
+	return cmd.Output()
 }

@@ -22,8 +22,9 @@ type Script struct {
 	Gate string `json:",omitempty"`
 	// Fails is how many attempts fail before one succeeds.
 	Fails int `json:",omitempty"`
-	// Doomed makes it fail for good.
-	Doomed bool `json:",omitempty"`
+	// Doomed makes it fail for good, and FirstDoomed does so only under the first claim.
+	Doomed      bool `json:",omitempty"`
+	FirstDoomed bool `json:",omitempty"`
 }
 
 // JSON returns the script as a payload.
@@ -101,7 +102,7 @@ func (l Ledger) awaitGate(ctx context.Context, gate string) error {
 
 func (l Ledger) follow(ctx context.Context, task Task, s Script) Outcome {
 	if task.Fence == 1 {
-		s.Lasts = cmp.Or(s.FirstLasts, s.Lasts)
+		s.Lasts, s.Doomed = cmp.Or(s.FirstLasts, s.Lasts), s.Doomed || s.FirstDoomed
 	}
 	err := l.followPlan(ctx, task, s.Plan)
 	if err == nil && s.Gate != "" {

@@ -31,6 +31,8 @@ const (
 	Snooze     Verb = "snooze"
 	Throttle   Verb = "throttle"
 	Output     Verb = "output"
+	Inputs     Verb = "inputs"
+	FollowUp   Verb = "follow up"
 )
 
 // A Mark names one act of one spin. It is what that act stores, so
@@ -69,6 +71,8 @@ type Event struct {
 	Once bool   `json:",omitempty"`
 	// Got is what Spindle gave back. It is zero for nothing, or null.
 	Got Mark `json:",omitzero"`
+	// Inputs is what it gave for those.
+	Inputs []Input `json:",omitempty"`
 }
 
 // A Happening is a sort of event.
@@ -82,6 +86,8 @@ const (
 	CheckpointLoaded Happening = "checkpoint loaded"
 	CheckpointSaved  Happening = "checkpoint saved"
 	OutputSet        Happening = "output set"
+	InputsRead       Happening = "inputs read"
+	FollowedUp       Happening = "follow-ups added"
 )
 
 // A Keeper is a handler's way to Spindle: package worker, or `spindle spin`.
@@ -93,6 +99,8 @@ type Keeper interface {
 	SetOutput(output Mark) error
 	Snooze(delay time.Duration) error
 	Throttle(delay time.Duration) error
+	Inputs(ctx context.Context) ([]Input, error)
+	FollowUp(ctx context.Context, sequels []Sequel) error
 }
 
 // A StepTask is one run of a step.
@@ -166,6 +174,10 @@ func (l Ledger) act(ctx context.Context, keeper Keeper, act Act, at Mark) error 
 			putOff = keeper.Throttle
 		}
 		return errors.Join(errSnoozed, putOff(act.Lasts)) // a call that fails may have been heard
+	case Inputs:
+		return l.readInputs(ctx, keeper, at)
+	case FollowUp:
+		return l.followUp(ctx, keeper, at)
 	case Output:
 		if err := keeper.SetOutput(at); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/signal-spindle/spindle/store"
 	"github.com/signal-spindle/spindle/tests/internal/ledger"
 	"github.com/signal-spindle/spindle/worker"
 )
@@ -50,6 +51,27 @@ func (k *keeper) SaveCheckpoint(ctx context.Context, checkpoint ledger.Mark) err
 }
 
 func (k *keeper) SetOutput(output ledger.Mark) error { return k.spin.SetOutput(output) }
+
+func (k *keeper) Inputs(ctx context.Context) (inputs []ledger.Input, _ error) {
+	for input, err := range k.spin.Inputs(ctx) {
+		output, parseErr := ledger.ParseMark(string(input.Output))
+		if err := errors.Join(err, parseErr); err != nil {
+			return nil, err
+		}
+		inputs = append(inputs, ledger.Input{Signal: input.ID, Output: output})
+	}
+	return inputs, nil
+}
+
+func (k *keeper) FollowUp(ctx context.Context, sequels []ledger.Sequel) error {
+	for _, s := range sequels {
+		err := k.spin.FollowUp(ctx, store.Request{Queue: k.spin.Queue, Ref: s.Ref, After: s.After, Labels: s.Labels, Payload: s.Payload.JSON()})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (k *keeper) Throttle(delay time.Duration) error {
 	k.snooze = worker.Throttle(delay)
