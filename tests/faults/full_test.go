@@ -42,7 +42,7 @@ var (
 	onProcesses = []fault{workerKilled, killedInStep, workerFrozen, rollingRestart, leaderKilled}
 	onLinks     = slices.Concat(lostReplies, lostInSpin, []fault{lostDuplicate, lostFailure, blackHole, delay, leaderFrozen})
 	onCommits   = []fault{lostCommit, lostKey, killedInFailure}
-	onPolicies  = slices.Concat(onLimits, onTicks, []fault{holderFrozenAgainAndAgain})
+	onPolicies  = slices.Concat(onLimits, onTicks, onFlows, []fault{holderFrozenAgainAndAgain})
 	onElections = []fault{stepDown, primaryKilled, rollback}
 )
 

@@ -126,6 +126,15 @@ func (r *run) countWork() {
 	}
 	for _, signal := range e.Signals {
 		work["snooze or throttle"] += int(signal.Snoozes)
+		if signal.Dependencies.Total > 0 {
+			work["dependent "+strings.ToLower(string(signal.Phase))]++
+		}
+		if signal.FollowUpOf != "" {
+			work["follow-up stored"]++
+		}
+		if signal.Kind == mendable && signal.HasDependents && len(signal.Actions) > 0 {
+			work["failed dependency retried"]++
+		}
 		if signal.Queue == limitedQueue {
 			work["claim under a limit"] += int(signal.Fence)
 		}

@@ -24,7 +24,7 @@ var (
 	limitedFeed = feed{limitedQueue, 3 * time.Second, 24}
 )
 
-// hasPolicies reports whether the run has limits and schedules. They need transactions, and version 1 ignores them.
+// hasPolicies reports whether the run has limits, schedules and dependencies. They need transactions, and version 1 ignores them.
 func (r *run) hasPolicies() bool { return !r.mixed && !r.standalone }
 
 func (r *run) setLimits() {
@@ -99,17 +99,9 @@ var onLimits = []fault{
 
 // killedInLimit leaves the limit's document locked, which every claim of the queue must write.
 var killedInLimit = fault{"worker killed in a limit's transaction", 1, func(r *run, dice *rand.Rand) bool {
-	var thaw func()
-	w := snare(limitedWorkers(r, dice), 2*opportunity, limitedClaim, wrote(1), func(w *member, _ []byte) bool {
-		thaw = r.freeze(w)
-		return false
-	})
-	if w == nil {
+	if r.killAtReply(limitedWorkers(r, dice), limitedClaim, wrote(1)) == nil {
 		return false
 	}
-	w.Kill()
-	thaw()
-	w.start()
 	canary, err := r.store.Submit(r.Context(), store.Request{Queue: limitedQueue, Priority: 100, Payload: ledger.Script{}.JSON()})
 	require.NoError(r, err)
 	claimed := bson.M{"_id": canary.ID, "fence": bson.M{"$gt": 0}}

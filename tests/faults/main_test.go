@@ -65,5 +65,5 @@ func TestShortRun(t *testing.T) {
 		link := testdb.Proxy(t)
 		return link.Proxy, link.URI()
 	}}
-	exercise(t, shared, 0, slices.Concat([]fault{workerKilled, killedInStep, workerFrozen, leaderKilled}, lostReplies, onLimits))
+	exercise(t, shared, 0, slices.Concat([]fault{workerKilled, killedInStep, workerFrozen, leaderKilled, killedInLimit, killedAfterParent}, lostReplies))
 }

@@ -5,7 +5,6 @@ package faults_test
 import (
 	"math/rand/v2"
 	"net/http"
-	"regexp"
 	"syscall"
 	"time"
 
@@ -78,15 +77,6 @@ var delay = fault{"delay", 3, func(r *run, dice *rand.Rand) bool {
 	m.link.Delay(r.delay)
 	return during.Delayed > before.Delayed
 }}
-
-var signalID = regexp.MustCompile(`\x00\x00\x00([0-9A-Z]{26})\x00`)
-
-func idsIn(command []byte) (ids []string) {
-	for _, match := range signalID.FindAllSubmatch(command, -1) {
-		ids = append(ids, string(match[1])) // with a token or two, which match no signal
-	}
-	return ids
-}
 
 // midTransaction stops a worker whose transaction has locked n signals or more.
 // The server would keep them locked for a minute.

@@ -69,6 +69,21 @@ func (r *run) freeze(w *member) (thaw func()) {
 	}
 }
 
+// killAtReply replaces a worker before it hears such a reply. It returns the command, or nil if none came.
+func (r *run) killAtReply(workers []*member, request, reply matcher) (caught []byte) {
+	var thaw func()
+	w := snare(workers, 2*opportunity, request, reply, func(w *member, command []byte) bool {
+		caught, thaw = command, r.freeze(w)
+		return false
+	})
+	if w != nil {
+		w.Kill()
+		thaw()
+		w.start()
+	}
+	return caught
+}
+
 var workerFrozen = fault{"worker frozen past the window", 2, func(r *run, dice *rand.Rand) bool {
 	return r.freezePastWindow(pick(dice, r.workers), dice)
 }}
@@ -101,7 +116,14 @@ var leaderKilled = fault{"leader killed", 2, func(r *run, _ *rand.Rand) bool {
 }}
 
 func (r *run) killLeader(leader *member) {
-	seeing := r.blind()
+	// A sweep's reclaims are counted when it ends, which a lock on a dependent can put off.
+	var swept *time.Time
+	rig.Until(r, "a sweep", func() bool {
+		stats, err := r.store.Stats(r.Context())
+		swept = stats.LastSweepAt
+		return err == nil && swept != nil
+	})
+	seeing := r.blindSince(*swept)
 	r.scrapedReclaims += int(leader.Metric("spindle_reclaimed_total"))
 	leader.Kill()
 	seeing()

@@ -3,6 +3,7 @@ package faults_test
 import (
 	"bytes"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -63,6 +64,15 @@ func wrote(n int) matcher {
 		}
 		return bson.Unmarshal(message, &reply) == nil && reply.OK == 1 && reply.N+reply.Modified.N >= n
 	}
+}
+
+var signalID = regexp.MustCompile(`\x00\x00\x00([0-9A-Z]{26})\x00`)
+
+func idsIn(command []byte) (ids []string) {
+	for _, match := range signalID.FindAllSubmatch(command, -1) {
+		ids = append(ids, string(match[1])) // with a token or two, which match no signal
+	}
+	return ids
 }
 
 // snare sets a trap on the links of members, and returns the first on whose link

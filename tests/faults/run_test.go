@@ -30,7 +30,7 @@ type site struct {
 	delay time.Duration
 	// cluster is nil if the servers are not the test's to break.
 	cluster *rig.Cluster
-	// standalone says that the server has no transactions, so the run has no idempotency key, limit or schedule.
+	// standalone says that the server has no transactions, so the run has no idempotency key, limit, schedule or dependency.
 	standalone bool
 }
 
@@ -70,10 +70,11 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	r := newRun(t, s)
 	r.startFleet() // first, so that the fleet's own user applies the schema
 	r.openStore()
-	stopSchedules := func() {}
+	stopSchedules, stopFlows := func() {}, func() []check.Receipt { return nil }
 	if r.hasPolicies() {
 		r.setLimits()
-		stopSchedules = r.startSchedules()
+		r.startMender()
+		stopSchedules, stopFlows = r.startSchedules(), r.startFlows(fork(dice))
 	}
 	load, stopOperator, stopApprover := r.startLoad(fork(dice)), r.startOperator(fork(dice)), r.startApprover(fork(dice))
 	ends := time.Now().Add(duration)
@@ -88,6 +89,7 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	}
 	rig.Until(t, "both sorts of worker to keep some work", func() bool { return r.keepsWork(commandWorker) && r.keepsWork(goWorker) })
 	load.stop()
+	flowReceipts := stopFlows()
 	stopSchedules()
 	r.drain()
 	r.resendKeys(load)
@@ -95,7 +97,7 @@ func exercise(t *testing.T, s site, duration time.Duration, faults []fault) {
 	if r.hasPolicies() {
 		r.probeSeats()
 	}
-	r.evidence.Receipts, r.evidence.Retries, r.evidence.Decisions = load.receipts(), stopOperator(), stopApprover()
+	r.evidence.Receipts, r.evidence.Retries, r.evidence.Decisions = append(load.receipts(), flowReceipts...), stopOperator(), stopApprover()
 	r.judge()
 }
 
@@ -161,8 +163,10 @@ func (r *run) count(filter bson.M) (n int64) {
 
 // blind notes that, from a little before now until the result is called, a
 // distributor may reclaim and never learn that it did.
-func (r *run) blind() (over func()) {
-	from := time.Now().Add(-opTimeout)
+func (r *run) blind() (over func()) { return r.blindSince(time.Now()) }
+
+func (r *run) blindSince(t time.Time) (over func()) {
+	from := t.Add(-opTimeout)
 	return func() { r.evidence.Blind = append(r.evidence.Blind, check.Period{From: from, To: time.Now()}) }
 }
 
@@ -171,7 +175,7 @@ var unfinished = bson.M{"phase": bson.M{"$in": []store.Phase{store.Waiting, stor
 // drain waits for as long as signals keep finishing. The checker names the rest.
 func (r *run) drain() {
 	inDoubt := bson.M{"stepsBegun.0": bson.M{"$exists": true}} // the operator will retry these
-	open := bson.M{"$or": []bson.M{unfinished, inDoubt}}
+	open := bson.M{"$or": []bson.M{unfinished, inDoubt, toMend, {"unsettled": true}}}
 	for left := r.count(open); left > 0; {
 		before := left
 		if !rig.Within(rig.Patience, func() bool { left = r.count(open); return left < before }) {

@@ -26,6 +26,12 @@ type submission struct {
 	Group           string    `json:"group,omitempty"`
 	NeedsApproval   bool      `json:"needsApproval,omitempty"`
 
+	Kind         string            `json:"kind,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`
+	Ref          string            `json:"ref,omitempty"`
+	After        []string          `json:"after,omitempty"`
+	AfterFailure bool              `json:"afterFailure,omitempty"`
+
 	// firstSent is zero until it has been sent.
 	firstSent ledger.Instant
 }
