@@ -158,11 +158,6 @@ func edgeID(dependent string, position int) string {
 	return fmt.Sprintf("%s/%05d", dependent, position)
 }
 
-// edgesOf matches the edges from a signal to its dependencies.
-func edgesOf(dependent string) bson.M {
-	return bson.M{"_id": bson.M{"$gte": edgeID(dependent, 0), "$lt": edgeID(dependent, MaxAfter)}}
-}
-
 func (e edge) dependent() db.Address { return db.Address{ID: e.Signal, Queue: e.Queue, Lane: e.Lane} }
 
 // cause identifies the signal whose failure e has told of.

@@ -62,6 +62,8 @@ func (s *Store) fateOfDependent(d *dependent, now time.Time) (f dependentFate) {
 	case waits && d.Dependencies.Unfinished == 0:
 		others := slices.DeleteFunc(slices.Clone(d.WaitingFor), func(p Prerequisite) bool { return p == ForDependencies })
 		f = d.waitingOnlyFor(others, now)
+	case d.Phase == Waiting && !waits && d.Dependencies.Unfinished > 0: // a dependency was retried while it waited for something else
+		f = d.waitingOnlyFor(append(slices.Clone(d.WaitingFor), ForDependencies), now)
 	case d.mayReturn() && d.Fingerprint == "":
 		f = d.returning(d.unmet(), now)
 	case d.mayReturn(): // a twin would abort the transaction, so bringBack does it

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -28,6 +29,8 @@ type telling struct {
 	damaged []string
 	// contended has the dependents of a transaction that has not committed.
 	contended []db.Address
+	// missed has the dependents that an earlier transaction did not find.
+	missed []db.Address
 
 	last told
 }
@@ -148,6 +151,9 @@ func (t *telling) moveEdges(ctx context.Context, edges []edge, byID map[string]n
 	if err != nil {
 		return nil, err
 	}
+	if t.db.Sharded() && t.missesAnew(found) {
+		return nil, db.Transient(errors.New("a dependent may be newer than the transaction"))
+	}
 	byDependent := seq.GroupBy(edges, func(e edge) string { return e.Signal })
 	var dependents []*dependent
 	for _, d := range found {
@@ -168,6 +174,18 @@ func (t *telling) moveEdges(ctx context.Context, edges []edge, byID map[string]n
 		return nil, err
 	}
 	return t.decide(ctx, dependents)
+}
+
+// missesAnew reports whether a dependent is missing for the first time. Each shard has a snapshot of its
+// own, so an edge may be newer than that of its dependent's shard. One that the next try misses too is gone.
+func (t *telling) missesAnew(found []*document) (anew bool) {
+	byID := seq.GroupBy(found, func(d *document) string { return d.ID })
+	for _, at := range t.contended {
+		if byID[at.ID] == nil && !slices.Contains(t.missed, at) {
+			t.missed, anew = append(t.missed, at), true
+		}
+	}
+	return anew
 }
 
 // retell stores what each of edges now tells.

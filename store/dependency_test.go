@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -322,9 +321,7 @@ func TestACancelledDependentIsKeptForAsLongAsItsCause(t *testing.T) {
 
 	require.NoError(t, second(r.signals().DeleteMany(t.Context(), bson.M{})))
 	require.NoError(t, r.SweepAt(t.Context(), time.Now().Add(1000*time.Hour)))
-	edges, err := r.db.Collection(schema.Edges).CountDocuments(t.Context(), bson.M{})
-	require.NoError(t, err)
-	assert.Zero(t, edges)
+	assert.Zero(t, r.edges())
 }
 
 func TestNothingWaitsForEverForAnEndingThatLeftNoMark(t *testing.T) {
@@ -378,11 +375,24 @@ func TestDependentsAndDroppedFollowUpsAreCounted(t *testing.T) {
 		counts := map[string]float64{}
 		for _, family := range families {
 			for _, metric := range family.GetMetric() {
-				if labels := metric.GetLabel(); len(labels) > 0 && metric.Counter != nil {
+				if labels := metric.GetLabel(); len(labels) > 0 && metric.GetCounter().GetValue() > 0 {
 					counts[family.GetName()+" "+labels[len(labels)-1].GetValue()] = metric.GetCounter().GetValue()
 				}
 			}
 		}
 		return maps.Equal(want, counts)
 	})
+}
+
+func TestACleanUpThatAwaitsApprovalWaitsAgainForARetriedDependency(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	ids := r.submitLinked(store.Chain(store.Request{}, gated(store.Request{AfterFailure: true}))...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.retry(ids[0])
+	again := r.only(ids[0])
+	assert.Equal(t, store.Waiting, r.approve(ids[1]).Phase)
+	r.complete(again)
+	r.only(ids[1])
 }

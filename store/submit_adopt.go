@@ -6,7 +6,6 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -33,10 +32,6 @@ func adopting(ids []string, unsettle bool) []mongo.WriteModel {
 		fields["unsettled"], fields["beat"] = true, beat()
 	}
 	return []mongo.WriteModel{mongo.NewUpdateManyModel().SetFilter(bson.M{"_id": expr.In(ids)}).SetUpdate([]bson.M{{"$set": fields}}).SetHint(schema.ByID)}
-}
-
-func withOnlyNews() *options.FindOptionsBuilder {
-	return withOnly("requiresManualReview", "cancelReason", "cancelCause")
 }
 
 // unadopted returns the ids of the dependencies that were stored before this batch, and are not adopted yet.

@@ -152,3 +152,18 @@ func TestNoHolderWaitsForItsOwnSuccessor(t *testing.T) {
 	r.sweep()
 	assert.Equal(t, store.Pending, r.get(successor).Phase, "waits for %v; %s waits for it", r.get(successor).WaitingFor, late)
 }
+
+func TestFollowUpsThatNoTransactionHasTimeForDoNotUndoASuccess(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	const n = 2000
+	far, link := r.throughProxy(impatient)
+	c := far.spinning(store.Request{})
+	r.submitN(n, fingerprinted)
+	for i := range n {
+		require.NoError(t, far.FollowUp(t.Context(), c, fingerprinted(i)))
+	}
+	link.Delay(5 * time.Millisecond)
+	r.until("the signal completes", func() bool { return far.Complete(t.Context(), c) == nil })
+	assert.Contains(t, r.get(c.Signal.ID).FollowUpsDropped, "too large to store whole")
+}

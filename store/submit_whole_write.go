@@ -147,6 +147,8 @@ func (w *whole) adoptRest(ctx context.Context) error {
 	return w.refuseUnknown()
 }
 
+const manyAlone = 100
+
 // storeFresh goes in order, since a request that may be a duplicate has no id until it is stored.
 // The others get theirs first, and are inserted together.
 func (w *whole) storeFresh(ctx context.Context) error {
@@ -159,7 +161,12 @@ func (w *whole) storeFresh(ctx context.Context) error {
 		return err
 	}
 	var drafts []occurrence
-	for _, o := range w.fresh {
+	outOfTime := time.Now().Add(min(2*w.cfg.OpTimeout, wholeLasts/2))
+	for i, o := range w.fresh {
+		// A few that take so long mean trouble with the database, which passes. Many would take as long in every try.
+		if alone := i - len(drafts); alone >= manyAlone && time.Now().After(outOfTime) {
+			return tooLarge("each duplicate takes a command of its own, and there was time for only %d", alone)
+		}
 		o.links = w.linksOf(o)
 		if o.Fingerprint != "" && taken[burst{o}.identity()] {
 			err = w.offerAlone(ctx, o)

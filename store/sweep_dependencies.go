@@ -50,12 +50,12 @@ func (s *sweep) checkAwaited(ctx context.Context, leftovers []leftover) error {
 		return nil
 	}
 	byDependency := seq.GroupBy(edges, func(l leftover) string { return l.Dependency })
-	found, err := s.loadAll(ctx, schema.ByID, bson.M{"_id": expr.In(slices.Collect(maps.Keys(byDependency)))}, withOnlyNews())
+	found, err := s.readCommitted(ctx, slices.Collect(maps.Keys(byDependency)), withOnly("requiresManualReview", "cancelReason", "cancelCause"))
 	if err != nil {
 		return err
 	}
 	var changed []string
-	for _, d := range found {
+	for _, d := range seq.Map(found, decode) {
 		if slices.ContainsFunc(byDependency[d.ID], func(l leftover) bool { return l.Told != d.news() }) {
 			changed = append(changed, d.ID)
 		}

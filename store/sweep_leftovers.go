@@ -7,6 +7,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -60,7 +61,7 @@ func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (mor
 		return false, err
 	}
 	signalIDs := seq.Map(page, func(l leftover) string { return l.Signal })
-	signals, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(signalIDs)}, db.Project("runAt", "expireAt", "keptUntil"))
+	signals, err := s.readCommitted(ctx, signalIDs, db.Project("runAt", "expireAt", "keptUntil"))
 	if err != nil {
 		return false, err
 	}
@@ -87,4 +88,14 @@ func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (mor
 	defer done()
 	_, err = from.BulkWrite(ctx, statements)
 	return len(page) == sweepPage, err
+}
+
+// readCommitted reads signals by id, to learn which are gone. Across shards, only a transaction
+// is sure to see one that was stored together with an edge which has been seen.
+func (s *sweep) readCommitted(ctx context.Context, ids []string, opts *options.FindOptionsBuilder) (raws []bson.Raw, err error) {
+	err = s.db.AtomicallyIf(ctx, s.db.Sharded(), func(ctx context.Context) (err error) {
+		raws, err = s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids)}, opts)
+		return err
+	})
+	return raws, err
 }
