@@ -16,6 +16,19 @@ import (
 // list by the thing that was waited for, in a write that checks whether it is the last. So however
 // those writes race, exactly one of them makes the signal Pending.
 
+// A Prerequisite is something that a Waiting signal waits for.
+type Prerequisite string
+
+// The prerequisites.
+const (
+	// ForApproval is an operator's [ActionApprove].
+	ForApproval Prerequisite = "approval"
+	// ForDependencies is the end of the signals that [Request.After] named.
+	ForDependencies Prerequisite = "dependencies"
+	// ForPredecessor is the end of the signal that holds the same fingerprint.
+	ForPredecessor Prerequisite = "predecessor"
+)
+
 // waitFor makes a signal that is not stored yet wait for p too.
 func (s *Signal) waitFor(p Prerequisite) {
 	s.Phase, s.WaitingFor = submittingToWait.to, append(s.WaitingFor, p)

@@ -215,19 +215,6 @@ type Step struct {
 	FinishedAt time.Time `bson:"finishedAt" json:"finishedAt"`
 }
 
-// A Prerequisite is something that a Waiting signal waits for.
-type Prerequisite string
-
-// The prerequisites.
-const (
-	// ForApproval is an operator's [ActionApprove].
-	ForApproval Prerequisite = "approval"
-	// ForDependencies is the end of the signals that [Request.After] named.
-	ForDependencies Prerequisite = "dependencies"
-	// ForPredecessor is the end of the signal that holds the same fingerprint.
-	ForPredecessor Prerequisite = "predecessor"
-)
-
 // A CancelReason says why Spindle cancelled a signal.
 type CancelReason string
 

@@ -16,6 +16,7 @@ const (
 	Edges           = "edges"    // one for each dependency of each signal
 	Counters        = "counters" // claims ended and reclaimed, by the second
 	Queues          = "queues"   // pauses and limits
+	Groups          = "groups"   // each group's rate and throttle
 	Schedules       = "schedules"
 	Workers         = "workers"
 	Locks           = "locks"
@@ -32,6 +33,7 @@ const (
 	StartBy       = "start_by"    // signals that can still expire
 	TargetLock    = "target_lock" // unique: one spin per target
 	TargetLine    = "target_line" // who waits for each target, in claim order
+	GroupLine     = "group_line"  // what each group has ready, in claim order
 	Suspects      = "suspects"    // the claims on signals that have been reclaimed
 	ByPhase       = "by_phase"
 	ByFingerprint = "by_fingerprint"
