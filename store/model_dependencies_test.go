@@ -73,6 +73,8 @@ func (m *model) hear(s *modelSignal) bool {
 	case awaits && s.dependencies().Unfinished == 0:
 		s.awaitsDependencies = false
 		s.queueUp()
+	case s.phase == store.Waiting && !awaits && s.dependencies().Unfinished > 0:
+		s.awaitsDependencies = true
 	case s.reason == store.CancelDependency && !s.doomed():
 		m.bringBack(s)
 	default:

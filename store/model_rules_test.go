@@ -34,7 +34,7 @@ type modelSignal struct {
 	// tick is the one that made it, if a schedule did.
 	tick time.Time
 
-	// after has its dependencies. Once it no longer awaits them, only a retry of its own makes it do so again.
+	// after has its dependencies. Once it has been Pending, only a retry of its own makes it await them again.
 	after              []*modelSignal
 	awaitsDependencies bool
 	followUpOf         string
