@@ -20,7 +20,8 @@ import (
 	"github.com/signal-spindle/spindle/tests/internal/rig"
 )
 
-const flowEvery = 400 * time.Millisecond
+// Each part of a flow costs several transactions, so on a machine that cannot keep up the flows wait sooner than the feeds.
+const flowEvery, maxWaiting = 400 * time.Millisecond, 50
 
 // mendable is the kind of a signal whose first spin fails for good, and which an operator then retries.
 const mendable = "mendable"
@@ -121,8 +122,9 @@ func (r *run) startFlows(dice *rand.Rand) (stop func() []check.Receipt) {
 	}
 	working.Go(func() {
 		var halfDone flow
-		for pace.Sleep(ctx, flowEvery) {
-			if r.backlogged(ctx, singleQueue) || r.backlogged(ctx, batchQueue) {
+		for took := time.Duration(0); pace.Sleep(ctx, max(flowEvery, min(3*took, maxRest))); {
+			began := time.Now()
+			if r.exceeds(ctx, bson.M{"phase": store.Waiting, "waitingFor": store.ForDependencies}, maxWaiting) {
 				continue
 			}
 			f := inventFlow(dice, nil)
@@ -135,7 +137,7 @@ func (r *run) startFlows(dice *rand.Rand) (stop func() []check.Receipt) {
 			if halfDone != nil && halfDone[0].IdempotencyKey != "" {
 				send(halfDone)
 			}
-			halfDone = f
+			halfDone, took = f, time.Since(began)
 		}
 	})
 	stop = func() []check.Receipt {

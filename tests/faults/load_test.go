@@ -78,7 +78,7 @@ func (r *run) startLoad(dice *rand.Rand) load {
 		feeding.Go(func() {
 			for took := time.Duration(0); pace.Sleep(ctx, max(f.every-took, min(3*took, maxRest))); {
 				began := time.Now()
-				if r.backlogged(ctx, f.queue) {
+				if r.exceeds(ctx, bson.M{"phase": store.Pending, "queue": f.queue}, maxBacklog) {
 					continue
 				}
 				s.forgetAnAnswer(resends)
@@ -159,12 +159,12 @@ func (s *sender) send(fresh []submission) error {
 	return err
 }
 
-// backlogged is false during an outage: submissions must meet that too.
-func (r *run) backlogged(ctx context.Context, queue string) bool {
+// exceeds counts signals. It is false during an outage: submissions must meet that too.
+func (r *run) exceeds(ctx context.Context, filter bson.M, most int64) bool {
 	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()
-	n, _ := r.signals.CountDocuments(ctx, bson.M{"phase": store.Pending, "queue": queue})
-	return n > maxBacklog
+	n, _ := r.signals.CountDocuments(ctx, filter)
+	return n > most
 }
 
 // post returns the id of each submission, or "" for one that was not accepted. A 503 may come with some, or with no list.

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store"
@@ -62,6 +63,9 @@ func moveLanes(t testing.TB, c *rig.Cluster, database, queue string, lane int) b
 		bson.E{Key: "toShard", Value: to})
 	if err != nil {
 		t.Log(err)
+	}
+	if mongo.IsTimeout(err) { // it goes on, and the shards refuse any other until it is done
+		rig.Within(rig.Patience, func() bool { return shardOf(t, c, database, queue, lane) == to })
 	}
 	return shardOf(t, c, database, queue, lane) == to
 }
