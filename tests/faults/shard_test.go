@@ -72,7 +72,10 @@ func moveLanes(t testing.TB, c *rig.Cluster, database, queue string, lane int) b
 
 var chunkMigration = fault{"chunk migration", 10, func(r *run, dice *rand.Rand) bool {
 	defer r.blind()() // writes wait while the chunk changes hands
-	return moveLanes(r, r.cluster, r.database, pick(dice, r.workers).queue, dice.IntN(schema.Lanes))
+	// The server gives a migration up if open transactions keep the collection from it for half a second. The balancer would try again too.
+	return rig.Within(rig.Patience, func() bool {
+		return moveLanes(r, r.cluster, r.database, pick(dice, r.workers).queue, dice.IntN(schema.Lanes))
+	})
 }}
 
 // shardOutage kills the shard that has only signals, so that the leader keeps its lease throughout.

@@ -3,7 +3,10 @@ package ledger
 import "context"
 
 // The labels by which a signal is known as a part of a batch, whether or not its submitter heard of it.
-const FlowLabel, PartLabel = "flow", "part"
+const (
+	FlowLabel = "flow"
+	PartLabel = "part"
+)
 
 // An Input is what a spin was told of one of its dependencies.
 type Input struct {
