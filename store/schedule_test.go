@@ -131,7 +131,7 @@ func TestABadScheduleIsRefusedByNameAndStoresNothing(t *testing.T) {
 func TestAScheduleKeepsOrRefusesEachFieldOfARequest(t *testing.T) {
 	t.Parallel()
 	r := open(t)
-	samples := []any{"x", 7, true, time.Minute, time.Now(), store.Labels{"$a.b": "$c"}, json.RawMessage(`{"$a": 1}`)}
+	samples := []any{"x", []string{"x"}, 7, true, time.Minute, time.Now(), store.Labels{"$a.b": "$c"}, json.RawMessage(`{"$a": 1}`)}
 	for field := range reflect.TypeFor[store.Request]().Fields() {
 		if !field.IsExported() {
 			continue
