@@ -52,11 +52,10 @@ func (f *fleet) checkPanels(t *testing.T) {
 	f.prometheus.await(t, `count(sum(spindle_spins_total{outcome="failed"}) > 0)`, 1)
 
 	// The demo's wget cannot send a PUT, which limits and schedules take.
-	spindle := func(args ...string) { f.compose(t, append([]string{"exec", "-T", "gateway", "spindle"}, args...)...) }
-	spindle("limit", "demo", "--concurrency", "100", "--rate", "1/s") // less than the demo sends
-	defer spindle("limit", "demo", "--clear")
-	spindle("schedule", "set", "demo", "--every", "2s", "--overlap", "allow", "--queue", "demo", "--payload", "{}")
-	defer spindle("schedule", "rm", "demo")
+	f.spindle(t, "limit", "demo", "--concurrency", "100", "--rate", "1/s") // less than the demo sends
+	defer f.spindle(t, "limit", "demo", "--clear")
+	f.spindle(t, "schedule", "set", "demo", "--every", "2s", "--overlap", "allow", "--queue", "demo", "--payload", "{}")
+	defer f.spindle(t, "schedule", "rm", "demo")
 	f.prometheus.await(t, `count(rate(spindle_held_back_seconds_total{queue="demo"}[20s]) > 0)`, 1)
 	f.prometheus.await(t, `count(rate(spindle_schedule_lateness_seconds_count[20s]) > 0)`, 1)
 	f.prometheus.await(t, `count(spindle_awaiting_approval{queue="demo"} > 0)`, 1)

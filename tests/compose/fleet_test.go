@@ -39,6 +39,7 @@ func TestFleet(t *testing.T) {
 	}{
 		{"up worker brings up a whole fleet", f.upWorker},
 		{"the rest starts, on loopback only", f.upTheRest},
+		{"the image knows time zones", f.previewAClockChange},
 		{"Prometheus finds a new replica", f.scaleWorkers},
 		{"a graceful stop causes no reclaim", f.stopAWorker},
 		{"killed workers lose no signal and raise the alert", f.killWorkers},
@@ -95,6 +96,18 @@ func (f *fleet) upTheRest(t *testing.T) {
 
 	f.realWork = f.gateway.submit(t, "default", 1, 0)
 	f.prometheus.await(t, `sum(up)`, 3+1+1)
+}
+
+// spindle runs a command in the shipped image, and returns what it printed.
+func (f *fleet) spindle(t *testing.T, args ...string) string {
+	t.Helper()
+	return f.compose(t, append([]string{"exec", "-T", "gateway", "spindle"}, args...)...)
+}
+
+// The image has no zone files. New York's clocks skip 02:30 on 14 March 2027.
+func (f *fleet) previewAClockChange(t *testing.T) {
+	ticks := f.spindle(t, "schedule", "preview", "--cron", "30 2 * * *", "--zone", "America/New_York", "--from", "2027-03-13T00:00:00Z", "--count", "3")
+	require.Equal(t, "2027-03-13T07:30:00Z\n2027-03-14T07:00:00Z\n2027-03-15T06:30:00Z", ticks)
 }
 
 func (f *fleet) scaleWorkers(t *testing.T) {
