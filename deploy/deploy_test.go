@@ -96,7 +96,7 @@ func (c catalog) Register(collector prometheus.Collector) error {
 // registered returns the metrics that the real components register.
 func registered(t *testing.T) map[string]family {
 	c := catalog{families: map[string]family{}}
-	st, err := store.Open(t.Context(), store.Config{URI: testdb.URI(t), Database: testdb.Name(t), Registerer: c})
+	st, err := testdb.Open(t.Context(), store.Config{URI: testdb.URI(t), Database: testdb.Name(t), Registerer: c})
 	require.NoError(t, err)
 	defer st.Close(t.Context())
 	_, distributorErr := distributor.New(st, distributor.Config{Registerer: c})

@@ -34,7 +34,7 @@ func open(t *testing.T, uri, database string) *store.Store {
 }
 
 func openWith(t *testing.T, cfg store.Config) *store.Store {
-	st, err := store.Open(t.Context(), cfg)
+	st, err := testdb.Open(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = st.Close(context.Background()) })
 	return st

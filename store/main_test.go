@@ -3,7 +3,6 @@ package store_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -131,11 +130,7 @@ func (r *rig) tryOpenWith(driver *options.ClientOptions, opts ...option) (*store
 	for _, opt := range opts {
 		opt(&cfg)
 	}
-	st, err := store.OpenWith(r.t.Context(), cfg, driver)
-	// The shared server is there, but the other tests can keep it from answering within Open's few seconds.
-	for began := time.Now(); errors.Is(err, store.ErrUnreachable) && cfg.URI == testdb.URI(r.t) && time.Since(began) < patience; {
-		st, err = store.OpenWith(r.t.Context(), cfg, driver)
-	}
+	st, err := testdb.Reach(func() (*store.Store, error) { return store.OpenWith(r.t.Context(), cfg, driver) })
 	if err == nil {
 		r.t.Cleanup(func() { _ = st.Close(context.Background()) })
 	}

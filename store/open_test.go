@@ -87,7 +87,7 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		requireInvalid(t, second(r.tryOpen(spoil)), field)
 	}
 	link.Cut()
-	_, err := r.tryOpen(onURI(link.URI()), func(c *store.Config) { c.OpTimeout = 100 * time.Millisecond })
+	_, err := store.Open(t.Context(), store.Config{URI: link.URI(), Database: r.db.Name(), OpTimeout: 100 * time.Millisecond})
 	assert.ErrorIs(t, err, store.ErrUnreachable)
 }
 

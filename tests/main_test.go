@@ -36,7 +36,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func (w *world) open() *store.Store {
-	st, err := store.Open(w.Context(), store.Config{URI: testdb.URI(w), Database: w.database, OpTimeout: rig.Patience, RateWindow: time.Hour})
+	st, err := testdb.Open(w.Context(), store.Config{URI: testdb.URI(w), Database: w.database, OpTimeout: rig.Patience, RateWindow: time.Hour})
 	require.NoError(w, err)
 	w.Cleanup(func() { _ = st.Close(context.Background()) })
 	return st

@@ -57,7 +57,7 @@ func shardIfRouted(t *testing.T, db *mongo.Database) {
 func (w *world) open(cfg store.Config) *store.Store {
 	cfg.Database, cfg.RetryBase, cfg.RetryMax = w.database, 10*time.Millisecond, 10*time.Millisecond
 	cfg.OpTimeout = cmp.Or(cfg.OpTimeout, patience)
-	st, err := store.Open(w.Context(), cfg)
+	st, err := testdb.Open(w.Context(), cfg)
 	require.NoError(w, err)
 	w.Cleanup(func() { _ = st.Close(context.Background()) })
 	return st

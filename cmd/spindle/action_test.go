@@ -29,7 +29,7 @@ func TestALongActionShowsProgressAndSaysWhatItHadDone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			database, link := testdb.Name(t), testdb.Proxy(t)
-			st, err := store.Open(t.Context(), store.Config{URI: testdb.URI(t), Database: database})
+			st, err := testdb.Open(t.Context(), store.Config{URI: testdb.URI(t), Database: database})
 			require.NoError(t, err)
 			defer st.Close(context.Background())
 			_, err = st.SubmitBatch(t.Context(), make([]store.Request, signals))

@@ -192,7 +192,7 @@ func TestTheShopKeepsToItsPolicies(t *testing.T) {
 	t.Cleanup(partner.Close)
 	database := testdb.Name(t)
 	shop := start(t, build(t), database, partner.URL, "* * * * * *")
-	st, err := store.Open(t.Context(), store.Config{Client: testdb.Client(t), Database: database})
+	st, err := testdb.Open(t.Context(), store.Config{Client: testdb.Client(t), Database: database})
 	require.NoError(t, err)
 	defer st.Close(t.Context())
 

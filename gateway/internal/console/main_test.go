@@ -49,7 +49,7 @@ func startOn(t *testing.T, storeCfg store.Config, cfg gateway.Config) *rig {
 	if storeCfg.Database == "" {
 		storeCfg.Database = testdb.Name(t)
 	}
-	st, err := store.Open(t.Context(), storeCfg)
+	st, err := testdb.Open(t.Context(), storeCfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, st.Close(context.Background())) })
 	g, err := gateway.New(st, cfg)

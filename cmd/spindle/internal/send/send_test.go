@@ -24,7 +24,7 @@ func open(t *testing.T) *store.Store {
 }
 
 func openWith(t *testing.T, cfg store.Config) *store.Store {
-	st, err := store.Open(t.Context(), cfg)
+	st, err := testdb.Open(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, st.Close(context.Background())) })
 	return st
