@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -69,6 +70,25 @@ func TestOnlyDueSignalsOfARunningQueueAreClaimed(t *testing.T) {
 		toggle(operator.Resume)
 		assert.ElementsMatch(t, ids[:req.Max], idsOf(r.claimAll(req)))
 	})
+}
+
+// A reading of the clock lags by as long as its reply took to come.
+func TestASpinIsNotRecordedAsStartingBeforeItWasDue(t *testing.T) {
+	t.Parallel()
+	r, link := open(t), testdb.Proxy(t)
+	link.ShiftClock(-time.Hour)
+	r.submitN(3, plain)
+	lagging := r.another(onURI(link.URI()))
+	for _, n := range []int{1, 2} {
+		claims := lagging.claim(store.ClaimRequest{Max: n, Acknowledge: true})
+		require.Len(t, claims, n)
+		for _, c := range claims {
+			stored := r.get(c.Signal.ID)
+			assert.WithinRange(t, stored.StartedAt, stored.RunAt, stored.ClaimedAt)
+			assert.True(t, stored.Timeout.After(stored.StartedAt))
+			assert.Equal(t, stored.StartedAt, c.Signal.StartedAt)
+		}
+	}
 }
 
 func TestAClaimIsItsOwnAcknowledgementOnlyWhereASpinCanBeSpared(t *testing.T) {

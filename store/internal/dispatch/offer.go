@@ -9,7 +9,7 @@ import (
 type Selection struct {
 	// Candidates is in claim order. It is empty if all that was read had to be set aside.
 	Candidates []Candidate
-	// Now is the database's time.
+	// Now is the database's time, and never before DueBy.
 	Now time.Time
 	// DueBy is the latest runAt among the candidates.
 	DueBy time.Time

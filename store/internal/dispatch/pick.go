@@ -92,6 +92,9 @@ func (p *pick) choose(ctx context.Context, read page) (_ *Selection, err error) 
 			s.DueBy = c.RunAt
 		}
 	}
+	if s.Now.Before(s.DueBy) { // the reading lags, and the server has found them due
+		s.Now = s.DueBy
+	}
 	return s, nil
 }
 
