@@ -46,7 +46,7 @@ linters:
           files: ["!$test", "${base-path}/{internal,store,migrations,metrics}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/internal/wire, desc: *down}]
         store:
-          files: ["!$test", "${base-path}/{internal,store/internal,migrations,metrics}/**", "!${base-path}/internal/wire/**"]
+          files: ["!$test", "${base-path}/{internal,store/internal,migrations,metrics}/**", "!${base-path}/internal/{wire,testdb}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/store$, desc: *down}]
         leaves:
           files: ["!$test", "${base-path}/{internal,metrics}/**", "!${base-path}/internal/{wire,mongod,testdb}/**"]
