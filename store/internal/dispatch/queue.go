@@ -48,10 +48,15 @@ type queueState struct {
 	lostRace bool
 	// requeued says that this process has put a signal back, since the last pick began.
 	requeued bool
-	// futileRounds counts the rounds in a row that began with the signal futileAt, and won nothing.
+	// futileRounds counts the rounds in a row that began with one of fronts, and won nothing.
 	futileRounds int
-	futileAt     string
+	// fronts are the last signals that rounds began with. One would not do: through
+	// a mongos, signals that tie in the claim order take turns at being first.
+	fronts []string
 }
+
+// mostFronts allows for a tie on each of so many shards.
+const mostFronts = 32
 
 const maxSkipRange = 16
 
@@ -144,10 +149,13 @@ func (q *queueState) unreserve(s *Selection, won int) {
 	for _, c := range s.Candidates {
 		delete(q.reserved, c.ID)
 	}
-	if won > 0 || s.first != q.futileAt {
-		q.futileRounds, q.futileAt = 0, s.first
-	} else {
+	switch {
+	case won > 0:
+		q.futileRounds = 0
+	case slices.Contains(q.fronts, s.first):
 		q.futileRounds++
+	default:
+		q.futileRounds, q.fronts = 0, append(q.fronts[max(len(q.fronts)+1-mostFronts, 0):], s.first)
 	}
 	lost := len(s.Candidates) - won
 	q.lostRace = q.lostRace || lost > 0
