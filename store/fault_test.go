@@ -148,7 +148,8 @@ func TestOrphansAreReleasedAfterAClaimWhoseReplyWasLost(t *testing.T) {
 	})
 }
 
-// Inside a transaction, a lost reply means that nothing was claimed.
+// Inside a transaction, a lost reply means that nothing was claimed. Through
+// a mongos there is none, so the first claims are made and then released.
 func TestABatchWhoseWriteLostItsReplyIsClaimedOnce(t *testing.T) {
 	t.Parallel()
 	r := open(t)
@@ -163,7 +164,11 @@ func TestABatchWhoseWriteLostItsReplyIsClaimedOnce(t *testing.T) {
 	})
 	requireLost(t, lost)
 	assert.ElementsMatch(t, ids, idsOf(claims))
-	assert.Equal(t, len(ids), r.count(bson.M{"phase": store.Processing, "fence": 1, "attempt": 1}))
+	fence := 1
+	if r.routed() {
+		fence = 2
+	}
+	assert.Equal(t, len(ids), r.count(bson.M{"phase": store.Processing, "fence": fence, "attempt": 1}))
 }
 
 func TestABatchOfCompletionsWhoseReplyWasLostCountsOnce(t *testing.T) {

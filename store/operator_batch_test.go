@@ -57,9 +57,11 @@ func TestBulkActionsGoInBatches(t *testing.T) {
 		"own client":      func(t *testing.T) (*rig, *tap) { return unopened(t).tapped() },
 		"caller's client": func(t *testing.T) (*rig, *tap) { return unopened(t).tappedOn(byClient) },
 		"mongos": func(t *testing.T) (*rig, *tap) {
-			link := testdb.Proxy(t)
-			link.PoseAsMongos(0)
-			return unopened(t).tapped(onURI(link.URI()))
+			r, link := unopened(t), testdb.Proxy(t)
+			if !r.routed() {
+				link.PoseAsMongos(0)
+			}
+			return r.tapped(onURI(link.URI()))
 		},
 		"standalone": func(t *testing.T) (*rig, *tap) {
 			server, err := mongod.Start(t.Context(), mongod.Config{Dir: t.TempDir(), Role: mongod.Standalone})

@@ -62,7 +62,11 @@ func TestAConflictOverOneStrikeLeavesMostInBatches(t *testing.T) {
 	r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)
 	r.holdOpen(fingerprinted(n / 2))
 	sent := tap.during(func() { assert.Len(t, distributor.sweep(), n-1) })
-	assert.Less(t, len(named("commitTransaction", sent)), n/8)
+	most := n / 8
+	if r.routed() { // where a part that is slow counts as held up, and goes one by one too
+		most = n / 2
+	}
+	assert.Less(t, len(named("commitTransaction", sent)), most)
 	assert.Equal(t, n-1, r.streaks(1))
 }
 
@@ -136,7 +140,11 @@ func TestEndingsShareNoTransactionOnACallersClient(t *testing.T) {
 			require.LessOrEqual(t, mentioned(command, idsOf(claims)), 1)
 		}
 	}
-	assert.Less(t, len(statementsOn(t, sent)), n+n/2, "the others still go together")
+	writes := len(statementsOn(t, sent))
+	if r.routed() { // where each signal has a statement, and they share only the command
+		writes = len(slices.DeleteFunc(sent, func(command bson.Raw) bool { return !writesSignals(command) }))
+	}
+	assert.Less(t, writes, n+n/2, "the others still go together")
 	assert.Equal(t, n, r.streaks(1))
 }
 

@@ -30,6 +30,8 @@ const (
 
 	startTimeout     = 9 * time.Minute // the first start may download MongoDB
 	operationTimeout = time.Minute
+	// A drop waits for any transaction that a cut link left open, which the server ends within 90 s.
+	dropTimeout = 2 * time.Minute
 )
 
 // shared is the server of this test binary.
@@ -77,7 +79,7 @@ func Name(t testing.TB) string {
 	label := unfitForName.ReplaceAllString(t.Name(), "_")
 	name := fmt.Sprintf("%.40s_%.12s", label, rand.Text())
 	t.Cleanup(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), operationTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), dropTimeout)
 		defer cancel()
 		if err := client.Database(name).Drop(ctx); err != nil {
 			t.Errorf("testdb: drop database %s: %v", name, err)
