@@ -79,7 +79,10 @@ func TestAJoinCanBeSubmittedWhileItsDependenciesRun(t *testing.T) {
 	require.NoError(t, producer.Close(t.Context()))
 	tap.before(nil)
 	r.complete(claims...)
-	r.sweep()
+	r.until("sweeps have told what the producer left", func() bool { // one sweep gives that only a few seconds
+		r.sweep()
+		return r.count(bson.M{"unsettled": true}) == 0
+	})
 	r.only(join)
 }
 
