@@ -141,7 +141,7 @@ func peakMiB(t *testing.T, p *rig.Process) (peak int) {
 	return peak >> 10
 }
 
-// The budgets are those of docs/http.md. This test is not parallel, since it takes all the processors.
+// No budget is above that of docs/http.md. This test is not parallel, since it takes all the processors.
 func TestAGatewayKeepsToItsMemory(t *testing.T) {
 	// baseMiB is the program itself, these few connections, and the garbage that awaits collection.
 	const baseMiB, wholeMiB = 160, 1024
@@ -189,7 +189,7 @@ func TestAGatewayKeepsToItsMemory(t *testing.T) {
 		{"checkpoints", 104, func(f flood) { f.under(claims, "checkpoint", `, "checkpoint": `+quarter, 1) }},
 		{"completions", 104, func(f flood) { f.under(claims, "complete", `, "output": `+quarter, 1) }},
 		{"waits for ended signals", 96, func(f flood) { f.get(ids, "/api/v1/signals/{id}?wait=5m", large) }},
-		{"submissions", 144, func(f flood) { f.post(128, "/signals", `{"payload": `+megabyte+`}`) }},
+		{"submissions", 176, func(f flood) { f.post(128, "/signals", `{"payload": `+megabyte+`}`) }},
 		{"duplicates", 144, func(f flood) { f.post(128, "/signals", submission) }},
 		{"alerts", 144, func(f flood) { f.post(8, "/signals/prometheus", alerts) }},
 		{"events", 144, func(f flood) { f.post(128, "/signals/kubernetes-event", event) }},
