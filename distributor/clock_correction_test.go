@@ -51,6 +51,31 @@ func TestAStepAndItsCorrectionShortenNoTimeoutAndNoDelay(t *testing.T) {
 	}
 }
 
+func TestAStepBackThatIsPartlyUndoneShortensNoTimeout(t *testing.T) {
+	t.Parallel()
+	const first, second = 30 * time.Minute, -30 * time.Minute
+	database, link := testdb.Name(t), distant(t)
+	st, sweeper := open(t, testdb.URI(t), database), open(t, link.URI(), database).NewSweeper()
+	started := time.Now().Add(first)
+	for _, shift := range []time.Duration{first, second} {
+		link.ShiftClock(shift)
+		probeAndSweep(t, sweeper)
+	}
+
+	// Both spins began by the first clock, and were acknowledged again by the second.
+	claims, acknowledged := claim(t, st, "q", "w", 2), time.Now().Add(second-2*time.Minute)
+	protected, overdue := claims[0], claims[1]
+	for c, timeout := range map[*store.Claim]time.Duration{protected: 10 * time.Minute, overdue: time.Minute} {
+		set(t, database, bson.M{"_id": c.Signal.ID}, bson.M{
+			"startedAt": started, "claimedAt": acknowledged, "timeout": acknowledged.Add(timeout), "reclaimAfterMs": 0,
+		})
+	}
+	link.ShiftClock(0)
+	probeAndSweep(t, sweeper)
+	assert.Equal(t, store.Processing, get(t, st, protected.Signal.ID).Phase)
+	assert.Equal(t, store.Pending, get(t, st, overdue.Signal.ID).Phase)
+}
+
 func TestAStandbyThatMendsAStepAgainEndsNoSnooze(t *testing.T) {
 	t.Parallel()
 	database, link := testdb.Name(t), distant(t)

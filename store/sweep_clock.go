@@ -24,13 +24,15 @@ type clockStep struct {
 	noticed time.Time
 	// corrects says that it is a step back which undoes one forward. Times from before both are right again.
 	corrects bool
+	// peak is the latest time that the clock had stepped back from, before this step.
+	peak time.Time
 }
 
 // oldTime is what the clock would have shown when the step was noticed.
 func (step clockStep) oldTime() time.Time { return step.at.Add(-step.by) }
 
-// newTime is what it did show.
-func (step clockStep) newTime() time.Time { return step.at }
+// latestShown is the latest time that the clock had shown by then.
+func (step clockStep) latestShown() time.Time { return latestOf(step.at, step.peak) }
 
 // clockSteps holds the steps that a sweep must still allow for.
 type clockSteps struct {
@@ -38,6 +40,8 @@ type clockSteps struct {
 	forward []clockStep
 	// back steps put stored times in the future. A sweep moves those times, and is then done with them.
 	back []clockStep
+	// peak is the latest time that the clock has stepped back from. It outlasts the mending, which moves no startedAt.
+	peak time.Time
 }
 
 const (
@@ -53,10 +57,11 @@ func (c *clockSteps) note(step clockStep) {
 	appendStep := func(steps []clockStep) []clockStep { return append(steps[max(0, len(steps)+1-maxSteps):], step) }
 	switch {
 	case step.by > 0:
+		step.peak = c.peak
 		c.forward = appendStep(c.forward)
 	case step.by < 0:
 		step.corrects = len(c.forward) > 0
-		c.back = appendStep(c.back)
+		c.back, c.peak = appendStep(c.back), latestOf(c.peak, step.oldTime())
 		c.undoForward(-step.by)
 	}
 }
@@ -74,7 +79,7 @@ func (c *clockSteps) undoForward(back time.Duration) {
 }
 
 func (c *clockSteps) clone() clockSteps {
-	return clockSteps{slices.Clone(c.forward), slices.Clone(c.back)}
+	return clockSteps{slices.Clone(c.forward), slices.Clone(c.back), c.peak}
 }
 
 func (c *clockSteps) forgetMended(mended []clockStep) {

@@ -39,7 +39,7 @@ func (s *sweep) abandoned(asOf time.Time) bson.M {
 	return bson.M{"phase": Processing, "$expr": expr.And(
 		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{s.steps.byClockOf("$claimedAt", clockStep.oldTime, now), longerWindow}}}},
 		// Nothing says which clock stamped a timeout, so any spin that was under way at a step is given the benefit.
-		bson.M{"$lt": bson.A{"$timeout", s.steps.byClockOf("$startedAt", clockStep.newTime, now)}}, // null and missing are earlier than any date
+		bson.M{"$lt": bson.A{"$timeout", s.steps.byClockOf("$startedAt", clockStep.latestShown, now)}}, // null and missing are earlier than any date
 	)}
 }
 
