@@ -18,6 +18,7 @@ func (p *Pool) storeResult(spinning context.Context, a *activeClaim, r result) {
 	ctx := context.WithoutCancel(spinning)
 	for failures := 1; ; failures++ {
 		phase, err := p.writeResult(ctx, a, r)
+		err = a.acknowledgeIfForgotten(ctx, err)
 		if errors.Is(err, store.ErrStepInDoubt) { // the handler returned nil all the same
 			r.err = Uncertain(err)
 			continue

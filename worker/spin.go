@@ -96,6 +96,16 @@ func (p *Pool) acknowledge(a *activeClaim) error {
 	return nil
 }
 
+// acknowledgeIfForgotten takes the result of a spin's write. If that says that the database has lost the
+// acknowledgement in a crash, it makes another, or no retry could succeed. It returns the error that then stands.
+func (a *activeClaim) acknowledgeIfForgotten(ctx context.Context, err error) error {
+	if !errors.Is(err, store.ErrNotAcknowledged) {
+		return err
+	}
+	_, ackErr := a.pool.keeper.Acknowledge(ctx, a.claim, a.timing.AckTimeout)
+	return cmp.Or(ackErr, err)
+}
+
 // handle calls the handler, and fills in r however that ends.
 func (p *Pool) handle(a *activeClaim, r *result) {
 	began, limit := time.Now(), p.runLimit(&a.claim.Signal)

@@ -147,7 +147,7 @@ func (a *activeClaim) try(ctx context.Context, write func(context.Context) error
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	if a.writes.Load() == before || !unanswered(a.lastWrite) || a.ctx.Err() == nil {
-		a.lastWrite = write(ctx)
+		a.lastWrite = a.acknowledgeIfForgotten(ctx, write(ctx))
 		a.writes.Add(1)
 	}
 	return a.lastWrite

@@ -159,3 +159,30 @@ func TestAPastRunAtIsNotTimeWaited(t *testing.T) {
 	require.Contains(t, waited, "spindle_wait_seconds")
 	assert.Less(t, waited["spindle_wait_seconds"], time.Hour.Seconds())
 }
+
+func TestASpinGoesOnWhenTheDatabaseHasLostItsAcknowledgement(t *testing.T) {
+	for name, tc := range map[string]struct {
+		rest func(context.Context, *worker.Spin) error
+		ends store.Phase
+	}{
+		"success":    {succeed, store.Completed},
+		"failure":    {func(context.Context, *worker.Spin) error { return worker.Permanent(assert.AnError) }, store.Failed},
+		"checkpoint": {func(ctx context.Context, spin *worker.Spin) error { return spin.SaveCheckpoint(ctx, 1) }, store.Completed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			signals := testdb.Client(t).Database(w.database).Collection("signals")
+			id := w.submit(store.Request{AtMostOnce: true})
+			w.run(w.store, worker.Config{}, func(ctx context.Context, spin *worker.Spin) error {
+				undone, err := signals.UpdateByID(ctx, id, bson.M{"$set": bson.M{"acknowledged": false, "attempt": 0, "timeout": nil}})
+				if assert.NoError(t, err) {
+					assert.EqualValues(t, 1, undone.ModifiedCount)
+				}
+				return tc.rest(ctx, spin)
+			})
+			signal := w.await(id, tc.ends)
+			assert.Equal(t, 1, signal.Attempt)
+			assert.EqualValues(t, 1, signal.Fence)
+		})
+	}
+}
