@@ -75,7 +75,7 @@ var topologies = []struct {
 	}, slices.Concat(onElections, []fault{workerKilled})},
 
 	{"standalone", 10, func(t *testing.T) site {
-		c := rig.Standalone(t)
+		c := rig.Standalone(t, rig.Mongod7(t)) // a standalone 8.0 loses journaled writes when it is killed: SERVER-139311
 		s := linked(t, c, c.URI)
 		s.standalone = true
 		return s

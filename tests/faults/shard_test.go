@@ -156,7 +156,7 @@ func TestMigrateShard(t *testing.T) {
 	race("used")
 	assertSpread(t, c, "used", "default", "old")
 
-	output, err := migrateShard(t, rig.Standalone(t).URI, "fresh")
+	output, err := migrateShard(t, rig.Standalone(t, "").URI, "fresh")
 	assert.Error(t, err)
 	assert.Contains(t, output, "mongos")
 }

@@ -135,10 +135,10 @@ func (c *Cluster) AwaitWhole(t testing.TB) {
 	c.Primary(t)
 }
 
-// Standalone starts a server that is in no replica set.
-func Standalone(t testing.TB) *Cluster {
+// Standalone starts a server that is in no replica set, from binary or for "" from the usual mongod.
+func Standalone(t testing.TB, binary string) *Cluster {
 	t.Helper()
-	return newNode(t, mongod.Config{Role: mongod.Standalone}).alone()
+	return newNode(t, mongod.Config{Binary: binary, Role: mongod.Standalone}).alone()
 }
 
 // alone returns the cluster that clients reach through n alone.
