@@ -44,7 +44,8 @@ func (s *Store) Acknowledge(ctx context.Context, c *Claim, timeout time.Duration
 func (s *Store) writeAcknowledgement(ctx context.Context, c *Claim, timeout time.Duration) (Signal, error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	mayBegin := expr.Or("$acknowledged", expr.Not(expr.Or(expr.And("$cancelRequested", "$atMostOnce"), overdue())))
+	hasBegun := expr.Or("$acknowledged", c.Signal.Acknowledged) // they differ if a crash has lost the first acknowledgement
+	mayBegin := expr.Or(hasBegun, expr.Not(expr.Or(expr.And("$cancelRequested", "$atMostOnce"), overdue())))
 	conditions := expr.Merge(underToken(c.Token), bson.M{"$expr": mayBegin})
 	raw, err := s.db.Signals.FindOneAndUpdate(ctx, c.at.Where(conditions), []bson.M{{"$set": bson.M{
 		"attempt":      bson.M{"$add": bson.A{"$attempt", expr.If("$acknowledged", 0, 1)}},

@@ -244,3 +244,28 @@ func TestRetentionDates(t *testing.T) {
 		return index.KeysDocument.Index(0).Key() == "expireAt" && index.ExpireAfterSeconds != nil && *index.ExpireAfterSeconds == 0
 	}), "a TTL index acts on the dates")
 }
+
+func TestASpinWhoseAcknowledgementWasLostHasStillBegun(t *testing.T) {
+	t.Parallel()
+	for name, meanwhile := range map[string]bson.M{
+		"nothing else": {}, "asked to cancel": {"cancelRequested": true}, "too late to start": {"startBy": ago(time.Hour)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, ctx := open(t), t.Context()
+			c := r.claimed(store.Request{AtMostOnce: true})
+			var err error
+			c.Signal, err = r.Acknowledge(ctx, c, time.Minute)
+			require.NoError(t, err)
+			meanwhile["acknowledged"], meanwhile["attempt"] = false, 0
+			r.set(meanwhile, c.Signal.ID)
+
+			_, err = r.Release(ctx, c, "draining")
+			require.ErrorIs(t, err, store.ErrNotAcknowledged, "or it would run again")
+			_, err = r.Acknowledge(ctx, c, time.Minute)
+			require.NoError(t, err)
+			r.release(c)
+			assert.True(t, r.get(c.Signal.ID).RequiresManualReview)
+		})
+	}
+}
