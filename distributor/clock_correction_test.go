@@ -76,6 +76,27 @@ func TestAStepBackThatIsPartlyUndoneShortensNoTimeout(t *testing.T) {
 	assert.Equal(t, store.Pending, get(t, st, overdue.Signal.ID).Phase)
 }
 
+func TestAStepBackAndALargerOneForwardTakeNoClaimEarly(t *testing.T) {
+	t.Parallel()
+	const first, second = -50 * time.Minute, -time.Hour
+	database, link := testdb.Name(t), distant(t)
+	st, sweeper := open(t, testdb.URI(t), database), open(t, link.URI(), database).NewSweeper()
+	claims, began := claim(t, st, "q", "w", 2), time.Now()
+	alive, dead := claims[0], claims[1]
+	for c, heard := range map[*store.Claim]time.Time{alive: began.Add(first), dead: began.Add(second - 10*time.Minute)} {
+		set(t, database, bson.M{"_id": c.Signal.ID}, bson.M{"startedAt": heard, "claimedAt": heard, "timeout": nil})
+	}
+	for _, shift := range []time.Duration{first, second} {
+		link.ShiftClock(shift)
+		_, err := sweeper.Probe(t.Context())
+		require.NoError(t, err)
+	}
+	link.ShiftClock(0)
+	probeAndSweep(t, sweeper)
+	assert.Equal(t, store.Processing, get(t, st, alive.Signal.ID).Phase)
+	assert.Equal(t, store.Pending, get(t, st, dead.Signal.ID).Phase)
+}
+
 func TestAStandbyThatMendsAStepAgainEndsNoSnooze(t *testing.T) {
 	t.Parallel()
 	database, link := testdb.Name(t), distant(t)

@@ -31,7 +31,10 @@ type clockStep struct {
 // oldTime is what the clock would have shown when the step was noticed.
 func (step clockStep) oldTime() time.Time { return step.at.Add(-step.by) }
 
-// latestShown is the latest time that the clock had shown by then.
+// latestBefore is the latest time that the clock can have stamped before the step.
+func (step clockStep) latestBefore() time.Time { return latestOf(step.oldTime(), step.peak) }
+
+// latestShown is the latest time that it had shown once it had stepped.
 func (step clockStep) latestShown() time.Time { return latestOf(step.at, step.peak) }
 
 // clockSteps holds the steps that a sweep must still allow for.
@@ -42,6 +45,8 @@ type clockSteps struct {
 	back []clockStep
 	// peak is the latest time that the clock has stepped back from. It outlasts the mending, which moves no startedAt.
 	peak time.Time
+	// steppedBack is when it last stepped back, by the local clock.
+	steppedBack time.Time
 }
 
 const (
@@ -54,6 +59,9 @@ const (
 // note adds a step, unless it is of zero, and drops those that no longer matter.
 func (c *clockSteps) note(step clockStep) {
 	c.forward = slices.DeleteFunc(c.forward, func(s clockStep) bool { return time.Since(s.noticed) > stepsMatter })
+	if time.Since(c.steppedBack) > stepsMatter {
+		c.peak = time.Time{}
+	}
 	appendStep := func(steps []clockStep) []clockStep { return append(steps[max(0, len(steps)+1-maxSteps):], step) }
 	switch {
 	case step.by > 0:
@@ -61,7 +69,7 @@ func (c *clockSteps) note(step clockStep) {
 		c.forward = appendStep(c.forward)
 	case step.by < 0:
 		step.corrects = len(c.forward) > 0
-		c.back, c.peak = appendStep(c.back), latestOf(c.peak, step.oldTime())
+		c.back, c.peak, c.steppedBack = appendStep(c.back), latestOf(c.peak, step.oldTime()), step.noticed
 		c.undoForward(-step.by)
 	}
 }
@@ -79,7 +87,7 @@ func (c *clockSteps) undoForward(back time.Duration) {
 }
 
 func (c *clockSteps) clone() clockSteps {
-	return clockSteps{slices.Clone(c.forward), slices.Clone(c.back), c.peak}
+	return clockSteps{slices.Clone(c.forward), slices.Clone(c.back), c.peak, c.steppedBack}
 }
 
 func (c *clockSteps) forgetMended(mended []clockStep) {

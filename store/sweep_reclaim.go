@@ -37,7 +37,7 @@ func (s *sweep) abandoned(asOf time.Time) bson.M {
 	now := bson.M{"$min": bson.A{"$$NOW", asOf}}
 	longerWindow := bson.M{"$max": bson.A{s.request.ReclaimAfter.Milliseconds(), workersWindow(0)}}
 	return bson.M{"phase": Processing, "$expr": expr.And(
-		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{s.steps.byClockOf("$claimedAt", clockStep.oldTime, now), longerWindow}}}},
+		bson.M{"$lt": bson.A{"$claimedAt", bson.M{"$subtract": bson.A{s.steps.byClockOf("$claimedAt", clockStep.latestBefore, now), longerWindow}}}},
 		// Nothing says which clock stamped a timeout, so any spin that was under way at a step is given the benefit.
 		bson.M{"$lt": bson.A{"$timeout", s.steps.byClockOf("$startedAt", clockStep.latestShown, now)}}, // null and missing are earlier than any date
 	)}
