@@ -75,7 +75,7 @@ func snoozing(delay time.Duration) ending {
 func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, error) {
 	d := &document{Signal: c.Signal, Lane: c.at.Lane, Token: c.Token}
 	d.Acknowledged = d.Acknowledged || e.outcome == OutcomeFailed
-	hasBegun := d.Acknowledged && !e.unstarted
+	spun := e.spun(&d.Signal)
 	e.claim = c
 	for {
 		w := newEndingWrite(d, e, c.size())
@@ -102,7 +102,7 @@ func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, e
 			return "", cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
 		case refusal != nil:
 			return "", refusal
-		case hasBegun && !d.Acknowledged:
+		case spun && !d.Acknowledged:
 			return "", ErrNotAcknowledged
 		}
 	}
