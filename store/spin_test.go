@@ -58,8 +58,8 @@ func TestClaimThenAcknowledge(t *testing.T) {
 	assert.Zero(t, again.Signal.Attempt, "a release costs no attempt")
 }
 
+// It is not parallel: a write that other tests slow down counts as held up, and is split.
 func TestHeartbeatRenewsManyClaimsAndReportsEach(t *testing.T) {
-	t.Parallel()
 	r, tap := unopened(t).tapped()
 	r.submitN(300, plain)
 	claims := r.claimAll(store.ClaimRequest{Max: 300, Acknowledge: true})
