@@ -216,7 +216,8 @@ func (x *trial) submitBatch(t *rapid.T) {
 		require.ErrorContains(t, err, name)
 		return
 	}
-	results, err := x.r.SubmitBatch(x.ctx, batch.requests())
+	sent := batch.requests() // before the model gives one of them a later duplicate's payload
+	results, err := x.r.SubmitBatch(x.ctx, sent)
 	var counted []*modelSignal
 	x.transact(func() { counted = x.placeWhole(t, batch) })
 	if counted == nil {
@@ -227,7 +228,7 @@ func (x *trial) submitBatch(t *rapid.T) {
 	require.NoError(t, err)
 	require.Equal(t, pluck(counted, func(s *modelSignal) string { return s.id }), resultIDs(results))
 	if keyed {
-		x.resends = append(x.resends, modelResend{batch.requests(), resultIDs(results)})
+		x.resends = append(x.resends, modelResend{sent, resultIDs(results)})
 	}
 }
 
