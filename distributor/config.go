@@ -77,3 +77,10 @@ func (c Config) probeEvery() time.Duration { return min(c.SweepEvery, c.Heartbea
 // gracePeriod is how long workers are given to report after an outage. They may find that
 // the database is back a second after the distributor: the driver looks twice a second.
 func (c Config) gracePeriod() time.Duration { return max(c.Heartbeat, time.Second) }
+
+func (c Config) standards() store.Standards {
+	return store.Standards{
+		SweepWithin: store.Duration(defaults.SweepWithin(c.LeaderLease, c.SweepEvery)), ReclaimAlert: c.ReclaimAlert,
+		Heartbeat: store.Duration(c.Heartbeat), ReclaimAfter: store.Duration(c.ReclaimAfter),
+	}
+}

@@ -53,7 +53,7 @@ func (w *watch) runOnce(ctx context.Context) {
 		return
 	}
 	w.probeTrouble.Report(err)
-	req := store.SweepRequest{ReclaimAfter: w.cfg.ReclaimAfter, At: probe.At}
+	req := store.SweepRequest{ReclaimAfter: w.cfg.ReclaimAfter, At: probe.At, Standards: w.cfg.standards()}
 	if err == nil {
 		w.noteClocks(probe)
 		req.ReclaimAsOf = w.grace.answered(probe.At)

@@ -70,6 +70,7 @@ const (
 	Expired        Counter   = "spindle_expired_total"
 
 	Dependents          Counter = "spindle_dependents_total"
+	OperatorChanges     Counter = "spindle_operator_changes_total"
 	FollowUpsDropped    Counter = "spindle_follow_ups_dropped_total"
 	TransactionsAborted Counter = "spindle_transactions_aborted_total"
 )
@@ -97,6 +98,7 @@ var counters = map[Counter]family{
 	AdapterLosses:       describe("Messages that an adapter refused, and alerts that their sender left out.", "adapter", "reason"),
 	Expired:             describe("Signals that this process cancelled for not having begun by their startBy.", "queue"),
 	Dependents:          describe("Signals that this process moved on for their dependencies, by result: freed, cancelled or returned.", "queue", "result"),
+	OperatorChanges:     describe("Signals, queues and schedules that operators changed through this process.", "action"),
 	FollowUpsDropped:    describe("Signals that this process completed without their follow-ups, which were refused.", "queue"),
 	TransactionsAborted: describe("Transactions that a stopped process had left open, and that this process aborted."),
 	LockAttempts:        describe("Tries to take a lease lock, by result: acquired, held (by another) or error.", "result"),

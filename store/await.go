@@ -101,7 +101,7 @@ func (s *Store) lookUp(ctx context.Context, ids []string) (map[string]lookedUp, 
 	const smallBytes = 16 << 10
 	small := expr.And(expr.Not("$journal"), bson.M{"$lte": bson.A{bson.M{"$bsonSize": "$$ROOT"}, smallBytes}})
 	ended, err := db.Aggregate[bson.Raw](ctx, s.db, s.db.Confirmed(schema.Signals), options.Aggregate().SetHint(schema.ByID).SetBatchSize(math.MaxInt32),
-		bson.M{"$match": bson.M{"_id": expr.In(ids), "phase": expr.In(awaitedPhases)}},
+		bson.M{"$match": undeleted(bson.M{"_id": expr.In(ids), "phase": expr.In(awaitedPhases)})},
 		bson.M{"$replaceWith": expr.If(small, "$$ROOT", bson.M{"_id": "$_id"})})
 	byID := make(map[string]lookedUp, len(ids))
 	for _, raw := range ended {
@@ -115,7 +115,7 @@ func (s *Store) lookUp(ctx context.Context, ids []string) (map[string]lookedUp, 
 	if err != nil || len(ids) == 0 {
 		return byID, err
 	}
-	rest, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids)}, db.Project("phase"))
+	rest, err := s.db.ReadAll(ctx, schema.ByID, undeleted(bson.M{"_id": expr.In(ids)}), db.Project("phase"))
 	for _, raw := range rest {
 		var found lookedUp
 		if Phase(db.StringAt(raw, "phase")).endsAwait() {
@@ -146,7 +146,7 @@ func (s *Store) readBulky(id string) (bulkySignal, error) {
 		return bulkySignal{}, err
 	}
 	defer s.bulky.room.Release(1)
-	raws, err := db.Find[bson.Raw](ctx, s.db, s.db.Confirmed(schema.Signals), bson.M{"_id": id, "phase": expr.In(awaitedPhases)})
+	raws, err := db.Find[bson.Raw](ctx, s.db, s.db.Confirmed(schema.Signals), undeleted(bson.M{"_id": id, "phase": expr.In(awaitedPhases)}))
 	if len(raws) == 0 { // it was retried or deleted meanwhile
 		return bulkySignal{}, cmp.Or(err, errKeepsChanging)
 	}

@@ -50,6 +50,8 @@ type Config struct {
 	Retention time.Duration
 	// FailedRetention is how long Failed and Timeout signals are kept. The default is 168 h.
 	FailedRetention time.Duration
+	// AuditRetention is how long the audit trail keeps what is done through this store. The default is 90 days.
+	AuditRetention time.Duration
 	// RateWindow is how far back the reclaim rate looks: 5 min by default, 1 h at most.
 	RateWindow time.Duration
 
@@ -77,6 +79,7 @@ func (c Config) withDefaults() Config {
 	c.StormQuiet = cmp.Or(c.StormQuiet, defaults.StormQuiet)
 	c.Retention = cmp.Or(c.Retention, defaults.Retention)
 	c.FailedRetention = cmp.Or(c.FailedRetention, defaults.FailedRetention)
+	c.AuditRetention = cmp.Or(c.AuditRetention, defaults.AuditRetention)
 	c.RateWindow = cmp.Or(c.RateWindow, defaults.RateWindow)
 	c.Logger = logs.Pick(c.Logger, c.Slog)
 	return c
@@ -93,6 +96,7 @@ func (c Config) Validate() error {
 		checkSpan("StormQuiet", c.StormQuiet),
 		checkSpan("Retention", c.Retention),
 		checkSpan("FailedRetention", c.FailedRetention),
+		checkSpan("AuditRetention", c.AuditRetention),
 	)
 	switch {
 	case err != nil:

@@ -77,7 +77,7 @@ func checkDecoded(raw bson.Raw, d *document) error {
 			sound = value.Type == bson.TypeString
 		case "acknowledged", "cancelRequested", "oncePerIncident", "runAgain", "spun", "hasDependents":
 			sound = value.Type == bson.TypeBoolean
-		case "history", "receipts", "actions", "waitingFor", "stepsBegun":
+		case "history", "receipts", "actions", "unaudited", "waitingFor", "stepsBegun":
 			sound = value.Type == bson.TypeArray
 		}
 		if !sound {

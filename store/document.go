@@ -15,8 +15,8 @@ import (
 )
 
 // A document is a stored signal: what users see, and the store's bookkeeping.
-// Four more fields are written but never decoded: expireAt, for the TTL index, or
-// keptUntil in its place; reclaimAfterMs, the window that the claim relies on; and beat.
+// Five more fields are written but never decoded: expireAt, for the TTL index, or
+// keptUntil in its place; reclaimAfterMs, the window that the claim relies on; reclaimedAt; and beat.
 type document struct {
 	Signal `bson:",inline"`
 
@@ -48,6 +48,11 @@ type document struct {
 	Journal journal `bson:"journal,omitempty"`
 	// Tickets marks the last writes of a [Batch] that created the signal or were counted in it.
 	Tickets []string `bson:"tickets,omitempty"`
+
+	// Unaudited has the actions on it that the audit trail may not have yet.
+	Unaudited []auditNote `bson:"unaudited,omitempty"`
+	// Deleted marks what is left of a signal that an operator has deleted.
+	Deleted bool `bson:"deleted,omitempty"`
 
 	// rawID finds a damaged document, whose address may be unreadable.
 	rawID bson.RawValue
@@ -99,9 +104,13 @@ func (d *document) where(conditions bson.M) bson.M {
 
 // load reads the signal with this id.
 func (s *Store) load(ctx context.Context, id string) (*document, error) {
+	return s.loadOne(ctx, undeleted(bson.M{"_id": id}))
+}
+
+func (s *Store) loadOne(ctx context.Context, filter bson.M) (*document, error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	raw, err := s.db.Signals.FindOne(ctx, bson.M{"_id": id}).Raw()
+	raw, err := s.db.Signals.FindOne(ctx, filter).Raw()
 	if errors.Is(err, mongo.ErrNoDocuments) {
 		return nil, ErrNotFound
 	}

@@ -40,6 +40,8 @@ var (
 	// ErrNoConsent means that an action would run an at-most-once signal or a once step again, and
 	// the operator has not agreed to that.
 	ErrNoConsent = errors.New("it is at-most-once, and you did not ask to run it again")
+	// ErrOutOfScope means that an action names a queue which [Decision.Scope] lacks.
+	ErrOutOfScope = errors.New("that queue is not among those allowed")
 	// ErrLockHeld means that the database answered, and another has the lock.
 	ErrLockHeld = errors.New("the lock is held by another")
 	// ErrLockLost means that the lock was released or taken over.
@@ -49,7 +51,7 @@ var (
 // answers are the errors that the same call would only get again.
 var answers = []error{
 	ErrNotFound, ErrClaimLost, ErrAlreadyCompleted, ErrNotAcknowledged, ErrStepInDoubt, ErrKeyReused,
-	ErrWrongPhase, ErrActiveTwin, ErrChanged, ErrTooMany, ErrNoConsent, ErrLockHeld, ErrLockLost, ErrNoSchedule,
+	ErrWrongPhase, ErrActiveTwin, ErrChanged, ErrTooMany, ErrNoConsent, ErrOutOfScope, ErrLockHeld, ErrLockLost, ErrNoSchedule,
 	migrations.ErrSchemaNewer, migrations.ErrSchemaOlder, migrations.ErrIndexMissing, context.Canceled,
 }
 

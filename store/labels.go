@@ -42,9 +42,13 @@ type label struct {
 	Value string `bson:"value"`
 }
 
+func (l Labels) pairs() []label {
+	return seq.Map(slices.Sorted(maps.Keys(l)), func(name string) label { return label{name, l[name]} })
+}
+
 // MarshalBSONValue implements [bson.ValueMarshaler].
 func (l Labels) MarshalBSONValue() (byte, []byte, error) {
-	kind, data, err := bson.MarshalValue(seq.Map(slices.Sorted(maps.Keys(l)), func(name string) label { return label{name, l[name]} }))
+	kind, data, err := bson.MarshalValue(l.pairs())
 	return byte(kind), data, err
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,6 +25,11 @@ const (
 	ActionMarkDone Action = "mark-done"
 	// ActionReclaim takes back a claim that has been silent for its window, despite its Timeout.
 	ActionReclaim Action = "reclaim"
+	// ActionRunNow makes a signal due that is waiting out a delay, a backoff or a snooze.
+	ActionRunNow Action = "run-now"
+	// ActionDelete erases a signal that has ended, with its payload, output, log, errors, steps and checkpoint.
+	// Its idempotency key, and any hold on its fingerprint, stay for their time.
+	ActionDelete Action = "delete"
 )
 
 // operations says how each action on signals is carried out.
@@ -33,6 +39,8 @@ var operations = map[Action]operation{
 	ActionApprove:  approving,
 	ActionMarkDone: markingDone,
 	ActionReclaim:  reclaiming,
+	ActionRunNow:   hastening,
+	ActionDelete:   deleting,
 }
 
 // An event is a cause of a change of phase: an [Action], or one of these.
@@ -55,8 +63,8 @@ const (
 	eventDependency event = "dependency"
 )
 
-// unborn is the phase of a signal that is not stored yet.
-const unborn Phase = ""
+// unborn is the phase of a signal that is not stored yet, and gone that of one which is deleted.
+const unborn, gone Phase = "", ""
 
 // lifecycle lists every change of phase that the store makes. Where an event can
 // lead to several phases, ending.fateOf and the fingerprint's streak choose one.
@@ -85,6 +93,9 @@ var lifecycle = []lifecycleRow{
 	{by: event(ActionCancel), from: phases{Failed, Timeout}, to: phases{Cancelled}, onlyInReview: true},
 	{by: event(ActionCancel), from: phases{Processing}, to: phases{Processing}}, // it only asks the worker to stop
 	{by: event(ActionMarkDone), from: phases{Failed, Timeout}, to: phases{Completed}, onlyInReview: true},
+	{by: event(ActionRunNow), from: phases{Pending}, to: phases{Pending}},
+	{by: event(ActionRunNow), from: phases{Waiting}, to: phases{Waiting}},
+	{by: event(ActionDelete), from: phases{Completed, Failed, Timeout, Cancelled}, to: phases{gone}},
 }
 
 type lifecycleRow struct {
@@ -163,6 +174,7 @@ func (t transition) matching(conditions bson.M) bson.M {
 }
 
 // update is t's write: a $set of the new phase and fields, and other operators such as $unset.
+// What is left of a deleted signal keeps its phase, on which its hold depends.
 func (t transition) update(fields, operators bson.M) bson.M {
-	return expr.Merge(operators, bson.M{"$set": expr.Merge(fields, bson.M{"phase": t.to})})
+	return expr.Merge(operators, bson.M{"$set": expr.Merge(fields, bson.M{"phase": cmp.Or(t.to, t.from)})})
 }

@@ -25,7 +25,7 @@ func listedTransitions() (all []transition) {
 }
 
 // An edge of the diagram reads "Pending --> Cancelled: cancel, other event (a remark)".
-var diagramEdge = regexp.MustCompile(`(?m)^ +(\[\*\]|\w+) --> (\w+): ([^(\n]+)`)
+var diagramEdge = regexp.MustCompile(`(?m)^ +(\[\*\]|\w+) --> (\[\*\]|\w+): ([^(\n]+)`)
 
 func TestTheManualDrawsExactlyTheLifecycle(t *testing.T) {
 	manual, err := os.ReadFile("../docs/guarantees.md")
@@ -33,7 +33,7 @@ func TestTheManualDrawsExactlyTheLifecycle(t *testing.T) {
 	var drawn []transition
 	for _, edge := range diagramEdge.FindAllStringSubmatch(string(manual), -1) {
 		for by := range strings.SplitSeq(edge[3], ",") {
-			drawn = append(drawn, transition{event(strings.TrimSpace(by)), Phase(strings.Trim(edge[1], "[*]")), Phase(edge[2])})
+			drawn = append(drawn, transition{event(strings.TrimSpace(by)), Phase(strings.Trim(edge[1], "[*]")), Phase(strings.Trim(edge[2], "[*]"))})
 		}
 	}
 	assert.ElementsMatch(t, listedTransitions(), drawn)
@@ -71,7 +71,7 @@ func TestEndingsMakeExactlyTheListedTransitions(t *testing.T) {
 func TestEveryActionHasOneOutcomeInEachPhase(t *testing.T) {
 	seen := map[string]bool{}
 	for _, tr := range listedTransitions() {
-		if _, isAction := operations[Action(tr.by)]; isAction && tr.to != Waiting { // phaseAfter puts that in place of Pending
+		if _, isAction := operations[Action(tr.by)]; isAction && (tr.to != Waiting || tr.by == event(ActionRunNow)) { // phaseAfter puts that in place of Pending
 			key := fmt.Sprint(tr.by, " from ", tr.from)
 			assert.False(t, seen[key] && tr.by != eventReclaim, key) // fateOf decides a reclaim, whoever makes it
 			seen[key], seen[string(tr.by)] = true, true

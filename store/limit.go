@@ -3,11 +3,13 @@ package store
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
 )
 
 // Limits bound a queue's claims across the whole fleet, for first spins and retries alike. A field
@@ -72,29 +74,43 @@ const needReplicaSet = "need transactions, which a standalone MongoDB server lac
 // begins after it returns. Claims that stand are left to end, even if they are more than the new limit.
 // The zero value clears the limits, and also lifts the throttles of the queue and its groups.
 //
-// A standalone server refuses limits, for want of transactions.
+// A standalone server refuses limits, for want of transactions. To record who set them and why, use [Store.Act].
 func (s *Store) SetLimits(ctx context.Context, queue string, limits Limits) error {
-	if err := cmp.Or(checkQueue(queue), limits.Validate()); err != nil {
-		return err
-	}
-	if !limits.IsZero() && s.db.Standalone() {
-		return invalid("limits", needReplicaSet)
-	}
-	ctx, done := s.db.WithDeadline(ctx)
-	defer done()
-	defer s.dispatch.Notify(queue)
-	if limits.IsZero() {
-		return wrap("clear the limits", s.clearLimits(ctx, queue))
-	}
-	_, err := s.db.Collection(schema.Queues).UpdateByID(ctx, queue, bson.M{"$set": bson.M{"limits": limits}}, options.UpdateOne().SetUpsert(true))
-	return wrap("set the limits", err)
+	_, err := s.Act(ctx, Decision{Action: ActionSetLimits, Queues: []string{queue}, Limits: limits})
+	return err
 }
 
-func (s *Store) clearLimits(ctx context.Context, queue string) error {
-	_, err := s.db.Collection(schema.Queues).UpdateByID(ctx, queue,
-		bson.M{"$unset": schema.Keys("limits", "bucket", "throttledUntil", "groupsThrottledUntil")})
-	if err == nil {
-		_, err = s.db.Collection(schema.Groups).DeleteMany(ctx, groupsOf(queue))
+// change is the write that makes l the limits of a queue.
+func (l Limits) change() queueChange {
+	if !l.IsZero() {
+		return queueChange{bson.M{"limits": bson.M{"$ne": l}}, "it already has those limits", bson.M{"$set": bson.M{"limits": l}}, true}
 	}
+	fields := []string{"limits", "bucket", "throttledUntil", "groupsThrottledUntil"}
+	hasAny := seq.Map(fields, func(field string) bson.M { return bson.M{field: bson.M{"$exists": true}} })
+	return queueChange{bson.M{"$or": hasAny}, "it has no limits", bson.M{"$unset": schema.Keys(fields...)}, false}
+}
+
+// forgetGroups lifts the throttles of a queue's groups, and forgets their rates.
+func (s *Store) forgetGroups(ctx context.Context, queue string) error {
+	ctx, done := s.db.WithDeadline(ctx)
+	defer done()
+	_, err := s.db.Collection(schema.Groups).DeleteMany(ctx, groupsOf(queue))
 	return err
+}
+
+// describe gives l as in "concurrency 5, rate 10/s".
+func (l Limits) describe() string {
+	var parts []string
+	add := func(set bool, part string) {
+		if set {
+			parts = append(parts, part)
+		}
+	}
+	for i, b := range []bound{l.onQueue(), l.onGroups()} {
+		of := []string{"", "group "}[i]
+		add(b.concurrency > 0, fmt.Sprint(of, "concurrency ", b.concurrency))
+		add(!b.rate.IsZero(), of+"rate "+b.rate.String())
+		add(b.burst > 1, fmt.Sprint(of, "burst ", b.burst))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "none")
 }

@@ -30,6 +30,8 @@ type meta struct {
 	version int
 	// lastSweep is when the last whole sweep ended, or zero if none has.
 	lastSweep time.Time
+	// standards are those of the distributor that made it.
+	standards Standards
 }
 
 // readMeta takes one command, and warns if the schema has become newer than this program's.
@@ -41,9 +43,10 @@ func (s *Store) readMeta(ctx context.Context) (m meta, err error) {
 		return meta{}, err
 	}
 	var documents []struct {
-		ID      string    `bson:"_id"`
-		Version int       `bson:"version"`
-		At      time.Time `bson:"at"`
+		ID        string    `bson:"_id"`
+		Version   int       `bson:"version"`
+		At        time.Time `bson:"at"`
+		Standards Standards `bson:"standards"`
 	}
 	if err := cursor.All(ctx, &documents); err != nil {
 		return meta{}, err
@@ -52,7 +55,7 @@ func (s *Store) readMeta(ctx context.Context) (m meta, err error) {
 		if d.ID == schema.MetaSchema {
 			m.version = d.Version
 		} else {
-			m.lastSweep = d.At
+			m.lastSweep, m.standards = d.At, d.Standards
 		}
 	}
 	s.noteSchema(m.version)

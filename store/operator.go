@@ -3,7 +3,10 @@ package store
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"strings"
+	"time"
 )
 
 // A Decision is what an operator wants done, and to what.
@@ -22,8 +25,14 @@ type Decision struct {
 	// has changed since is skipped with [ErrChanged]. Either list selects nothing if it
 	// is empty and not nil.
 	Seen []Sighting
-	// Queues are what [ActionPause] and [ActionResume] act on, in place of signals.
+	// Queues are what [ActionPause], [ActionResume] and [ActionSetLimits] act on, in place of signals.
 	Queues []string
+	// Limits are what [ActionSetLimits] sets: see [Store.SetLimits].
+	Limits Limits
+	// Schedule is what [ActionSetSchedule] stores. The other actions on a schedule read only its Name.
+	Schedule Schedule
+	// Scope holds the actor to some queues. Naming another one gives [ErrOutOfScope].
+	Scope Scope
 	// Limit, if above zero, makes Act count the selection first. If that has more
 	// signals, Act changes nothing and returns [ErrTooMany].
 	Limit int
@@ -42,7 +51,7 @@ type Decision struct {
 	// since, Act changes nothing and returns [ErrChanged].
 	Consent string
 
-	// Actor says who decided, in up to 512 bytes. It is kept in [Signal.Actions].
+	// Actor says who decided, in up to 512 bytes. It is kept in [Signal.Actions] and in the audit trail.
 	Actor string
 	// Reason says why, in up to 512 bytes. It is kept with Actor.
 	Reason string
@@ -51,6 +60,11 @@ type Decision struct {
 	// OnProgress, if set, is told the counts so far after each page of up to 1,000 signals. It
 	// is called from Act's own goroutine, and Act waits for it.
 	OnProgress func(Summary)
+}
+
+// Actions returns every action: those on signals, then on queues, then on schedules.
+func Actions() []Action {
+	return slices.Concat(slices.Sorted(maps.Keys(operations)), queueActions, scheduleActions)
 }
 
 // A Sighting is a signal as an operator saw it.
@@ -85,6 +99,10 @@ type Report struct {
 	// Reruns describes the signals that need consent to run again,
 	// whether or not the action had it.
 	Reruns Reruns
+	// Schedule is how it stands after [ActionSetSchedule].
+	Schedule ScheduleStatus
+	// Run is the signal that [ActionRunSchedule] made.
+	Run Result
 }
 
 // MaxCounted bounds [Report.Counted].
@@ -92,7 +110,7 @@ const MaxCounted = 20_000
 
 // A Summary counts what an operator's action did.
 type Summary struct {
-	// Changed counts the signals or queues that were acted on.
+	// Changed counts the signals, queues or schedules that were acted on.
 	Changed int `json:"changed"`
 	// Skipped counts those that were selected but left alone.
 	Skipped int `json:"skipped"`
@@ -109,7 +127,7 @@ type SkipReason struct {
 }
 
 // Act carries out an operator's decision. Every front end comes through here, so all
-// have the same rules. It acts on each signal or queue alone: one that cannot be
+// have the same rules, and no change is stored without its entry for [Store.Audit]. It acts on each signal or queue alone: one that cannot be
 // changed is skipped, and is no error. One that an open transaction has locked is left for
 // last, and if it stays locked for [Config.OpTimeout], Act skips it and returns [ErrSignalLocked].
 //
@@ -120,16 +138,20 @@ func (s *Store) Act(ctx context.Context, d Decision) (Report, error) {
 	if err := d.Validate(); err != nil {
 		return Report{Summary: summarize(0, nil)}, wrap(string(d.Action), err)
 	}
-	act := s.actOnSignals
-	if d.Action.onQueues() {
+	act, doing := s.actOnSignals, string(d.Action)
+	switch {
+	case d.Action.onQueues():
 		act = s.actOnQueues
+	case d.Action.onSchedule():
+		act, doing = s.actOnSchedule, aboutSchedule(strings.TrimSuffix(doing, "-schedule"), d.Schedule.Name)
 	}
 	report, err := act(ctx, d)
 	if !d.DryRun {
+		s.operatorChanges.WithLabelValues(string(d.Action)).Add(float64(report.Changed))
 		s.cfg.Logger.Debug().Str("action", string(d.Action)).Str("actor", d.Actor).Str("reason", d.Reason).
 			Int("changed", report.Changed).Int("skipped", report.Skipped).Err(err).Msg("an operator acted")
 	}
-	return report, wrap(string(d.Action), err)
+	return report, wrap(doing, err)
 }
 
 // Validate returns an [*InvalidError] if [Store.Act] would refuse d.
@@ -137,7 +159,14 @@ func (d Decision) Validate() error {
 	if err := cmp.Or(checkName("actor", d.Actor), checkName("reason", d.Reason), d.validateSteps()); err != nil {
 		return err
 	}
-	if d.Action.onQueues() {
+	switch {
+	case d.Action != ActionSetLimits && !d.Limits.IsZero():
+		return invalid("Limits", "is only for %s", ActionSetLimits)
+	case d.Action.onSchedule():
+		return d.validateSchedule()
+	case d.Schedule.Name != "":
+		return invalid("Schedule", "is only for the actions on a schedule: use Filter.Schedule")
+	case d.Action.onQueues():
 		return d.validateQueues()
 	}
 	_, known := operations[d.Action]
@@ -145,7 +174,7 @@ func (d Decision) Validate() error {
 	case !known:
 		return invalid("action", "must be one that Spindle knows, not %.40q", d.Action)
 	case len(d.Queues) > 0:
-		return invalid("Queues", "is only for pause and resume: use Filter.Queue")
+		return invalid("Queues", "is only for the actions on queues: use Filter.Queue")
 	case d.Seen != nil && d.Filter.IDs != nil:
 		return invalid("Seen", "replaces Filter.IDs: give only one of them")
 	case d.Seen == nil && d.Filter.IDs == nil && d.Filter.IsZero() && !d.All:
@@ -168,7 +197,7 @@ func (s Signal) Allows(action Action) bool {
 	if !known {
 		return false
 	}
-	_, err := op.check(action, &s)
+	_, err := op.check(action, &s, time.Now())
 	return err == nil && (op.changesNothing == nil || !op.changesNothing(&s))
 }
 

@@ -42,7 +42,8 @@ func (x *execution) applyAll(ctx context.Context, moves []move) error {
 
 // fitsBatch reports whether the statement of m is all that there is to do for it.
 func (x *execution) fitsBatch(m move) bool {
-	return x.op.statement != nil && !x.DryRun && len(x.StepsDone) == 0 && !m.alone && m.Damage == "" && !x.successorIsHeldUp(m.ID)
+	return x.op.statement != nil && !x.DryRun && len(x.StepsDone) == 0 && !m.alone && m.Damage == "" && !x.successorIsHeldUp(m.ID) &&
+		(x.op.needsOwnWrite == nil || !x.op.needsOwnWrite(&m.Signal))
 }
 
 // applyBatch makes and counts as many of moves as one write can, and returns the rest.
@@ -57,6 +58,10 @@ func (x *execution) applyBatch(ctx context.Context, moves []move) (rest []move, 
 	defer doneSettling()
 
 	ticket, load := rand.Text(), db.Load{Signals: len(moves), Bytes: db.MaxBytes}
+	note := x.store.noteOf(&x.Decision, now)
+	for i := range moves {
+		moves[i].note = note.from(moves[i].Phase)
+	}
 	statements, matched := x.statements(moves, x.recordAt(now), ticket), 0
 	writeErr := x.store.db.WriteShared(writing, load, false, func(ctx context.Context) (err error) {
 		matched, err = x.store.db.WriteAll(ctx, statements)
@@ -82,6 +87,7 @@ func (x *execution) applyBatch(ctx context.Context, moves []move) (rest []move, 
 	}
 	for _, m := range made {
 		x.count(changeOf(m.document))
+		x.made(m)
 	}
 	return rest, nil
 }
@@ -100,10 +106,11 @@ type likeness struct {
 	journalStamp   string
 	unapproved     bool
 	dependencies   Dependencies
+	keepsItsTime   bool
 }
 
 func (m move) likeness() likeness {
-	return likeness{m.t, m.Fence, m.Fingerprint != "", m.holdTerms(), m.Journal.Stamp, m.unapproved(), m.Dependencies}
+	return likeness{m.t, m.Fence, m.Fingerprint != "", m.holdTerms(), m.Journal.Stamp, m.unapproved(), m.Dependencies, m.keepsItsTime()}
 }
 
 // statements returns the write of a batch. Across shards an updateMany can miss a signal

@@ -60,6 +60,7 @@ func (w WorkerInfo) listing(now time.Time) bson.M {
 		"$set": bson.M{
 			"host": w.Host, "queues": w.Queues, "slots": w.Slots, "schema": migrations.Version(), "expireAt": now.Add(silentWorkersLast),
 		},
+		"$unset":       schema.Keys("pulse"),
 		"$currentDate": bson.M{"lastHeartbeat": true},
 	}
 }

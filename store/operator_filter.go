@@ -19,8 +19,14 @@ type Filter struct {
 	IDs []string
 	// Queue selects the signals of one queue.
 	Queue string
+	// Scope leaves out the signals of other queues. It is no condition for [Filter.IsZero].
+	Scope Scope
 	// Phases selects signals in any of these phases.
 	Phases []Phase
+	// Kind is compared whole.
+	Kind string
+	// Labels selects signals that have all of these.
+	Labels Labels
 	// Fingerprint is compared whole.
 	Fingerprint string
 	// Target is compared whole.
@@ -34,8 +40,16 @@ type Filter struct {
 	Worker string
 	// Since selects signals created then or later.
 	Since time.Time
-	// Error selects signals with this text, in any letter case, in an error of their history.
+	// Error selects signals with this text, in any letter case, in any error of their history.
 	Error string
+	// LastError is Error for only the newest entry of the history.
+	LastError string
+	// Payload selects signals with this text, in any letter case, in their payload: as
+	// it was sent, or in one of its strings once JSON's escapes are undone.
+	Payload string
+	// Text selects what Payload or LastError would, and signals with it in their
+	// kind, target, fingerprint, group, idempotency key or a label's value.
+	Text string
 	// Reclaimed selects signals with a reclaim in their history.
 	Reclaimed bool
 	// Review selects signals that await an operator's decision.
@@ -48,7 +62,16 @@ type Filter struct {
 }
 
 // IsZero reports whether f sets no condition, and so selects every signal.
-func (f Filter) IsZero() bool { return len(f.query()) == 0 }
+func (f Filter) IsZero() bool {
+	f.Scope = nil
+	return len(f.query()) == 0 && !f.Scans()
+}
+
+// Scans reports whether f looks for text that no index has. Every signal which its
+// other fields select must then be read, so [Store.List] stops after a while.
+func (f Filter) Scans() bool { return f.Payload != "" || f.LastError != "" || f.Text != "" }
+
+func (f Filter) queues() Scope { return f.Scope.only(f.Queue) }
 
 var strandedPhases = []Phase{Timeout, Blocked}
 
@@ -66,8 +89,7 @@ func (f Filter) withImpliedPhases() Filter {
 
 // strandedSince is the pipeline test of [Filter.StrandedSince].
 func strandedSince(since time.Time) bson.M {
-	history := bson.M{"$cond": bson.A{expr.IsA("$history", "array"), "$history", bson.A{}}}
-	return bson.M{"$let": bson.M{"vars": bson.M{"last": bson.M{"$last": history}}, "in": bson.M{"$and": bson.A{
+	return bson.M{"$let": bson.M{"vars": bson.M{"last": bson.M{"$last": expr.ListAt("$history")}}, "in": bson.M{"$and": bson.A{
 		bson.M{"$in": bson.A{"$phase", strandedPhases}},
 		bson.M{"$eq": bson.A{"$$last.outcome", OutcomeReclaimed}},
 		bson.M{"$gte": bson.A{"$$last.at", since}},
@@ -84,11 +106,16 @@ func (f Filter) Validate() error {
 	return cmp.Or(
 		checkQueue(cmp.Or(f.Queue, defaults.Queue)),
 		checkName("fingerprint", f.Fingerprint),
+		checkName("kind", f.Kind),
+		f.Labels.check(),
 		checkName("target", f.Target),
 		checkName("group", f.Group),
 		checkName("schedule", f.Schedule),
 		checkName("worker", f.Worker),
 		checkName("error", f.Error),
+		checkName("lastError", f.LastError),
+		checkName("payload", f.Payload),
+		checkName("text", f.Text),
 		checkTime("since", f.Since),
 		checkTime("stranded", f.StrandedSince),
 	)
@@ -97,10 +124,11 @@ func (f Filter) Validate() error {
 // idLead is more than an id's time can differ from its signal's createdAt.
 const idLead = time.Minute
 
+// query has all of f's conditions but those of [Filter.Scans].
 func (f Filter) query() bson.M {
-	query, id, attempt := bson.M{}, bson.M{}, bson.M{}
+	query, id, attempt := f.queues().at("queue"), bson.M{}, bson.M{}
 	for field, value := range map[string]string{
-		"queue": f.Queue, "fingerprint": f.Fingerprint, "target": f.Target, "group": f.Group, "schedule": f.Schedule,
+		"kind": f.Kind, "fingerprint": f.Fingerprint, "target": f.Target, "group": f.Group, "schedule": f.Schedule,
 	} {
 		if value != "" {
 			query[field] = value
@@ -137,8 +165,15 @@ func (f Filter) query() bson.M {
 	} else if f.Error != "" {
 		query["history"] = bson.M{"$exists": true}
 	}
+	var tests []bson.M
 	if !f.StrandedSince.IsZero() {
-		query["$expr"] = strandedSince(f.StrandedSince)
+		tests = append(tests, strandedSince(f.StrandedSince))
+	}
+	if len(f.Labels) > 0 { // as an expression, so that the plan alone chooses the label to look up
+		tests = append(tests, bson.M{"$setIsSubset": bson.A{expr.Literal(f.Labels), expr.ListAt("$labels")}})
+	}
+	if len(tests) > 0 {
+		query["$expr"] = bson.M{"$and": tests}
 	}
 	if len(id) > 0 {
 		query["_id"] = id

@@ -121,5 +121,6 @@ func (x *execution) countLate(ctx context.Context, w heldWrite) error {
 		return cmp.Or(err, db.ErrHeldUp)
 	}
 	x.count(w.change)
+	x.keepForAudit(decode(settled[0]))
 	return nil
 }

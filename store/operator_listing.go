@@ -62,14 +62,29 @@ type listing struct {
 	merged []bson.RawValue
 	// latest is the id that was merged last.
 	latest bson.RawValue
+	// reached is the id at which the next page begins, though without it.
+	reached bson.RawValue
+	// examined counts the signals that a sieve was applied to, or that the query spared it.
+	examined int
 }
 
 func (s *Store) newListing(p plan, projection func() *options.FindOptionsBuilder) *listing {
 	return &listing{store: s, plan: p, projection: projection}
 }
 
-// next returns a page of up to limit signals. If more follow, it is not empty.
+// next returns a page of up to limit signals. If more follow, it is not empty, unless the plan has a sieve.
 func (l *listing) next(ctx context.Context, limit int) (page []*document, more bool, err error) {
+	if l.sieve != nil {
+		return l.sift(ctx, limit)
+	}
+	page, more, err = l.nextSelected(ctx, limit)
+	if more && err == nil {
+		l.reached = page[len(page)-1].storedID()
+	}
+	return page, more, err
+}
+
+func (l *listing) nextSelected(ctx context.Context, limit int) (page []*document, more bool, err error) {
 	if len(l.scans) == 1 {
 		only := l.scans[0]
 		page, more, err = l.read(ctx, only.index, only.unread(), limit)
@@ -123,11 +138,11 @@ func (l *listing) merge(ctx context.Context, n int) error {
 }
 
 func (l *listing) readAhead(ctx context.Context, sc *scan, n int) error {
-	found, err := l.store.db.ReadAll(ctx, sc.index, sc.unread(), db.Project("_id").SetSort(newestFirst).SetLimit(int64(n)))
+	found, cut, err := l.store.db.ReadListed(ctx, sc.index, sc.unread(), db.Project("_id").SetSort(newestFirst).SetLimit(int64(n)))
 	if err != nil {
 		return err
 	}
-	sc.ahead, sc.ended = seq.Map(found, func(raw bson.Raw) bson.RawValue { return raw.Lookup("_id") }), len(found) < n
+	sc.ahead, sc.ended = seq.Map(found, func(raw bson.Raw) bson.RawValue { return raw.Lookup("_id") }), len(found) < n && !cut
 	if len(found) > 0 {
 		sc.last = sc.ahead[len(found)-1]
 	}
@@ -147,7 +162,7 @@ func (l *listing) readMerged(ctx context.Context, n int) ([]*document, error) {
 
 // read returns the newest signals that query matches, up to limit and [db.MaxBytes], and whether there are more.
 func (l *listing) read(ctx context.Context, index string, query bson.M, limit int) (page []*document, more bool, err error) {
-	raws, cut, err := l.store.db.ReadPage(ctx, index, query, l.projection().SetSort(newestFirst).SetLimit(int64(limit+1)))
+	raws, cut, err := l.store.db.ReadListed(ctx, index, undeleted(query), l.projection().SetSort(newestFirst).SetLimit(int64(limit+1)))
 	if err != nil {
 		return nil, false, err
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -21,6 +22,8 @@ type operation struct {
 	onlyReviews bool
 	// anyFence says that the action still applies to a signal that is claimed meanwhile.
 	anyFence bool
+	// onlyEarly says that the action applies only to a signal that is not due yet.
+	onlyEarly bool
 	// refuse, if set, gives a further reason to skip a signal, or nil.
 	refuse func(*Signal) error
 	// foresee, if set, returns for a dry run the refusal that the write would meet, or nil.
@@ -30,6 +33,8 @@ type operation struct {
 	// statement, if set, returns what write sends, so that many moves can go in one batch.
 	// It must be the same for moves of one [likeness].
 	statement func(*Store, move) statement
+	// needsOwnWrite, if set, reports that write does more for a signal than its statement would.
+	needsOwnWrite func(*Signal) bool
 	// write makes the transition, unless the signal has changed since it was read.
 	write func(*Store, context.Context, move) (written bool, err error)
 }
@@ -40,6 +45,8 @@ type move struct {
 	t        transition
 	record   ActionRecord
 	decision *Decision
+	// note is the record as the audit trail will have it.
+	note auditNote
 	// ticket is set while the move is in a batch.
 	ticket string
 	// alone keeps the move out of any batch.
@@ -59,25 +66,31 @@ type storedRecord struct {
 	Ticket string `bson:"ticket,omitempty"`
 }
 
-// update is the move's write: its transition and its record, with fields and operators.
+// update is the move's write: its transition, its record and its note, with fields and operators.
 func (m move) update(fields, operators bson.M) bson.M {
-	if m.Damage != "" { // a $push would fail if the list is what is damaged
-		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record)}), operators)
+	if m.Damage != "" { // a $push would fail if a list is what is damaged
+		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record), "unaudited": m.notes()}), operators)
 	}
-	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": bson.M{"actions": appending(storedRecord{m.record, m.ticket})}}))
+	push := bson.M{"actions": appending(storedRecord{m.record, m.ticket}), "unaudited": m.note}
+	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": push}))
 }
+
+// notes returns what is unaudited once m is made.
+func (m move) notes() []auditNote { return append(slices.Clip(m.Unaudited), m.note) }
 
 // applyMove makes m, unless its signal has changed since it was read.
 func (s *Store) applyMove(ctx context.Context, m move, st statement) (written bool, err error) {
 	return s.applyTransition(ctx, m.t, m.document, st.conditions, st.update)
 }
 
-// check returns the transition that action makes of signal, or a refusal.
-func (op operation) check(action Action, signal *Signal) (transition, error) {
+// check returns the transition that action makes of signal now, or a refusal.
+func (op operation) check(action Action, signal *Signal, now time.Time) (transition, error) {
 	t, allowed := signal.transitionFor(action)
 	switch {
 	case !allowed:
 		return t, &refusal{ErrWrongPhase, op.wrongPhase + " " + string(signal.Phase)}
+	case op.onlyEarly && signal.Damage == "" && !signal.RunAt.After(now):
+		return t, &refusal{ErrWrongPhase, "it is already due"}
 	case op.refuse != nil:
 		return t, op.refuse(signal)
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -17,6 +18,8 @@ import (
 type plan struct {
 	query bson.M
 	scans []*scan
+	// sieve, if set, must pass each signal too. The scans then find more than query matches.
+	sieve *sieve
 }
 
 // plan finds the signals that f selects, past the bookmark after.
@@ -33,8 +36,20 @@ func (s *Store) plan(ctx context.Context, f Filter, after string) (plan, error) 
 		}
 		query["$and"] = bson.A{idIs("$lt", id)}
 	}
-	scans, err := s.scansFor(ctx, f, query)
-	return plan{query, scans}, err
+	p := plan{query: query, sieve: sieveOf(f)}
+	if p.sieve != nil { // the server must pass over nothing, or one read could take any time
+		query = idConditions(query)
+	}
+	var err error
+	p.scans, err = s.scansFor(ctx, f, query)
+	return p, err
+}
+
+// idConditions returns the part of a plan's query that is about ids.
+func idConditions(query bson.M) bson.M {
+	ids := maps.Clone(query)
+	maps.DeleteFunc(ids, func(key string, _ any) bool { return key != "_id" && key != "$and" })
+	return ids
 }
 
 // parts splits p for a reader that needs each queue in order, but not the whole. Scans of different
@@ -43,7 +58,7 @@ func (p plan) parts() []plan {
 	if slices.ContainsFunc(p.scans, func(sc *scan) bool { return sc.index != schema.ByPhase && sc.index != schema.ByID }) {
 		return []plan{p}
 	}
-	return seq.Map(p.scans, func(sc *scan) plan { return plan{p.query, []*scan{sc}} })
+	return seq.Map(p.scans, func(sc *scan) plan { return plan{p.query, []*scan{sc}, p.sieve} })
 }
 
 func (s *Store) scansFor(ctx context.Context, f Filter, query bson.M) ([]*scan, error) {
@@ -55,7 +70,7 @@ func (s *Store) scansFor(ctx context.Context, f Filter, query bson.M) ([]*scan, 
 	case err != nil:
 		return nil, err
 	case best[0].index == schema.ByPhase && f.Queue == "":
-		return s.scansOfQueues(ctx, slices.Compact(slices.Sorted(slices.Values(f.Phases))), query)
+		return s.scansOfQueues(ctx, f.Scope, f.namedPhases(), query)
 	}
 	return seq.Map(best, func(r indexRange) *scan { return &scan{index: r.index, query: expr.Merge(r.bounds, query)} }), nil
 }
@@ -76,14 +91,8 @@ func (f Filter) routes() (routes []route) {
 			routes = append(routes, ranges)
 		}
 	}
-	phases := f.Phases
-	if len(phases) == 0 {
-		phases = Phases() // the server keeps to the order of ids only if every phase is named
-	}
-	byPhase := indexRange{schema.ByPhase, bson.M{"phase": expr.In(phases)}}
-	if f.Queue != "" {
-		byPhase.bounds["queue"] = f.Queue
-	}
+	phases := f.namedPhases()
+	byPhase := indexRange{schema.ByPhase, expr.Merge(f.queues().at("queue"), bson.M{"phase": expr.In(phases)})}
 	// The other phases hold only what spins now, or what has gone wrong.
 	crowded := slices.ContainsFunc(phases, func(p Phase) bool { return p == Pending || p == Completed || p == Cancelled })
 
@@ -97,14 +106,26 @@ func (f Filter) routes() (routes []route) {
 	offer(f.Target != "", indexRange{schema.ByTarget, bson.M{"target": f.Target}})
 	offer(f.Review, indexRange{schema.Review, bson.M{"requiresManualReview": true}})
 	offer(!crowded, byPhase)
+	for _, pair := range f.Labels.pairs() {
+		offer(true, indexRange{schema.ByLabel, bson.M{"labels": pair}})
+	}
 	offer(f.Schedule != "", indexRange{schema.BySchedule, bson.M{"schedule": f.Schedule}})
 	offer(f.Group != "", indexRange{schema.ByGroup, bson.M{"group": f.Group}})
 	offer(onlyInHistory, pastWorker)
-	offer(!onlyInHistory && (f.Reclaimed || f.Error != ""), indexRange{schema.Troubled, bson.M{"history": bson.M{"$exists": true}}})
+	offer(!onlyInHistory && (f.Reclaimed || f.Error != "" || f.LastError != ""), indexRange{schema.Troubled, bson.M{"history": bson.M{"$exists": true}}})
 	offer(!onlyInHistory && f.Worker != "", lastWorker, pastWorker) // in the order that a signal passes through them
-	offer(crowded && (f.Queue != "" || len(f.Phases) > 0), byPhase)
+	offer(f.Kind != "", indexRange{schema.ByKind, bson.M{"kind": f.Kind}})
+	offer(crowded && (f.queues() != nil || len(f.Phases) > 0), byPhase)
 	offer(len(routes) == 0, indexRange{schema.ByID, nil})
 	return routes
+}
+
+// namedPhases returns f's phases, or all. The server keeps to the order of ids only if each is named.
+func (f Filter) namedPhases() []Phase {
+	if len(f.Phases) == 0 {
+		return Phases()
+	}
+	return slices.Compact(slices.Sorted(slices.Values(f.Phases)))
 }
 
 // narrowest returns the route with the fewest keys. It counts only a page's worth of each,

@@ -23,8 +23,8 @@ const maxMergedRanges = 200
 
 // scansOfQueues returns scans of the index by phase, which has a range for each phase of each
 // queue. It groups the queues by their newest signals, so that a first page needs few of the scans.
-func (s *Store) scansOfQueues(ctx context.Context, phases []Phase, query bson.M) (scans []*scan, err error) {
-	newest, err := s.newestByQueue(ctx, phases, query)
+func (s *Store) scansOfQueues(ctx context.Context, scope Scope, phases []Phase, query bson.M) (scans []*scan, err error) {
+	newest, err := s.newestByQueue(ctx, scope, phases, query)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func (s *Store) scansOfQueues(ctx context.Context, phases []Phase, query bson.M)
 		return cmp.Or(compareIDs(newest[b], newest[a]), strings.Compare(a, b))
 	})
 	for some := range slices.Chunk(queues, maxMergedRanges/len(phases)) {
-		sc := &scan{index: schema.ByPhase, query: expr.Merge(query, bson.M{"queue": expr.In(some)})}
+		sc := &scan{index: schema.ByPhase, query: expr.Merge(query, bson.M{"phase": expr.In(phases), "queue": expr.In(some)})}
 		if len(scans) > 0 {
 			sc.ceiling = newest[some[0]]
 		}
@@ -47,11 +47,17 @@ type queueHead struct {
 	ID    bson.RawValue `bson:"id"`
 }
 
-// newestByQueue returns the head of each queue that has signals in any of phases, among the ids that query allows.
-func (s *Store) newestByQueue(ctx context.Context, phases []Phase, query bson.M) (map[string]bson.RawValue, error) {
-	ids := maps.Clone(query)
-	maps.DeleteFunc(ids, func(key string, _ any) bool { return key != "_id" && key != "$and" })
+// newestByQueue returns the head of each queue that has signals in any of phases, among the ids that
+// query allows. For the queues of a scope it leaves the heads unknown.
+func (s *Store) newestByQueue(ctx context.Context, scope Scope, phases []Phase, query bson.M) (map[string]bson.RawValue, error) {
 	newest := map[string]bson.RawValue{}
+	if scope != nil { // its queues are few, and known
+		for _, queue := range scope {
+			newest[queue] = bson.RawValue{}
+		}
+		return newest, nil
+	}
+	ids := idConditions(query)
 	for _, phase := range phases {
 		heads, err := s.queueHeads(ctx, expr.Merge(ids, bson.M{"phase": phase}))
 		if err != nil {

@@ -34,11 +34,19 @@ type Rates struct {
 // Rates returns the reclaim rates. Unlike [Store.Stats], it costs the same
 // however many signals are stored.
 func (s *Store) Rates(ctx context.Context) (Rates, error) {
+	sums, err := s.sumsOver(ctx, s.cfg.RateWindow)
+	return ratesOf(sums), wrap("read reclaim rates", err)
+}
+
+func (s *Store) sumsOver(ctx context.Context, window time.Duration) ([]tally.Sum[tally.Source], error) {
 	now, err := s.db.Now(ctx)
 	if err != nil {
-		return Rates{}, wrap("read reclaim rates", err)
+		return nil, err
 	}
-	sums, err := s.tally.BySource(ctx, now.Add(-s.cfg.RateWindow).Truncate(time.Second))
+	return s.tally.BySource(ctx, now.Add(-window).Truncate(time.Second))
+}
+
+func ratesOf(sums []tally.Sum[tally.Source]) Rates {
 	rates := Rates{ByQueue: map[string]Rate{}, ByWorker: map[string]int64{}}
 	for _, sum := range sums {
 		queue := rates.ByQueue[sum.Group.Queue]
@@ -47,7 +55,7 @@ func (s *Store) Rates(ctx context.Context) (Rates, error) {
 			rates.ByWorker[sum.Group.Worker] += sum.Reclaimed
 		}
 	}
-	return rates, wrap("read reclaim rates", err)
+	return rates
 }
 
 // An Interval is one step of [Store.Activity].
@@ -61,6 +69,11 @@ type Interval struct {
 // first, for one queue or with "" for all. The last step is still under way. A
 // step is a whole number of seconds, and n of them are at most 2 hours.
 func (s *Store) Activity(ctx context.Context, queue string, step time.Duration, n int) ([]Interval, error) {
+	return s.ActivityIn(ctx, Scope(nil).only(queue), step, n)
+}
+
+// ActivityIn is [Store.Activity] for the queues of a scope together.
+func (s *Store) ActivityIn(ctx context.Context, scope Scope, step time.Duration, n int) ([]Interval, error) {
 	if step < time.Second || step%time.Second != 0 || n < 1 || time.Duration(n) > tally.Retention/step {
 		return nil, invalid("step", "must be whole seconds, and %d of them must come to at most %v", n, tally.Retention)
 	}
@@ -72,7 +85,7 @@ func (s *Store) Activity(ctx context.Context, queue string, step time.Duration, 
 	for i := range intervals {
 		intervals[i].Start = now.Truncate(step).Add(time.Duration(i+1-n) * step)
 	}
-	sums, err := s.tally.ByStep(ctx, intervals[0].Start, queue, step)
+	sums, err := s.tally.ByStep(ctx, intervals[0].Start, scope, step)
 	for _, sum := range sums {
 		if sum.Group < n {
 			intervals[sum.Group].Rate = Rate{sum.Ended, sum.Reclaimed}

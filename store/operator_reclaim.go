@@ -40,8 +40,12 @@ func (s *Store) writeReclaim(ctx context.Context, m move) (written bool, err err
 	if err := s.refuseUnlessSilent(ctx, m.document); err != nil {
 		return false, err
 	}
+	// An ending keeps only the last entries of each list.
+	if len(m.Unaudited) >= db.ListLength/2 {
+		return false, &refusal{ErrWrongPhase, "earlier actions on it have yet to reach the audit trail"}
+	}
 	e := reclaimOf(m.document, m.record.At)
-	e.action = &m.record
+	e.action = &m
 	w := newEndingWrite(m.document, e, 0)
 	if err := s.endAlone(ctx, w, silent()); err != nil {
 		return false, err

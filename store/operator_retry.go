@@ -20,6 +20,7 @@ import (
 // Retry makes a signal Pending again, with its attempts afresh, and returns it.
 // That settles a review or a block, and is the only way for an at-most-once
 // signal to spin twice, or a once step to begin twice. Finished steps and the checkpoint are kept.
+// One that was cancelled before its time, and had had no attempt, keeps that time.
 // One that was never approved, or has unfinished dependencies, is Waiting afresh. The
 // dependents that its ending cancelled come back with it.
 // A signal that is Waiting, Pending, Processing or Completed, or whose dependency has failed, gives
@@ -62,11 +63,18 @@ func (m move) revival(fields bson.M) statement {
 	if m.decision.FromStart {
 		unset = append(unset, "journal", "progress")
 	}
+	due := bson.M{"$currentDate": bson.M{"runAt": true}}
+	if m.keepsItsTime() {
+		due = bson.M{"$max": bson.M{"runAt": m.record.At}}
+	}
 	return statement{
 		conditions: expr.Merge(m.sameFence(), m.Journal.unchanged(), m.Dependencies.alike()),
-		update:     m.update(fields, bson.M{"$currentDate": bson.M{"runAt": true}, "$unset": schema.Keys(unset...)}),
+		update:     m.update(fields, expr.Merge(due, bson.M{"$unset": schema.Keys(unset...)})),
 	}
 }
+
+// keepsItsTime reports whether a retry leaves s to wait for a time that lies ahead. That of a backoff was nobody's choice.
+func (s *Signal) keepsItsTime() bool { return s.Phase == Cancelled && s.Attempt == 0 }
 
 func (s *Store) writeRetry(ctx context.Context, m move) (written bool, err error) {
 	fields := bson.M{}

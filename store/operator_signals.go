@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/signal-spindle/spindle/internal/seq"
 )
@@ -26,11 +27,14 @@ type execution struct {
 	revived map[identity]string
 	// heldUp has the writes that are left for last.
 	heldUp []heldWrite
+	// unaudited has the signals that were changed since audit was last called, with their notes.
+	unaudited []*document
 }
 
 func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	x := &execution{store: s, Decision: d, op: operations[d.Action], skipped: map[string]int{}, revived: map[identity]string{}}
 	x.report.Phases = map[Phase]int{}
+	x.Filter.Scope = d.Scope.and(d.Filter.Scope)
 	if d.Seen != nil {
 		x.seen = seq.GroupBy(d.Seen, func(seen Sighting) string { return seen.ID })
 		x.Filter.IDs = seq.Map(d.Seen, func(seen Sighting) string { return seen.ID })
@@ -41,6 +45,7 @@ func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	if err == nil {
 		err = x.run(ctx, &reruns)
 	}
+	err = cmp.Or(err, x.audit(ctx, err))
 	x.report.Summary, x.report.Reruns = summarize(x.report.Changed, x.skipped), reruns.result()
 	return x.report, err
 }
@@ -121,7 +126,7 @@ func (x *execution) beginPage(ctx context.Context, moves []move) (await func() e
 				err = x.applyAll(ctx, some)
 			}
 		}
-		applied <- err
+		applied <- cmp.Or(err, x.audit(ctx, err))
 	}()
 	return sync.OnceValue(func() error {
 		defer x.showProgress()
@@ -163,6 +168,8 @@ func (x *execution) eligible(d *document) (transition, error) {
 	}
 	selected := x.Filter.withImpliedPhases().Phases
 	switch {
+	case d.Deleted:
+		return transition{}, refusalOf(ErrNotFound)
 	case slices.ContainsFunc(x.seen[d.ID], moved):
 		return transition{}, refusalOf(ErrChanged)
 	case d.RequiresManualReview && !x.WithReviews:
@@ -170,7 +177,7 @@ func (x *execution) eligible(d *document) (transition, error) {
 	case len(selected) > 0 && !slices.Contains(selected, d.Phase): // it has moved on since it was listed
 		return transition{}, &refusal{ErrWrongPhase, "it has become " + string(d.Phase)}
 	}
-	t, err := x.op.check(x.Action, &d.Signal)
+	t, err := x.op.check(x.Action, &d.Signal, x.store.db.At(time.Now()))
 	return t, cmp.Or(err, x.refuseUnlessInDoubt(&d.Signal))
 }
 

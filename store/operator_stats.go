@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,10 +25,16 @@ type Stats struct {
 	Workers []WorkerStats `json:"workers"`
 	// LastSweepAt is nil if no distributor has ever swept.
 	LastSweepAt *time.Time `json:"lastSweepAt"`
+	// Unswept says that no distributor is sweeping, so a dead worker keeps its claims.
+	Unswept bool `json:"unswept"`
+	// Standards are what Unswept, and the health of each queue and worker, were judged by.
+	Standards Standards `json:"standards"`
 	// MissingIndexes names the indexes that `spindle migrate` must rebuild.
 	MissingIndexes []string `json:"missingIndexes,omitempty"`
 	// At is the database's time when they were read.
 	At time.Time `json:"at"`
+
+	shares shares
 }
 
 // QueueStats describes a queue that has signals, has had some lately, or is paused.
@@ -38,10 +45,14 @@ type QueueStats struct {
 	Paused bool `json:"paused"`
 	// Phases counts the stored signals. It has every phase.
 	Phases map[Phase]int64 `json:"phases"`
-	// Rate covers the last [Config.RateWindow].
+	// Rate covers the last [Standards.RateWindow].
 	Rate
 	// ReclaimRatio is [Rate.Ratio].
 	ReclaimRatio float64 `json:"reclaimRatio"`
+	// Alerting says that it is above [Standards.ReclaimAlert].
+	Alerting bool `json:"alerting"`
+	// Unserved says that the queue has due signals and is not paused, but has no worker that is alive.
+	Unserved bool `json:"unserved"`
 	// AwaitingReview counts the signals that await an operator's decision.
 	AwaitingReview int64 `json:"awaitingReview"`
 	// OldestPending is the longest that a Pending signal has been both stored and due.
@@ -64,24 +75,33 @@ func (s *Store) Stats(ctx context.Context) (Stats, error) {
 }
 
 func (s *Store) stats(ctx context.Context) (stats Stats, err error) {
-	rates, err := s.Rates(ctx)
-	if err != nil {
-		return Stats{}, err
-	}
-	stats.Queues, err = s.queueStats(ctx, rates.ByQueue)
-	if err != nil {
-		return Stats{}, err
-	}
-	stats.Workers, err = s.workerStats(ctx, rates.ByWorker)
-	if err != nil {
-		return Stats{}, err
-	}
 	m, err := s.readMeta(ctx)
+	if err != nil {
+		return Stats{}, err
+	}
+	began := time.Now()
+	stats.Standards, stats.shares = m.standards, shares{}
+	stats.Standards.RateWindow = cmp.Or(m.standards.RateWindow, Duration(s.cfg.RateWindow))
+	sums, err := s.sumsOver(ctx, time.Duration(stats.Standards.RateWindow))
+	if err != nil {
+		return Stats{}, err
+	}
+	for _, sum := range sums {
+		stats.shares.add(sum.Group.Worker, sum.Group.Queue, share{lost: sum.Reclaimed})
+	}
+	stats.Queues, err = s.queueStats(ctx, ratesOf(sums).ByQueue)
+	if err != nil {
+		return Stats{}, err
+	}
+	stats.Workers, err = s.workerStats(ctx, stats.shares)
+	if err == nil && time.Since(began) > time.Second { // or a slow count would age the last sweep
+		m, err = s.readMeta(ctx)
+	}
 	if !m.lastSweep.IsZero() {
 		stats.LastSweepAt = &m.lastSweep
 	}
 	stats.At = s.db.At(time.Now())
-	return stats, err
+	return stats.JudgedBy(Standards{}), err
 }
 
 func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueStats, error) {
@@ -110,6 +130,14 @@ func (s *Store) queueStats(ctx context.Context, rates map[string]Rate) ([]QueueS
 		for _, count := range counts {
 			queue(count.Name).Phases[phase] = count.Count
 		}
+	}
+	deleted, err := s.countDeleted(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range deleted {
+		phases := queue(d.Of.Queue).Phases
+		phases[d.Of.Phase] = max(phases[d.Of.Phase]-d.Count, 0)
 	}
 	now := s.db.At(time.Now())
 	for name, since := range waitingSince {

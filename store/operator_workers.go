@@ -14,6 +14,7 @@ import (
 	"github.com/signal-spindle/spindle/migrations"
 	"github.com/signal-spindle/spindle/store/internal/db"
 	"github.com/signal-spindle/spindle/store/internal/expr"
+	"github.com/signal-spindle/spindle/store/internal/tally"
 )
 
 // WorkerInfo is how a worker introduces itself.
@@ -33,11 +34,13 @@ type WorkerStats struct {
 	WorkerInfo `bson:",inline"`
 	// LastHeartbeat is zero for a worker known only by the claims that it lost.
 	LastHeartbeat time.Time `bson:"lastHeartbeat" json:"lastHeartbeat,omitzero"`
+	// Pulse is what that says of it. One that has stopped is listed only for the claims that it holds or lost.
+	Pulse Pulse `bson:"pulse" json:"pulse"`
 	// Outdated says that it checked in through an earlier release, which ignores what later ones add to a signal.
 	Outdated bool `bson:"outdated" json:"outdated,omitempty"`
 	// ClaimsHeld counts its signals in Processing.
 	ClaimsHeld int64 `bson:"claimsHeld" json:"claimsHeld"`
-	// RecentReclaims counts the claims that it lost in the last [Config.RateWindow].
+	// RecentReclaims counts the claims that it lost in the last [Standards.RateWindow].
 	RecentReclaims int64 `bson:"-" json:"recentReclaims"`
 }
 
@@ -60,24 +63,56 @@ func (s *Store) CheckIn(ctx context.Context, w WorkerInfo) (sinceSweep time.Dura
 	return max(s.db.At(time.Now()).Sub(m.lastSweep), 0), true, nil
 }
 
-// CheckOut takes a worker that has stopped off the list.
+// CheckOut takes a worker that has stopped off the list. If it lost claims earlier, it is listed as stopped, and not as dead.
 func (s *Store) CheckOut(ctx context.Context, id string) error {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err := s.db.Collection(schema.Workers).DeleteOne(ctx, bson.M{"_id": id})
+	_, err := s.db.Collection(schema.Workers).UpdateByID(ctx, id, bson.M{"$set": bson.M{"pulse": PulseStopped}, "$currentDate": bson.M{"lastHeartbeat": true}})
 	return wrap("check out", err)
 }
 
-// workerStats joins what check-ins, claims and reclaims each say of workers.
-func (s *Store) workerStats(ctx context.Context, reclaims map[string]int64) ([]WorkerStats, error) {
+// A share is what a worker has to do with one queue.
+type share struct{ held, lost int64 }
+
+// shares has those of each worker, by queue.
+type shares map[string]map[string]share
+
+func (s shares) add(worker, queue string, more share) {
+	if more == (share{}) {
+		return
+	}
+	if s[worker] == nil {
+		s[worker] = map[string]share{}
+	}
+	s[worker][queue] = share{s[worker][queue].held + more.held, s[worker][queue].lost + more.lost}
+}
+
+func (s shares) sum(worker string, scope Scope) (held, lost int64) {
+	for queue, share := range s[worker] {
+		if scope.Has(queue) {
+			held, lost = held+share.held, lost+share.lost
+		}
+	}
+	return held, lost
+}
+
+// workerStats joins what check-ins, claims and reclaims each say of workers. It adds the claims to shares, which has the reclaims.
+func (s *Store) workerStats(ctx context.Context, shares shares) ([]WorkerStats, error) {
 	listed, err := db.Aggregate[WorkerStats](ctx, s.db, s.db.Collection(schema.Workers), options.Aggregate(),
 		bson.M{"$set": bson.M{"outdated": bson.M{"$lt": bson.A{"$schema", migrations.Version()}}}}) // version 1 stores none, which is less than any
 	if err != nil {
 		return nil, err
 	}
-	claimants, err := db.Aggregate[WorkerStats](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.ByPhase),
-		bson.M{"$match": bson.M{"phase": Processing, "$expr": bson.M{"$and": bson.A{expr.IsA("$claimedBy", "string"), expr.IsA("$claimedAt", "date")}}}},
-		bson.M{"$group": bson.M{"_id": "$claimedBy", "claimsHeld": bson.M{"$sum": 1}, "lastHeartbeat": bson.M{"$max": "$claimedAt"}}})
+	type claimant struct {
+		Of            tally.Source `bson:"_id"`
+		Held          int64        `bson:"held"`
+		LastHeartbeat time.Time    `bson:"lastHeartbeat"`
+	}
+	claimants, err := db.Aggregate[claimant](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.ByPhase),
+		bson.M{"$match": bson.M{"phase": Processing, "$expr": expr.And(expr.IsA("$claimedBy", "string"), expr.IsA("$claimedAt", "date"), expr.IsA("$queue", "string"))}},
+		bson.M{"$group": bson.M{
+			"_id": bson.M{"worker": "$claimedBy", "queue": "$queue"}, "held": bson.M{"$sum": 1}, "lastHeartbeat": bson.M{"$max": "$claimedAt"},
+		}})
 	if err != nil {
 		return nil, err
 	}
@@ -85,22 +120,26 @@ func (s *Store) workerStats(ctx context.Context, reclaims map[string]int64) ([]W
 	for _, w := range listed {
 		workers[w.ID] = w
 	}
-	for _, claimant := range claimants {
-		w := workers[claimant.ID]
-		w.ID, w.ClaimsHeld = claimant.ID, claimant.ClaimsHeld
-		if claimant.LastHeartbeat.After(w.LastHeartbeat) {
-			w.LastHeartbeat = claimant.LastHeartbeat
+	for _, c := range claimants {
+		shares.add(c.Of.Worker, c.Of.Queue, share{held: c.Held})
+		if w := workers[c.Of.Worker]; c.LastHeartbeat.After(w.LastHeartbeat) {
+			w.LastHeartbeat, w.Pulse = c.LastHeartbeat, ""
+			workers[c.Of.Worker] = w
 		}
-		workers[w.ID] = w
 	}
-	for id, lost := range reclaims {
+	maps.DeleteFunc(workers, func(id string, w WorkerStats) bool { return w.Pulse == PulseStopped && shares[id] == nil })
+	for id := range shares {
 		w := workers[id]
-		w.ID, w.RecentReclaims = id, lost
+		w.ID = id
+		w.ClaimsHeld, w.RecentReclaims = shares.sum(id, nil)
 		workers[id] = w
 	}
-	sorted := slices.AppendSeq([]WorkerStats{}, maps.Values(workers))
-	slices.SortFunc(sorted, func(a, b WorkerStats) int {
+	return losersFirst(slices.AppendSeq([]WorkerStats{}, maps.Values(workers))), nil
+}
+
+func losersFirst(workers []WorkerStats) []WorkerStats {
+	slices.SortFunc(workers, func(a, b WorkerStats) int {
 		return cmp.Or(cmp.Compare(b.RecentReclaims, a.RecentReclaims), cmp.Compare(a.ID, b.ID))
 	})
-	return sorted, nil
+	return workers
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/signal-spindle/spindle/store/internal/db"
@@ -50,8 +51,11 @@ func (x *execution) applyAs(ctx context.Context, listed listedSignal, m move) er
 			}
 			return err
 		}
-		m.record, m.decision = x.recordAt(now), &x.Decision
+		m.record, m.decision, m.note = x.recordAt(now), &x.Decision, x.store.noteOf(&x.Decision, now).from(m.Phase)
 		written, err := x.write(ctx, m)
+		if written {
+			x.made(m)
+		}
 		_, refused := errors.AsType[*refusal](err)
 		switch {
 		case written || refused:
@@ -106,8 +110,9 @@ func (x *execution) write(ctx context.Context, m move) (written bool, err error)
 	return written, err
 }
 
+// reload also finds what is left of a deleted signal, which tells who deleted it.
 func (x *execution) reload(ctx context.Context, id string) (*document, error) {
-	d, err := x.store.load(ctx, id)
+	d, err := x.store.loadOne(ctx, bson.M{"_id": id})
 	if errors.Is(err, ErrNotFound) {
 		return nil, refusalOf(ErrNotFound)
 	}

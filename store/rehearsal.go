@@ -223,7 +223,7 @@ func (r *Rehearsal) Retry(fromStart bool, stepsDone ...string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	d, decision := &r.d, Decision{Action: ActionRetry, FromStart: fromStart, StepsDone: stepsDone}
-	t, err := retrying.check(ActionRetry, &d.Signal)
+	t, err := retrying.check(ActionRetry, &d.Signal, time.Now())
 	if err := cmp.Or(decision.validateSteps(), err, decision.refuseUnlessInDoubt(&d.Signal)); err != nil {
 		return err
 	}

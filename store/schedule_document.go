@@ -193,7 +193,5 @@ func (s *Store) loadSchedule(ctx context.Context, name string) (*scheduleDocumen
 	return found[0], nil
 }
 
-// wrapSchedule says what was being done to which schedule, and returns nil if err is nil.
-func wrapSchedule(verb, name string, err error) error {
-	return wrap(fmt.Sprintf("%s schedule %.128q", verb, name), err)
-}
+// aboutSchedule says what is being done to which schedule, for an error.
+func aboutSchedule(verb, name string) string { return fmt.Sprintf("%s schedule %.128q", verb, name) }

@@ -241,6 +241,11 @@ var errScheduleMoved = errors.New("the schedule keeps changing")
 
 // storePlans tries one transaction. It returns errScheduleMoved if a plan is out of date.
 func (s *Store) storePlans(ctx context.Context, plans ...*schedulePlan) error {
+	return s.storePlansWith(ctx, plans, func(context.Context) error { return nil })
+}
+
+// storePlansWith is storePlans that ends its transaction with also.
+func (s *Store) storePlansWith(ctx context.Context, plans []*schedulePlan, also func(context.Context) error) error {
 	signals := slices.Concat(seq.Map(plans, func(p *schedulePlan) []occurrence { return p.signals })...)
 	if err := s.answerResends(ctx, signals); err != nil {
 		return err
@@ -262,7 +267,10 @@ func (s *Store) storePlans(ctx context.Context, plans ...*schedulePlan) error {
 		if err := s.writeSchedules(ctx, statements...); err != nil {
 			return err
 		}
-		return s.storeAll(ctx, fresh, nil)
+		if err := s.storeAll(ctx, fresh, nil); err != nil {
+			return err
+		}
+		return also(ctx)
 	})
 	if err == nil {
 		for _, o := range fresh {
@@ -282,7 +290,7 @@ func (s *Store) writeSchedules(ctx context.Context, statements ...mongo.WriteMod
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
 	result, err := s.schedules().BulkWrite(ctx, statements)
-	if mongo.IsDuplicateKeyError(err) || err == nil && int(result.MatchedCount+result.InsertedCount) < len(statements) {
+	if mongo.IsDuplicateKeyError(err) || err == nil && int(result.MatchedCount+result.InsertedCount+result.DeletedCount) < len(statements) {
 		return errScheduleMoved
 	}
 	return err

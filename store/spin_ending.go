@@ -20,7 +20,7 @@ type ending struct {
 	// unstarted says that the handler did nothing, so an acknowledgement counts for nothing.
 	unstarted bool
 	// action is set if an operator ends the claim.
-	action *ActionRecord
+	action *move
 	// claim is set if its worker does.
 	claim *Claim
 }
@@ -119,7 +119,10 @@ func (s *Store) endingFields(w *endingWrite, now time.Time) db.Edit {
 		entries["history"] = attempt
 	}
 	if e.action != nil {
-		entries["actions"] = *e.action
+		entries["actions"], entries["unaudited"] = e.action.record, e.action.note
+	}
+	if e.outcome == OutcomeReclaimed {
+		set["reclaimedAt"] = now
 	}
 	if e.claim != nil {
 		maps.Copy(set, e.claim.remarks.fields(f.phase))

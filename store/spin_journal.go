@@ -55,6 +55,11 @@ type entry struct {
 	Previous string `bson:"previous,omitempty"`
 }
 
+func entriesOf(signalID string) bson.M {
+	const afterSlash = "0"
+	return bson.M{"_id": bson.M{"$gt": signalID + "/", "$lt": signalID + afterSlash}}
+}
+
 // addEntry stores e for a signal, and returns the journal that would lead to it.
 func (s *Store) addEntry(ctx context.Context, signalID string, j journal, e entry) (journal, error) {
 	e.ID, e.Signal, e.CheckAt = signalID+"/"+rand.Text(), signalID, s.db.At(time.Now()).Add(recheckAfter)
@@ -87,8 +92,7 @@ func (s *Store) readJournal(ctx context.Context, d *document) (whole bool, err e
 	if d.Journal.Checkpoint == "" && d.Journal.LastStep == "" {
 		return true, nil
 	}
-	const afterSlash = "0"
-	entries, err := db.Find[entry](ctx, s.db, s.db.Collection(schema.Journal), bson.M{"_id": bson.M{"$gt": d.ID + "/", "$lt": d.ID + afterSlash}})
+	entries, err := db.Find[entry](ctx, s.db, s.db.Collection(schema.Journal), entriesOf(d.ID))
 	if _, undecodable := errors.AsType[*bson.DecodeError](err); err != nil && !undecodable {
 		return false, err
 	}

@@ -53,6 +53,7 @@ type Store struct {
 	metrics                               *metrics.Set
 	lockMetrics                           lockMetrics
 	expired, dependents, followUpsDropped *prometheus.CounterVec
+	operatorChanges                       *prometheus.CounterVec
 	schemaBehind, indexesMissing          prometheus.Gauge
 
 	indexes atomic.Pointer[indexCheck]
@@ -75,7 +76,7 @@ func open(ctx context.Context, cfg Config, driver *options.ClientOptions) (*Stor
 	set := metrics.NewSet(cfg.Registerer)
 	s := &Store{
 		cfg: cfg, metrics: set, lockMetrics: newLockMetrics(set), expired: set.Counter(metrics.Expired),
-		dependents: set.Counter(metrics.Dependents), followUpsDropped: set.Counter(metrics.FollowUpsDropped),
+		dependents: set.Counter(metrics.Dependents), followUpsDropped: set.Counter(metrics.FollowUpsDropped), operatorChanges: set.Counter(metrics.OperatorChanges),
 		schemaBehind: set.Gauge(metrics.SchemaBehind).WithLabelValues(), indexesMissing: set.Gauge(metrics.IndexesMissing).WithLabelValues(),
 	}
 	aborted := set.Counter(metrics.TransactionsAborted).WithLabelValues()

@@ -48,7 +48,7 @@ func (w *whole) adopt(ctx context.Context, ids []string) error {
 		if _, err := w.db.WriteAll(ctx, adopting(some, false)); err != nil {
 			return err
 		}
-		filter := bson.M{"_id": expr.In(some), "hasDependents": true, "expireAt": bson.M{"$exists": false}}
+		filter := undeleted(bson.M{"_id": expr.In(some), "hasDependents": true, "expireAt": bson.M{"$exists": false}})
 		found, err := db.Find[bson.Raw](ctx, w.db, w.db.Confirmed(schema.Signals), filter, db.Project("phase").SetBatchSize(adoptChunk+1))
 		if err != nil {
 			return err

@@ -15,7 +15,8 @@ import (
 // have had no heartbeat for reclaimAfter and whose timeout has passed, ends the
 // blocks whose time is up, cancels the signals that have expired, and wakes any
 // signal left waiting for a free target or for a predecessor or dependency that has ended.
-// It also lets go of signals that were kept for their dependents, and deletes what is left of those that are gone.
+// It also lets go of signals that were kept for their dependents, deletes what is left of those that are gone, and
+// completes the audit trail.
 // It returns what it reclaimed, even with an error.
 //
 // Sweeps may overlap. But after an outage, workers need time to report before
@@ -46,6 +47,7 @@ var sweepSteps = []struct {
 	{"drop leftovers", (*sweep).dropLeftovers},
 	{"tell dependents", (*sweep).settleAll},
 	{"end the retention of dependencies", (*sweep).letGoAll},
+	{"complete the audit trail", (*sweep).auditLeftovers},
 	{"store counts", (*sweep).storeCounts},
 	{"check the schema", (*sweep).checkSchema},
 	{"check the indexes", (*sweep).checkIndexes},
@@ -98,7 +100,11 @@ func (s *sweep) checkSchema(ctx context.Context) error {
 func (s *sweep) record(ctx context.Context) error {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSweep,
-		bson.M{"$currentDate": bson.M{"at": true}}, options.UpdateOne().SetUpsert(true))
+	update := bson.M{"$currentDate": bson.M{"at": true}}
+	if standards := s.request.Standards; standards != (Standards{}) {
+		standards.RateWindow, standards.Recorded = Duration(s.cfg.RateWindow), true
+		update["$set"] = bson.M{"standards": standards.withDefaults()}
+	}
+	_, err := s.db.Collection(schema.Meta).UpdateByID(ctx, schema.MetaSweep, update, options.UpdateOne().SetUpsert(true))
 	return err
 }

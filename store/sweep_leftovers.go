@@ -61,12 +61,15 @@ func (s *sweep) checkLeftovers(ctx context.Context, from *mongo.Collection) (mor
 		return false, err
 	}
 	signalIDs := seq.Map(page, func(l leftover) string { return l.Signal })
-	signals, err := s.readCommitted(ctx, signalIDs, db.Project("runAt", "expireAt", "keptUntil"))
+	signals, err := s.readCommitted(ctx, signalIDs, db.Project("runAt", "expireAt", "keptUntil", "deleted"))
 	if err != nil {
 		return false, err
 	}
 	nextCheck := map[string]time.Time{}
 	for _, raw := range signals {
+		if deleted, _ := raw.Lookup("deleted").BooleanOK(); deleted && from.Name() == schema.Journal { // a former owner wrote it late
+			continue
+		}
 		runAt, _ := raw.Lookup("runAt").TimeOK()
 		expireAt, _ := raw.Lookup("expireAt").TimeOK()
 		keptUntil, _ := raw.Lookup("keptUntil").TimeOK()

@@ -79,6 +79,8 @@ type SweepRequest struct {
 	ReclaimAsOf time.Time
 	// Unhealthy keeps the sweep from being recorded, so that [Store.Stats] and [Store.CheckIn] do not show it.
 	Unhealthy bool
+	// Standards, unless they are zero, are recorded with the sweep for [Store.Stats] to judge by. Their RateWindow is the store's.
+	Standards Standards
 }
 
 // A SweepResult says what a sweep did.

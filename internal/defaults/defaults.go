@@ -32,6 +32,7 @@ const (
 	StormQuiet      = time.Minute
 	Retention       = 24 * time.Hour
 	FailedRetention = 7 * 24 * time.Hour
+	AuditRetention  = 90 * 24 * time.Hour
 	RateWindow      = 5 * time.Minute
 	LockLease       = 30 * time.Second
 	// IncidentHold is how long after its last repeat an incident's fingerprint stays held. It has no setting.
@@ -39,6 +40,8 @@ const (
 	// KeyLasts is the least time for which an idempotency key is kept. It has no setting.
 	KeyLasts = 24 * time.Hour
 	PageSize = 50
+	// ScanFor is how long one page of a search for text, or one count, may look. It has no setting.
+	ScanFor = 2 * time.Second
 )
 
 // Claims.
@@ -68,3 +71,8 @@ const (
 	LeaderLease  = 30 * time.Second
 	ReclaimAlert = 0.05
 )
+
+// SweepWithin is how long a healthy fleet may go without a sweep: a change of leader takes a lease and a sweep.
+func SweepWithin(leaderLease, sweepEvery time.Duration) time.Duration {
+	return leaderLease + 2*sweepEvery
+}

@@ -18,6 +18,8 @@ const (
 	Queues          = "queues"   // pauses and limits
 	Groups          = "groups"   // each group's rate and throttle
 	Schedules       = "schedules"
+	Audit           = "audit"    // what operators did
+	Sessions        = "sessions" // the console's
 	Workers         = "workers"
 	Locks           = "locks"
 	Meta            = "meta" // the schema version and the last sweep
@@ -38,6 +40,8 @@ const (
 	ByPhase       = "by_phase"
 	ByFingerprint = "by_fingerprint"
 	ByTarget      = "by_target"
+	ByKind        = "by_kind"
+	ByLabel       = "by_label"
 	ByGroup       = "by_group"
 	BySchedule    = "by_schedule"
 	ByWorker      = "by_worker"
@@ -47,6 +51,9 @@ const (
 	Expiry        = "expiry"
 	Unsettled     = "unsettled"  // signals whose dependents are yet to be told
 	KeptUntil     = "kept_until" // signals whose retention the sweep ends
+	Reclaimed     = "reclaimed"  // by the time of the last reclaim
+	Deleted       = "deleted"    // what is left of deleted signals
+	Unaudited     = "unaudited"  // documents with actions that the audit trail may lack; Queues has it too
 )
 
 // CheckAt is the index by which the distributor finds what is due: ticks in Schedules,
@@ -59,10 +66,18 @@ const (
 	FailedEdges  = "failed"        // from a signal to those of its dependencies that have failed
 )
 
+// The indexes of Audit.
+const (
+	BySignal = "by_signal"
+	ByActor  = "by_actor"
+	ByQueue  = "by_queue"
+)
+
 // SignalIndexes lists every index that migrations make on Signals.
 var SignalIndexes = []string{
 	Ready, Hold, Newest, StartBy, TargetLock, TargetLine, GroupLine, Suspects,
-	ByPhase, ByFingerprint, ByTarget, ByGroup, BySchedule, ByWorker, ByPastWorker, Troubled, Review, Expiry, Unsettled, KeptUntil,
+	ByPhase, ByFingerprint, ByTarget, ByKind, ByLabel, ByGroup, BySchedule, ByWorker, ByPastWorker, Troubled, Review,
+	Expiry, Unsettled, KeptUntil, Reclaimed, Deleted, Unaudited,
 }
 
 // UniqueIndexes lists those of them that keep work from happening twice.

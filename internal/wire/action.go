@@ -31,7 +31,7 @@ type Action struct {
 	Note string
 	// Reruns says that it spins signals again, so the console asks about at-most-once ones.
 	Reruns bool
-	// Grave says that it rests on what only the operator can know, so the console asks even for one signal.
+	// Grave says that it rests on what only the operator can know, or destroys data, so the console asks even for one signal.
 	Grave bool
 }
 
@@ -43,13 +43,14 @@ var Actions = []Action{
 		Short:   "Make signals Pending again, with their attempts afresh",
 		Long: `Make Failed, Timeout, Cancelled and Blocked signals Pending again, with their
 attempts afresh. Finished steps and the checkpoint are kept, and a step in doubt
-runs again, unless --step-done says that it happened.
+runs again, unless --step-done says that it happened. One that was cancelled
+before its time, and had had no attempt, keeps that time.
 
 A signal in review may already have had its effect, so a filter passes over
 those unless it has --review or --id.`,
 		Example: `  spindle retry 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
   spindle retry 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --step-done pay --reason 'the bank has the payment'
-  spindle retry --phase failed --error 'connection refused' --since 2h --dry-run`,
+  spindle retry --phase failed --last-error 'connection refused' --since 2h --dry-run`,
 		Effect: "Each becomes Pending, with its attempts afresh.",
 	}, {
 		Name: store.ActionCancel, Label: "Cancel", Done: "cancelled",
@@ -93,6 +94,28 @@ without any heartbeat, and would go on beside the next spin.`,
 		Example: `  spindle reclaim 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --reason 'host-7 is powered off'
   spindle reclaim --worker host-7-4242-abcd --phase processing --dry-run`,
 		Effect: "Each is taken from its worker, despite its timeout. Do this only if that worker is gone: it may be at work without heartbeats.",
+	}, {
+		Name: store.ActionRunNow, Label: "Run now", Done: "made due",
+		Summary: "Make a signal due that is waiting out a delay, a backoff or a snooze",
+		Short:   "Make delayed signals due now",
+		Long: `Make signals due that are waiting out a delay, a backoff or a snooze. A pause,
+a limit, a target, an approval and dependencies still hold them back.`,
+		Example: `  spindle run-now 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH
+  spindle run-now --queue mail --last-error 'connection refused' --dry-run`,
+		Effect: "Each becomes due, and runs as soon as nothing else holds it back.",
+	}, {
+		Name: store.ActionDelete, Label: "Delete", Done: "deleted", Grave: true,
+		Summary: "Erase a signal that has ended, with its payload, output, log and steps",
+		Short:   "Erase signals that have ended, with all their data",
+		Long: `Erase signals that have ended, with their payload, labels, output, log, errors,
+steps and checkpoint. It cannot be undone. One that awaits review is skipped, and
+so is one on which an unfinished signal depends.
+
+The audit trail keeps who deleted it. Its idempotency key, and any hold on its
+fingerprint, stay for their time, so its work is not done again.`,
+		Example: `  spindle delete 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH --reason 'erasure request 1182'
+  spindle delete --label customer=c-4711 --dry-run`,
+		Effect: "Each is erased for good, with its payload, output, log, errors and steps.",
 	},
 }
 

@@ -2,10 +2,8 @@ package wire
 
 import (
 	"cmp"
-	"fmt"
-	"strings"
+	"errors"
 	"time"
-	"unicode"
 
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store"
@@ -31,10 +29,20 @@ type filterValue interface {
 var FilterFields = []FilterField{
 	{
 		Spelling: Spelling{Name: "queue", Label: "Queue", Shorthand: "q", Usage: "only this `QUEUE`", Doc: "Only this queue."},
-		in:       func(f *store.Filter) filterValue { return (*Text)(&f.Queue) },
+		in:       func(f *store.Filter) filterValue { return (*word)(&f.Queue) },
 	}, {
 		Spelling: Spelling{Name: "phase", Usage: "only these `PHASES`, such as failed,timeout", Doc: "Only these phases, in any letter case."},
 		in:       func(f *store.Filter) filterValue { return (*phases)(&f.Phases) },
+	}, {
+		Spelling: Spelling{Name: "kind", Label: "Kind", Usage: "only of this whole `KIND`", Doc: "Compared whole."},
+		in:       func(f *store.Filter) filterValue { return (*Text)(&f.Kind) },
+	}, {
+		Spelling: Spelling{
+			Name: labelParam, Label: "Label", Usage: "only with this label, as `NAME=VALUE`; repeatable",
+			Doc: "A label as NAME=VALUE, compared whole. Repeat it for several, which must all match.",
+		},
+		Placeholder: "name=value",
+		in:          func(f *store.Filter) filterValue { return (*pairs)(&f.Labels) },
 	}, {
 		Spelling: Spelling{
 			Name: "worker", Label: "Worker", Usage: "only those that this `WORKER` holds or held",
@@ -54,11 +62,29 @@ var FilterFields = []FilterField{
 		Spelling: Spelling{
 			Name: "schedule", Label: "Schedule", Usage: "only those that this `SCHEDULE` made", Doc: "Only signals that this schedule made.",
 		},
-		in: func(f *store.Filter) filterValue { return (*Text)(&f.Schedule) },
+		in: func(f *store.Filter) filterValue { return (*word)(&f.Schedule) },
 	}, {
 		Spelling: Spelling{
-			Name: "error", Label: "Error contains", Usage: "only with this `TEXT`, in any letter case, in an error",
-			Doc: "Text in an error of the history, in any letter case.",
+			Name: "payload", Label: "Payload contains", Usage: "only with this `TEXT`, in any letter case, in the payload",
+			Doc: "Text in the payload, in any letter case. It makes the listing a scan.",
+		},
+		in: func(f *store.Filter) filterValue { return (*Text)(&f.Payload) },
+	}, {
+		Spelling: Spelling{
+			Name: "lastError", Label: "Last error contains", Usage: "only with this `TEXT`, in any letter case, in the last error",
+			Doc: "Text in the newest error of the history, in any letter case. It makes the listing a scan.",
+		},
+		in: func(f *store.Filter) filterValue { return (*Text)(&f.LastError) },
+	}, {
+		Spelling: Spelling{
+			Name: "text", Label: "Text anywhere", Usage: "only with this `TEXT` in the payload, the last error, a name or a label",
+			Doc: "Text in the payload, last error, kind, target, fingerprint, group, idempotency key or a label's value, in any letter case. It makes the listing a scan.",
+		},
+		in: func(f *store.Filter) filterValue { return (*Text)(&f.Text) },
+	}, {
+		Spelling: Spelling{
+			Name: "error", Label: "Any attempt's error", Usage: "only with this `TEXT` in the error of any attempt, even an early one",
+			Doc: "Text in any error of the history, in any letter case.",
 		},
 		in: func(f *store.Filter) filterValue { return (*Text)(&f.Error) },
 	}, {
@@ -116,7 +142,11 @@ func ParseFilter(values Values, now time.Time) (filter store.Filter, err error) 
 			err = cmp.Or(err, parseAt(f.Name, f.in(&filter), values[f.Name], now))
 		}
 	}
-	return filter, cmp.Or(err, filter.Validate())
+	err = cmp.Or(err, filter.Validate())
+	if bad, ok := errors.AsType[*store.InvalidError](err); ok && bad.Field == "labels" {
+		bad.Field = labelParam
+	}
+	return filter, err
 }
 
 // ParseSelection is ParseFilter for an action. It refuses a list that was given but
@@ -139,73 +169,4 @@ func FormatFilter(filter store.Filter) Values {
 		}
 	}
 	return values
-}
-
-func (v *Text) format() string { return string(*v) }
-func (v *Bool) format() string { return showIf(bool(*v), "true") }
-
-// items splits a list at commas and spaces. The items may be quoted, as in CSV.
-func items(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == '"' || unicode.IsSpace(r) })
-}
-
-type phases []store.Phase
-
-func (*phases) Kind() Kind { return KindList }
-
-func (v *phases) parse(text string, _ time.Time) string {
-	for _, name := range items(text) {
-		phase, err := store.ParsePhase(name)
-		if err != nil {
-			return fmt.Sprint("one of ", store.Phases())
-		}
-		*v = append(*v, phase)
-	}
-	return ""
-}
-
-func (v *phases) format() string {
-	return strings.Join(seq.Map(*v, func(phase store.Phase) string { return string(phase) }), ",")
-}
-
-type ids []string
-
-func (*ids) Kind() Kind       { return KindList }
-func (v *ids) format() string { return strings.Join(*v, ",") }
-
-func (v *ids) parse(text string, _ time.Time) string {
-	*v = items(text)
-	return showIf(len(*v) == 0, "one or more ids")
-}
-
-// A moment is a time, or how long ago it was.
-type moment time.Time
-
-func (*moment) Kind() Kind { return KindString }
-
-func (v *moment) parse(text string, now time.Time) string {
-	text = strings.TrimSpace(text)
-	if ago, err := ParseDuration(text); err == nil && ago >= 0 {
-		*v = moment(now.Add(-ago))
-		return ""
-	}
-	if i := strings.LastIndexByte(text, ' '); i > len(time.DateOnly) {
-		text = text[:i] + "+" + text[i+1:] // in a URL, a zone's + is seldom escaped
-	}
-	return parseInto((*time.Time)(v), ParseTime, text, "a duration such as 90m or 48h, or an RFC 3339 time such as 2030-01-02T15:04:05Z")
-}
-
-func (v *moment) format() string {
-	return showIf(!time.Time(*v).IsZero(), time.Time(*v).UTC().Format(time.RFC3339Nano))
-}
-
-// A setMoment refuses the zero time, which would drop a condition that is about more than time.
-type setMoment moment
-
-func (*setMoment) Kind() Kind       { return KindString }
-func (v *setMoment) format() string { return (*moment)(v).format() }
-
-func (v *setMoment) parse(text string, now time.Time) string {
-	want := (*moment)(v).parse(text, now)
-	return cmp.Or(want, showIf(time.Time(*v).IsZero(), "later than the start of the year 1"))
 }

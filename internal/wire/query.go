@@ -21,6 +21,9 @@ type Param struct {
 // The items of a list have commas between them.
 type Values map[string]string
 
+// betweenPairs joins the pairs of a parameter, since it is the one character that no label has.
+const betweenPairs = "\x00"
+
 // ParseQuery reads a URL's query or a form's body. Names may be in any letter case,
 // and a boolean with no value is true. It refuses what [url.Values] would silently
 // drop, because a mistyped filter would select too much and a mistyped queue send
@@ -52,14 +55,18 @@ func (v Values) addPair(pair string, params []Param) error {
 	return v.Add(params[i], value)
 }
 
-// Add takes one more value for p. Only a list may have several.
+// Add takes one more value for p. Only a list, or pairs, may have several.
 func (v Values) Add(p Param, value string) error {
 	switch earlier := v[p.Name]; {
 	case value == "", p.Kind == KindBoolean && value == earlier:
+	case p.Kind == KindPairs && strings.Contains(value, betweenPairs):
+		return invalid(p.Name, "must not contain a NUL character")
 	case earlier == "":
 		v[p.Name] = value
 	case p.Kind == KindList:
 		v[p.Name] += "," + value
+	case p.Kind == KindPairs:
+		v[p.Name] += betweenPairs + value
 	default:
 		return invalid(p.Name, "is given twice, but can be given only once")
 	}
@@ -84,11 +91,22 @@ func (v Values) List(name string) (items []string) {
 	return items
 }
 
+// Pairs returns each NAME=VALUE of a parameter of [KindPairs].
+func (v Values) Pairs(name string) []string {
+	if v[name] == "" {
+		return nil
+	}
+	return strings.Split(v[name], betweenPairs)
+}
+
 // At returns path with v as its query.
 func (v Values) At(path string) string {
 	query := url.Values{}
 	for name, value := range v {
 		query.Set(name, value)
+		if name == labelParam {
+			query[name] = v.Pairs(name)
+		}
 	}
 	return strings.TrimSuffix(path+"?"+query.Encode(), "?")
 }

@@ -24,6 +24,8 @@ const (
 	KindObject Kind = "object"
 	// KindList is strings. As text, they are repeated or have commas between them.
 	KindList Kind = "array"
+	// KindPairs is a parameter that is repeated, with one NAME=VALUE each time. Its JSON Schema type is [KindList].
+	KindPairs Kind = "pairs"
 )
 
 // A Value points at a field, and knows how users write it.

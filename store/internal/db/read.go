@@ -8,6 +8,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"go.mongodb.org/mongo-driver/v2/mongo/readconcern"
 
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/expr"
@@ -15,19 +16,29 @@ import (
 
 // ReadAll reads the signals that filter matches through index, in as few round trips as it can.
 func (d *DB) ReadAll(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
-	raws, _, err := d.read(ctx, index, filter, opts, math.MaxInt)
+	raws, _, err := d.read(ctx, d.Signals, index, filter, opts, math.MaxInt)
 	return raws, err
 }
 
 // ReadPage is [DB.ReadAll], but stops once it has [MaxBytes]. It reports whether it did, so that more may match.
 func (d *DB) ReadPage(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) (raws []bson.Raw, cut bool, err error) {
-	return d.read(ctx, index, filter, opts, MaxBytes)
+	return d.read(ctx, d.Signals, index, filter, opts, MaxBytes)
 }
 
-func (d *DB) read(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder, room int) (raws []bson.Raw, cut bool, err error) {
+// ReadListed is [DB.ReadPage] for a listing. The server lets writes in while it reads, and a signal that
+// moves from one phase's range of an index to another's can be missed in both. So a replica set reads those at one instant.
+func (d *DB) ReadListed(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) (raws []bson.Raw, cut bool, err error) {
+	from := d.Signals
+	if index == schema.ByPhase && d.topology == replicaSet && !Joined(ctx) {
+		from = from.Clone(options.Collection().SetReadConcern(readconcern.Snapshot()))
+	}
+	return d.read(ctx, from, index, filter, opts, MaxBytes)
+}
+
+func (d *DB) read(ctx context.Context, from *mongo.Collection, index string, filter bson.M, opts *options.FindOptionsBuilder, room int) (raws []bson.Raw, cut bool, err error) {
 	ctx, done := d.WithDeadline(ctx)
 	defer done()
-	cursor, err := d.Signals.Find(ctx, filter, opts.SetHint(index).SetBatchSize(math.MaxInt32))
+	cursor, err := from.Find(ctx, filter, opts.SetHint(index).SetBatchSize(math.MaxInt32))
 	if err != nil {
 		return nil, false, err
 	}

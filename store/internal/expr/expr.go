@@ -64,3 +64,6 @@ func If(test, then, otherwise any) bson.M { return bson.M{"$cond": bson.A{test, 
 // IsA is the pipeline test of a field's type. It keeps a damaged document from
 // failing a whole command.
 func IsA(path, bsonType string) bson.M { return bson.M{"$eq": bson.A{bson.M{"$type": path}, bsonType}} }
+
+// ListAt is the pipeline expression for the array at path, or an empty one if anything else is there.
+func ListAt(path string) bson.M { return If(IsA(path, "array"), path, bson.A{}) }

@@ -27,21 +27,21 @@ type Source struct {
 
 // BySource sums the counters from since on.
 func (t *Tally) BySource(ctx context.Context, since time.Time) ([]Sum[Source], error) {
-	return sum[Source](ctx, t.db, since, "", bson.M{"queue": "$_id.queue", "worker": "$_id.worker"})
+	return sum[Source](ctx, t.db, since, nil, bson.M{"queue": "$_id.queue", "worker": "$_id.worker"})
 }
 
-// ByStep sums the counters of one queue, or of all for "". Each group is the
+// ByStep sums the counters of some queues, or of all for nil. Each group is the
 // number of whole steps after since.
-func (t *Tally) ByStep(ctx context.Context, since time.Time, queue string, step time.Duration) ([]Sum[int], error) {
-	return sum[int](ctx, t.db, since, queue,
+func (t *Tally) ByStep(ctx context.Context, since time.Time, queues []string, step time.Duration) ([]Sum[int], error) {
+	return sum[int](ctx, t.db, since, queues,
 		bson.M{"$floor": bson.M{"$divide": bson.A{bson.M{"$subtract": bson.A{"$_id.at", since}}, step.Milliseconds()}}})
 }
 
-func sum[Group any](ctx context.Context, database *db.DB, since time.Time, queue string, groupBy bson.M) ([]Sum[Group], error) {
+func sum[Group any](ctx context.Context, database *db.DB, since time.Time, queues []string, groupBy bson.M) ([]Sum[Group], error) {
 	// Keys compare by their first field first, so this is a range of the _id index.
 	filter := bson.M{"_id": bson.M{"$gte": counterKey{At: since}}}
-	if queue != "" {
-		filter["_id.queue"] = queue
+	if queues != nil {
+		filter["_id.queue"] = bson.M{"$in": queues}
 	}
 	return db.Aggregate[Sum[Group]](ctx, database, database.Collection(schema.Counters), options.Aggregate(),
 		bson.M{"$match": filter},

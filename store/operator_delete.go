@@ -1,0 +1,114 @@
+package store
+
+import (
+	"context"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/store/internal/db"
+	"github.com/signal-spindle/spindle/store/internal/expr"
+)
+
+// A signal is deleted in two steps, which need no transaction. One write empties its document, marks
+// it as deleted, and leaves the note for the audit trail. Whoever copies that note also drops the
+// journal, and then the document, unless it holds a fingerprint: that one stays, unseen, until it expires.
+
+var deleting = operation{
+	wrongPhase: "it has not ended: it is",
+	refuse: func(signal *Signal) error {
+		if signal.RequiresManualReview {
+			return &refusal{ErrWrongPhase, "it awaits review"}
+		}
+		return nil
+	},
+	foresee:       (*Store).refuseIfAwaited,
+	needsOwnWrite: func(signal *Signal) bool { return signal.HasDependents },
+	statement:     (*Store).deleteStatement,
+	write:         (*Store).writeDelete,
+}
+
+// erasedFields are all that users or their handlers have written, but for the names that a hold or the audit trail needs.
+var erasedFields = schema.Keys(
+	"payload", "output", "log", "labels", "history", "progress", "journal", "stepsBegun", "followUpsDropped",
+	"group", "idempotencyKey", "traceparent", "reclaimedAt",
+)
+
+func undeleted(filter bson.M) bson.M {
+	return expr.Merge(filter, bson.M{"deleted": expr.BoolOrMissing(false)})
+}
+
+func (s *Store) deleteStatement(m move) statement {
+	return statement{
+		conditions: undeleted(expr.Merge(m.sameFence(), bson.M{"requiresManualReview": expr.BoolOrMissing(false)})),
+		// A dependent that is retried must not take the lack of an output for one.
+		update: m.update(bson.M{"deleted": true, "outputDropped": "its signal was deleted"}, bson.M{"$unset": erasedFields}),
+	}
+}
+
+func (s *Store) writeDelete(ctx context.Context, m move) (written bool, err error) {
+	if err := s.refuseIfAwaited(ctx, m.document); err != nil {
+		return false, err
+	}
+	return s.applyMove(ctx, m, s.deleteStatement(m))
+}
+
+// refuseIfAwaited returns a refusal if a dependent of d has not ended.
+func (s *Store) refuseIfAwaited(ctx context.Context, d *document) error {
+	if !d.HasDependents {
+		return nil
+	}
+	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges),
+		bson.M{"dependency": d.ID, "told": bson.M{"$ne": edgeSpent}}, db.Project("signal").SetHint(schema.ByDependency))
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(edges, maxPageSize) {
+		dependents := expr.In(seq.Map(some, func(e edge) string { return e.Signal }))
+		unended, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": dependents, "$expr": expr.Not(hasEnded())}, db.Project("_id").SetLimit(1))
+		if len(unended) > 0 {
+			return &refusal{ErrWrongPhase, "a signal that depends on it has not ended"}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// dropJournals deletes every step and checkpoint of signals, even those that nothing leads to.
+func (s *Store) dropJournals(ctx context.Context, signals []*document) error {
+	if len(signals) == 0 {
+		return nil
+	}
+	ctx, done := s.db.WithDeadline(ctx)
+	defer done()
+	_, err := s.db.Collection(schema.Journal).DeleteMany(ctx, bson.M{"$or": seq.Map(signals, func(d *document) bson.M { return entriesOf(d.ID) })})
+	return err
+}
+
+// dropping is the statement that removes what is left of deleted signals, where nothing needs it.
+func (s *Store) dropping(signals []*document) mongo.WriteModel {
+	return mongo.NewDeleteManyModel().SetHint(schema.ByID).SetFilter(expr.Merge(s.anyOf(signals), bson.M{
+		"deleted": true, "holds": expr.BoolOrMissing(false), "successor": expr.BoolOrMissing(false), noteIDs: bson.M{"$exists": false},
+	}))
+}
+
+// A deletedCount is how many documents of one queue and phase are only what is left of a signal.
+type deletedCount struct {
+	Of struct {
+		Queue string `bson:"queue"`
+		Phase Phase  `bson:"phase"`
+	} `bson:"_id"`
+	Count int64 `bson:"count"`
+}
+
+func (s *Store) countDeleted(ctx context.Context) ([]deletedCount, error) {
+	return db.Aggregate[deletedCount](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.Deleted),
+		bson.M{"$match": bson.M{"deleted": true, "$expr": expr.IsA("$queue", "string")}},
+		bson.M{"$group": bson.M{"_id": bson.M{"queue": "$queue", "phase": "$phase"}, "count": bson.M{"$sum": 1}}})
+}
