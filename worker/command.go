@@ -39,8 +39,9 @@ import (
 type Command struct {
 	// Args is the program and its arguments. No shell reads them.
 	Args []string
-	// Env is the rest of the program's environment. Nothing is inherited, and SPINDLE_MONGO_URI,
-	// SPINDLE_TOKEN, TRACEPARENT and TRACESTATE are left out even if they are given.
+	// Env is the rest of the program's environment. Nothing is inherited, and these are left
+	// out even if they are given: SPINDLE_MONGO_URI and SPINDLE_TOKEN, with _FILE or without,
+	// SPINDLE_TOKENS_FILE, SPINDLE_TLS_KEY_FILE, TRACEPARENT and TRACESTATE.
 	Env []string
 	// Stdout and Stderr get the program's output, from many spins at once. Nil discards it.
 	// If they fail, the output is lost and the program goes on.

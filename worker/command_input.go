@@ -56,9 +56,12 @@ func nameOf(variable string) string {
 	return name
 }
 
-// withheld are the variables of Env that no program gets: the worker's secrets, and those
-// that would tie it to the trace or the spin in which the worker itself was started.
-var withheld = []string{"SPINDLE_MONGO_URI", "SPINDLE_TOKEN", "TRACEPARENT", "TRACESTATE", spincall.Variable}
+// withheld are the variables of Env that no program gets: Spindle's secrets and their files,
+// and those that would tie it to the trace or the spin in which the worker itself was started.
+var withheld = []string{
+	"SPINDLE_MONGO_URI", "SPINDLE_MONGO_URI_FILE", "SPINDLE_TOKEN", "SPINDLE_TOKEN_FILE", "SPINDLE_TOKENS_FILE", "SPINDLE_TLS_KEY_FILE",
+	"TRACEPARENT", "TRACESTATE", spincall.Variable,
+}
 
 // environment has each variable once, with the last value that it is given.
 func (c Command) environment(dir string, variables []string) (env []string) {

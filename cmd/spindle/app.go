@@ -73,6 +73,10 @@ func (a *app) start(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	// So no process that this one starts can inherit a secret: not a supervisor, a mongod or an installer.
+	for _, name := range settings.Secrets() {
+		_ = os.Unsetenv(name) // fails only for a name that no variable can have
+	}
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	zerolog.ErrorMarshalFunc = briefly
 	a.log = a.settings.Logger(os.Stderr, isTerminal(os.Stderr), os.Getenv("NO_COLOR") == "")

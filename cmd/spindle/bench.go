@@ -36,7 +36,14 @@ It fails if a signal spins too often or not at all, but not for a missed target.
 			if err != nil {
 				return err
 			}
-			cfg.URI, cfg.Worker = a.settings.URI, []string{self, "bench", "--as-worker"}
+			cfg.Worker = []string{self, "bench", "--as-worker"}
+			if !cfg.Private {
+				measured, err := a.settings.Store()
+				if err != nil {
+					return err
+				}
+				cfg.URI = measured.URI
+			}
 			report, err := bench.Run(ctx, cfg)
 			switch {
 			case err != nil:

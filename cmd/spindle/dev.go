@@ -86,7 +86,8 @@ func (a *app) runDev(cmd *cobra.Command, args []string, o devOptions) (err error
 		}
 	}
 	if a.settings.Given("SPINDLE_MONGO_URI") {
-		a.log.Warn().Msg("dev ignores SPINDLE_MONGO_URI, which other commands will use unless given --mongo-uri")
+		a.log.Warn().Msg("dev ignores SPINDLE_MONGO_URI and its file, which other commands will use unless given --mongo-uri")
+		a.settings.URIFile = ""
 	}
 	stop, err := telemetry.Start(cmd.Context(), "spindle-dev", a.log)
 	if err != nil {

@@ -44,7 +44,8 @@ func Run(ctx context.Context, cfg store.Config, plan Plan) (string, error) {
 	starting, cancel := context.WithTimeout(ctx, plan.Wait)
 	defer cancel()
 	notice := time.AfterFunc(2*time.Second, func() {
-		cfg.Logger.Info().Strs("hosts", uri.Hosts).Stringer("atMost", plan.Wait).Msg("waiting for MongoDB")
+		// The driver's hosts are left out: they are a part of the password if that has a bare @.
+		cfg.Logger.Info().Stringer("atMost", plan.Wait).Msg("waiting for MongoDB")
 	})
 	defer notice.Stop()
 	if plan.ReplicaSet != "" {

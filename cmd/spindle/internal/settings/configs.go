@@ -18,6 +18,9 @@ import (
 // Store returns the store's config, less its logger and registerer. So do the
 // three methods below for theirs.
 func (s *Settings) Store() (store.Config, error) {
+	if err := s.readSecret("URIFile", &s.URIFile, &s.URI); err != nil {
+		return store.Config{}, err
+	}
 	cfg := store.Config{
 		URI: s.URI, Database: s.Database, SkipMigrate: !s.AutoMigrate, OpTimeout: s.OpTimeout,
 		RetryBase: s.RetryBase, RetryMax: s.RetryMax,
@@ -50,6 +53,9 @@ func (s *Settings) Distributor() (distributor.Config, error) {
 
 // Gateway returns a gateway's config.
 func (s *Settings) Gateway() (gateway.Config, error) {
+	if err := s.readSecret("TokenFile", &s.TokenFile, &s.Token); err != nil {
+		return gateway.Config{}, err
+	}
 	cfg := gateway.Config{Listen: s.Listen, Token: s.Token, Timing: s.timing(), PollEvery: s.PollEvery, ReclaimAlert: s.reclaimAlert()}
 	return cfg, s.Explain(cfg.Validate())
 }

@@ -24,6 +24,8 @@ func (s *Settings) label(field string) string {
 		return field
 	case s.flags[v.Name] != "":
 		return fmt.Sprintf("--%s (%s)", s.flags[v.Name], v.Name)
+	case s.values[v.Name+fileSuffix] != "":
+		return fmt.Sprintf("%s (from %s)", v.Name, v.Name+fileSuffix)
 	default:
 		return v.Name
 	}

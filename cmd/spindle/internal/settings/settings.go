@@ -24,7 +24,8 @@ const Prefix = "SPINDLE_"
 // Settings has a field for each variable. A field is named as in the library
 // config that it feeds, which is how a library's refusal finds its variable.
 type Settings struct {
-	URI         string        `env:"MONGO_URI"`
+	URI         string        `env:"MONGO_URI" secret:"yes"`
+	URIFile     string        `env:"MONGO_URI_FILE" secret:"yes"`
 	Database    string        `env:"DATABASE"`
 	AutoMigrate bool          `env:"AUTO_MIGRATE"`
 	OpTimeout   time.Duration `env:"OP_TIMEOUT"`
@@ -55,7 +56,8 @@ type Settings struct {
 	FailedRetention time.Duration `env:"FAILED_RETENTION"`
 
 	Listen        string `env:"LISTEN"`
-	Token         string `env:"TOKEN"`
+	Token         string `env:"TOKEN" secret:"yes"`
+	TokenFile     string `env:"TOKEN_FILE" secret:"yes"`
 	MetricsListen string `env:"METRICS_LISTEN"`
 
 	LogLevel  string `env:"LOG_LEVEL"`
@@ -146,7 +148,7 @@ func Load(environ []string, flags ...Flag) (*Settings, error) {
 	} else if err != nil {
 		return nil, &Error{err.Error()}
 	}
-	for _, check := range []func() error{s.checkSigns, s.checkLog, s.checkMetricsListen} {
+	for _, check := range []func() error{s.checkSecretFiles, s.checkSigns, s.checkLog, s.checkMetricsListen} {
 		if err := check(); err != nil {
 			return nil, err
 		}
@@ -154,8 +156,10 @@ func Load(environ []string, flags ...Flag) (*Settings, error) {
 	return s, nil
 }
 
-// Given reports whether a variable, or its flag, was set.
-func (s *Settings) Given(variable string) bool { return s.values[variable] != "" }
+// Given reports whether a variable was set, or its flag or its file.
+func (s *Settings) Given(variable string) bool {
+	return s.values[variable] != "" || s.values[variable+fileSuffix] != ""
+}
 
 func describe(t reflect.Type) string {
 	switch t {

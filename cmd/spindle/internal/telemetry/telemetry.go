@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/rs/zerolog"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
@@ -41,6 +42,7 @@ func Start(ctx context.Context, service string, log zerolog.Logger) (stop func()
 	}
 	trouble := &pace.Trouble{Log: log, Doing: "export spans"}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(trouble.Report))
+	otel.SetLogger(logr.New(sdkLog{log}))
 
 	exporter, err := otlptracehttp.New(ctx)
 	if err != nil {

@@ -88,6 +88,18 @@ func TestACollectorsRefusalIsLogged(t *testing.T) {
 	require.Contains(t, failOneSpin(t), "401")
 }
 
+func TestAMalformedHeaderIsReportedWithoutItsValue(t *testing.T) {
+	url, got := collector(t, http.StatusOK)
+	for _, header := range []string{"Authorization: Bearer hunter2", "Authorization: Basic hunter2==", "api-key=hunter%2"} {
+		setEnv(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+url, "OTEL_EXPORTER_OTLP_HEADERS="+header)
+		log := failOneSpin(t)
+		assert.Regexp(t, "OpenTelemetry cannot (parse|escape) header", log)
+		assert.NotContains(t, log, "hunter")
+		assert.NotContains(t, log, "%2")
+		<-got
+	}
+}
+
 func TestNothingIsExportedUnlessAskedFor(t *testing.T) {
 	url, got := collector(t, http.StatusOK)
 	endpoint := "OTEL_EXPORTER_OTLP_ENDPOINT=" + url
