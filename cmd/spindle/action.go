@@ -6,26 +6,26 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // actionFlags are those of an action on signals.
 type actionFlags struct {
-	filters         func() wire.Values
-	reason, ifPhase string
-	ifFence         int
-	dryRun, asJSON  bool
-	fromStart       bool
-	stepsDone       []string
+	operator
+	filters        func() wire.Values
+	ifPhase        string
+	ifFence        int
+	dryRun, asJSON bool
+	fromStart      bool
+	stepsDone      []string
 }
 
 // actionCommand returns the command of an operator's action on signals.
@@ -35,7 +35,7 @@ func (a *app) actionCommand(action wire.Action) *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	f, flags := actionFlags{filters: addFilterFlags(cmd)}, cmd.Flags()
-	flags.StringVar(&f.reason, "reason", "", "keep this `TEXT` with each signal, beside your name")
+	f.addFlag(flags)
 	flags.IntVar(&f.ifFence, "if-fence", 0, "with one ID, change nothing unless its fence is still `N`")
 	flags.StringVar(&f.ifPhase, "if-phase", "", "with one ID, change nothing unless it is still in this `PHASE`")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "only say what would be done")
@@ -93,9 +93,9 @@ func (f *actionFlags) decision(cmd *cobra.Command, action store.Action, ids []st
 	case slices.Contains(ids, ""):
 		return d, usage("an ID is empty")
 	}
-	filter.IDs = append(filter.IDs, ids...)
+	filter.IDs = append(filter.IDs, seq.Map(ids, wire.ID)...)
 	// A filter was given, so it is meant even if it selects everything.
-	d = store.Decision{Action: action, Filter: filter, All: true, Rerun: true, Actor: actor(), Reason: f.reason, DryRun: f.dryRun}
+	d = f.sign(store.Decision{Action: action, Filter: filter, All: true, Rerun: true, DryRun: f.dryRun})
 	d.FromStart, d.StepsDone = f.fromStart, f.stepsDone
 
 	var fence *int
@@ -117,14 +117,4 @@ func (f *actionFlags) decision(cmd *cobra.Command, action store.Action, ids []st
 		return d, usage("--step-done %s", bad.Reason)
 	}
 	return d, flagError(err)
-}
-
-// actor names whoever runs the command, as user@host.
-func actor() string {
-	name := fmt.Sprint("uid ", os.Getuid()) // a container's user may have no name
-	if current, err := user.Current(); err == nil {
-		name = current.Username
-	}
-	host, _ := os.Hostname()
-	return strings.ToValidUTF8(name+"@"+host, "?")
 }

@@ -17,6 +17,7 @@ func (a *app) limitCommand() *cobra.Command {
 	var (
 		given          = wire.Values{}
 		afresh, asJSON bool
+		by             operator
 	)
 	cmd := &cobra.Command{
 		Use:   "limit QUEUE",
@@ -39,10 +40,18 @@ can be zero: to stop a queue, pause it.`,
 			if _, err := wire.ParseLimits(given, store.Limits{}); err != nil {
 				return flagError(err)
 			}
+			changes := afresh || len(given) > 0
+			if by.reason != "" && !changes {
+				return usage("--reason needs a change: give a limit, or --clear")
+			}
 			return a.withStore(ctx, func(st *store.Store) error {
-				if afresh || len(given) > 0 {
-					if err := changeLimits(ctx, st, queue, given, afresh); err != nil {
-						return err
+				if changes {
+					limits, err := newLimits(ctx, st, queue, given, afresh)
+					if err == nil {
+						_, err = by.act(ctx, st, store.Decision{Action: store.ActionSetLimits, Queues: args, Limits: limits})
+					}
+					if err != nil {
+						return flagError(err)
 					}
 				}
 				limits, err := st.Limits(ctx, queue)
@@ -62,6 +71,7 @@ can be zero: to stop a queue, pause it.`,
 		cmd.Flags().Var(&textFlag{set: func(text string) error { return given.Add(param, text) }}, wire.FlagName(field.Name), field.Usage)
 	}
 	cmd.Flags().BoolVar(&afresh, "clear", false, "remove every limit that is not given")
+	by.addFlag(cmd.Flags())
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the limits as JSON")
 	return cmd
 }
@@ -89,22 +99,14 @@ func (a *app) heldBack(ctx context.Context, st *store.Store) func(store.Signal) 
 	}
 }
 
-// changeLimits sets the limits that are given, and keeps the others unless it starts afresh.
-func changeLimits(ctx context.Context, st *store.Store, queue string, given wire.Values, afresh bool) error {
-	var kept store.Limits
-	if !afresh {
-		current, err := st.Limits(ctx, queue)
-		if err != nil {
-			return err
-		}
-		kept = current.Limits
+// newLimits has the limits that are given, and the queue's others unless it starts afresh.
+func newLimits(ctx context.Context, st *store.Store, queue string, given wire.Values, afresh bool) (store.Limits, error) {
+	if afresh {
+		return wire.ParseLimits(given, store.Limits{})
 	}
-	limits, err := wire.ParseLimits(given, kept)
-	if err == nil {
-		err = limits.Validate()
-	}
+	current, err := st.Limits(ctx, queue)
 	if err != nil {
-		return flagError(err)
+		return store.Limits{}, err
 	}
-	return st.SetLimits(ctx, queue, limits)
+	return wire.ParseLimits(given, current.Limits)
 }

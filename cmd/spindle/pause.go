@@ -13,7 +13,7 @@ func (a *app) pauseCommand() *cobra.Command {
 		Use:     "pause QUEUE",
 		Short:   "Stop claims on a queue",
 		Long:    "Stop claims on a queue. Submissions go on, and so do the spins under way.",
-		Example: `  spindle pause remediate`,
+		Example: `  spindle pause remediate --reason 'the database is failing over'`,
 	})
 }
 
@@ -27,10 +27,12 @@ func (a *app) resumeCommand() *cobra.Command {
 
 // withSwitch gives cmd what pause and resume share: it puts a queue into a state.
 func (a *app) withSwitch(state string, action store.Action, cmd *cobra.Command) *cobra.Command {
+	var by operator
+	by.addFlag(cmd.Flags())
 	cmd.Args, cmd.ValidArgsFunction = exactlyOne("a queue's name"), cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		queue := args[0]
-		decision := store.Decision{Action: action, Queues: args, Actor: actor()}
+		decision := by.sign(store.Decision{Action: action, Queues: args})
 		if err := decision.Validate(); err != nil {
 			return usageError{err}
 		}

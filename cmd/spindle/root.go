@@ -49,7 +49,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 		a.gatewayCommand(),
 	)
 	group("Signals", slices.Concat(
-		[]*cobra.Command{a.sendCommand(), a.lsCommand(), a.showCommand(), a.statsCommand(), a.pauseCommand(), a.resumeCommand()},
+		[]*cobra.Command{a.sendCommand(), a.lsCommand(), a.showCommand(), a.statsCommand(), a.auditCommand(), a.pauseCommand(), a.resumeCommand()},
 		seq.Map(wire.Actions, a.actionCommand),
 	)...)
 	group("When work may start", a.limitCommand(), a.scheduleCommand())

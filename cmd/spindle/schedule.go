@@ -33,8 +33,8 @@ one signal, however many distributors there are.`,
 	cmd.AddCommand(
 		a.scheduleSetCommand(),
 		a.scheduleLsCommand(),
-		a.scheduleSwitchCommand("pause", "Stop a schedule's ticks", (*store.Store).PauseSchedule),
-		a.scheduleSwitchCommand("resume", "Let a paused schedule tick again", (*store.Store).ResumeSchedule),
+		a.scheduleSwitchCommand("pause", "Stop a schedule's ticks", store.ActionPauseSchedule),
+		a.scheduleSwitchCommand("resume", "Let a paused schedule tick again", store.ActionResumeSchedule),
 		a.scheduleRunCommand(),
 		a.scheduleRmCommand(),
 		schedulePreviewCommand(),
@@ -70,12 +70,12 @@ func (a *app) scheduleLsCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) scheduleSwitchCommand(verb, short string, change func(*store.Store, context.Context, string) error) *cobra.Command {
-	return a.onSchedule(verb, short, func(ctx context.Context, st *store.Store, name string, asJSON bool) error {
-		if err := change(st, ctx, name); err != nil {
+func (a *app) scheduleSwitchCommand(verb, short string, action store.Action) *cobra.Command {
+	return a.onSchedule(verb, short, action, func(ctx context.Context, st *store.Store, d store.Decision, asJSON bool) error {
+		if _, err := st.Act(ctx, d); err != nil {
 			return err
 		}
-		schedule, err := st.GetSchedule(ctx, name)
+		schedule, err := st.GetSchedule(ctx, d.Schedule.Name)
 		if err != nil {
 			return err
 		}
@@ -84,15 +84,16 @@ func (a *app) scheduleSwitchCommand(verb, short string, change func(*store.Store
 }
 
 func (a *app) scheduleRunCommand() *cobra.Command {
-	return a.onSchedule("run", "Submit a schedule's signal now, apart from its ticks", func(ctx context.Context, st *store.Store, name string, asJSON bool) error {
-		stored, err := st.RunSchedule(ctx, name)
+	const short = "Submit a schedule's signal now, apart from its ticks"
+	return a.onSchedule("run", short, store.ActionRunSchedule, func(ctx context.Context, st *store.Store, d store.Decision, asJSON bool) error {
+		report, err := st.Act(ctx, d)
 		if store.Retryable(err) {
-			return fmt.Errorf("%w\nThe signal may or may not be stored: see `spindle ls --schedule %s`", err, name)
+			return fmt.Errorf("%w\nThe signal may or may not be stored: see `spindle ls --schedule %s`", err, d.Schedule.Name)
 		}
 		if err != nil {
 			return err
 		}
-		result := send.Result{Status: send.Created, ID: stored.ID, OccurrenceCount: stored.OccurrenceCount}
+		result := send.Result{Status: send.Created, ID: report.Run.ID, OccurrenceCount: report.Run.OccurrenceCount}
 		if asJSON {
 			return render.JSON(os.Stdout, result)
 		}
@@ -102,21 +103,25 @@ func (a *app) scheduleRunCommand() *cobra.Command {
 }
 
 func (a *app) scheduleRmCommand() *cobra.Command {
-	return a.onSchedule("rm", "Remove a schedule, and leave the signals that it made", func(ctx context.Context, st *store.Store, name string, asJSON bool) error {
-		if err := st.RemoveSchedule(ctx, name); err != nil {
+	const short = "Remove a schedule, and leave the signals that it made"
+	return a.onSchedule("rm", short, store.ActionRemoveSchedule, func(ctx context.Context, st *store.Store, d store.Decision, asJSON bool) error {
+		if _, err := st.Act(ctx, d); err != nil {
 			return err
 		}
 		if asJSON {
-			return render.JSON(os.Stdout, wire.ScheduleRemoval{Name: name})
+			return render.JSON(os.Stdout, wire.ScheduleRemoval{Name: d.Schedule.Name})
 		}
-		_, err := fmt.Printf("Schedule %s is removed.\n", name)
+		_, err := fmt.Printf("Schedule %s is removed.\n", d.Schedule.Name)
 		return err
 	})
 }
 
-// onSchedule returns a command that takes the name of a schedule that exists.
-func (a *app) onSchedule(verb, short string, run func(ctx context.Context, st *store.Store, name string, asJSON bool) error) *cobra.Command {
-	var asJSON bool
+// onSchedule returns a command that takes the name of a schedule that exists, and has run carry out the decision.
+func (a *app) onSchedule(verb, short string, action store.Action, run func(ctx context.Context, st *store.Store, d store.Decision, asJSON bool) error) *cobra.Command {
+	var (
+		asJSON bool
+		by     operator
+	)
 	cmd := &cobra.Command{
 		Use:               verb + " NAME",
 		Short:             short,
@@ -124,8 +129,9 @@ func (a *app) onSchedule(verb, short string, run func(ctx context.Context, st *s
 		Args:              exactlyOne("a schedule's name"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			decision := by.sign(store.Decision{Action: action, Schedule: store.Schedule{Name: args[0]}})
 			return a.withStore(cmd.Context(), func(st *store.Store) error {
-				err := run(cmd.Context(), st, args[0], asJSON)
+				err := run(cmd.Context(), st, decision, asJSON)
 				if errors.Is(err, store.ErrNoSchedule) {
 					return fmt.Errorf("%w: %q; see `spindle schedule ls`", store.ErrNoSchedule, args[0])
 				}
@@ -133,6 +139,7 @@ func (a *app) onSchedule(verb, short string, run func(ctx context.Context, st *s
 			})
 		},
 	}
+	by.addFlag(cmd.Flags())
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the result as JSON")
 	return cmd
 }

@@ -19,6 +19,7 @@ func (a *app) scheduleSetCommand() *cobra.Command {
 	var (
 		schedule = store.Schedule{Request: store.Request{Queue: defaults.Queue, MaxAttempts: defaults.MaxAttempts}}
 		asJSON   bool
+		by       operator
 	)
 	cmd := &cobra.Command{
 		Use:   "set NAME (--cron EXPR | --every DURATION)",
@@ -43,11 +44,11 @@ The flags of "spindle send" describe the signal that each tick makes.`,
 				return usage("--max-attempts must be 1 or more, not 0")
 			}
 			return a.withStore(cmd.Context(), func(st *store.Store) error {
-				stored, err := st.SetSchedule(cmd.Context(), schedule)
+				report, err := by.act(cmd.Context(), st, store.Decision{Action: store.ActionSetSchedule, Schedule: schedule})
 				if err != nil {
-					return err
+					return scheduleError(err)
 				}
-				return printSchedule(stored, asJSON)
+				return printSchedule(report.Schedule, asJSON)
 			})
 		},
 	}
@@ -63,6 +64,7 @@ The flags of "spindle send" describe the signal that each tick makes.`,
 	} {
 		flags.Lookup(name).Hidden = true
 	}
+	by.addFlag(flags)
 	flags.BoolVar(&asJSON, "json", false, "print the schedule as JSON")
 	return cmd
 }

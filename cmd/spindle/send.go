@@ -111,6 +111,9 @@ func settleDefaults(request *store.Request) error {
 	if inherited := os.Getenv("TRACEPARENT"); (store.Request{Traceparent: inherited}).Validate() == nil {
 		request.Traceparent = cmp.Or(request.Traceparent, inherited)
 	}
+	for i, id := range request.After {
+		request.After[i] = wire.ID(id)
+	}
 	if err := wire.ValidateDefaults(*request); err != nil {
 		return flagError(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -16,16 +17,16 @@ func (a *app) showCommand() *cobra.Command {
 	var asJSON, full bool
 	cmd := &cobra.Command{
 		Use:               "show ID",
-		Short:             "Show a signal, with its history, steps, output and payload",
+		Short:             "Show a signal, with its history, actions, steps, output and payload",
 		Example:           `  spindle show 01JD3Z8Q4N5X6Y7Z8A9BCDEFGH`,
 		Args:              exactlyOne("a signal's ID"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.withStore(cmd.Context(), func(st *store.Store) error {
-				signal, err := st.Get(cmd.Context(), args[0])
+				signal, err := st.Get(cmd.Context(), wire.ID(args[0]))
 				switch {
 				case errors.Is(err, store.ErrNotFound):
-					return fmt.Errorf("%w: %q; it may have expired", store.ErrNotFound, args[0])
+					return fmt.Errorf("%w: %q; it may have expired, or been deleted", store.ErrNotFound, args[0])
 				case err != nil:
 					return err
 				case asJSON:

@@ -26,8 +26,10 @@ func (a *app) statsCommand() *cobra.Command {
 		Use:   "stats",
 		Short: "Show queues, workers and the reclaim rate",
 		Long: `Show each queue's signals by phase, its oldest due signal and its reclaim rate,
-and the claims that each worker holds and has lately lost. Limits, and signals
-that await approval, are shown where there are some.`,
+and each worker's pulse, with the claims that it holds and has lately lost.
+Limits, and signals that await approval, are shown where there are some.
+
+Health is judged as in the console, by the distributor's own settings.`,
 		Example: `  spindle stats --watch
   spindle stats --json`,
 		Args:              cobra.NoArgs,
@@ -41,11 +43,11 @@ that await approval, are shown where there are some.`,
 				if watch {
 					return a.watchStats(ctx, st, every, asJSON)
 				}
-				stats, err := readOverview(ctx, st)
+				stats, err := a.readOverview(ctx, st)
 				if err != nil {
 					return err
 				}
-				return a.printStats(stats, asJSON)
+				return printStats(stats, asJSON)
 			})
 		},
 	}
@@ -55,9 +57,10 @@ that await approval, are shown where there are some.`,
 	return cmd
 }
 
-func readOverview(ctx context.Context, st *store.Store) (overview render.Overview, err error) {
+func (a *app) readOverview(ctx context.Context, st *store.Store) (overview render.Overview, err error) {
 	overview.Stats, err = st.Stats(ctx)
 	if err == nil {
+		overview.Stats = overview.JudgedBy(a.settings.Standards())
 		overview.Limits, err = st.AllLimits(ctx)
 	}
 	if err == nil && slices.ContainsFunc(overview.Queues, func(q store.QueueStats) bool { return q.Phases[store.Waiting] > 0 }) {
@@ -66,17 +69,11 @@ func readOverview(ctx context.Context, st *store.Store) (overview render.Overvie
 	return overview, err
 }
 
-func (a *app) statsView() render.StatsView {
-	s := a.settings
-	// A failover takes a lease and a sweep, and is no cause for a warning.
-	return render.StatsView{Width: outputWidth(), Stale: s.LeaderLease + 2*s.SweepEvery, Alert: s.ReclaimAlert, Window: s.RateWindow}
-}
-
-func (a *app) printStats(stats render.Overview, asJSON bool) error {
+func printStats(stats render.Overview, asJSON bool) error {
 	if asJSON {
 		return render.JSON(os.Stdout, stats)
 	}
-	_, err := fmt.Print(a.statsView().Text(stats))
+	_, err := fmt.Print(render.StatsView{Width: outputWidth()}.Text(stats))
 	return err
 }
 
@@ -84,12 +81,12 @@ func (a *app) printStats(stats render.Overview, asJSON bool) error {
 func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Duration, asJSON bool) error {
 	trouble := pace.Trouble{Log: a.log, Doing: "read the statistics"}
 	for more := true; more; more = pace.Sleep(ctx, every) {
-		stats, err := readOverview(ctx, st)
+		stats, err := a.readOverview(ctx, st)
 		if ctx.Err() != nil {
 			break
 		}
 		if width, height, notTerminal := term.GetSize(int(os.Stdout.Fd())); notTerminal == nil && !asJSON {
-			page := a.statsView().Text(stats)
+			page := render.StatsView{Width: outputWidth()}.Text(stats)
 			if err != nil {
 				page = "WARNING: the database does not answer.\n  " + text.Escape(settings.Brief(err))
 			}
@@ -98,7 +95,7 @@ func (a *app) watchStats(ctx context.Context, st *store.Store, every time.Durati
 		}
 		trouble.Report(err)
 		if err == nil {
-			if err := a.printStats(stats, asJSON); err != nil {
+			if err := printStats(stats, asJSON); err != nil {
 				return err
 			}
 		}

@@ -18,15 +18,20 @@ const refresh = "refresh-acme"
 
 // setPolicies is safe to call at every start: setting what is already stored changes nothing.
 func (s shop) setPolicies(ctx context.Context, refreshCron string) error {
-	if err := s.signals.SetLimits(ctx, Email.Queue, mailLimits); err != nil {
+	apply := func(d store.Decision) error {
+		d.Actor = "shop" // the audit trail tells its changes from an operator's
+		_, err := s.signals.Act(ctx, d)
 		return err
 	}
-	if refreshCron == "" {
-		if err := s.signals.RemoveSchedule(ctx, refresh); !errors.Is(err, store.ErrNoSchedule) {
-			return err
-		}
-		return nil
+	if err := apply(store.Decision{Action: store.ActionSetLimits, Queues: []string{Email.Queue}, Limits: mailLimits}); err != nil {
+		return err
 	}
-	_, err := s.signals.SetSchedule(ctx, store.Schedule{Name: refresh, Cron: refreshCron, Zone: "Europe/London", Request: importOf("acme")})
-	return err
+	schedule := store.Schedule{Name: refresh, Cron: refreshCron, Zone: "Europe/London", Request: importOf("acme")}
+	if refreshCron != "" {
+		return apply(store.Decision{Action: store.ActionSetSchedule, Schedule: schedule})
+	}
+	if err := apply(store.Decision{Action: store.ActionRemoveSchedule, Schedule: schedule}); !errors.Is(err, store.ErrNoSchedule) {
+		return err
+	}
+	return nil
 }

@@ -42,3 +42,31 @@ func encode[T any](value T, indent string) ([]byte, error) {
 	}
 	return safe.Bytes(), nil
 }
+
+// A jsonArray is a [Listing] with an element on each line.
+type jsonArray[T any] struct {
+	w     io.Writer
+	begun bool
+}
+
+func (l *jsonArray[T]) Add(element T) error {
+	text, err := encode(element, "")
+	if err != nil {
+		return err
+	}
+	lead := ",\n"
+	if !l.begun {
+		lead, l.begun = "[\n", true
+	}
+	_, err = fmt.Fprintf(l.w, "%s%s", lead, bytes.TrimSpace(text))
+	return err
+}
+
+func (l *jsonArray[T]) End() error {
+	end := "[]\n"
+	if l.begun {
+		end = "\n]\n"
+	}
+	_, err := io.WriteString(l.w, end)
+	return err
+}

@@ -1,7 +1,6 @@
 package render
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -15,17 +14,28 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-// A Listing lays out signals that come page by page, and keeps no payload.
-type Listing interface {
-	Add(store.Signal) error
+// A Listing lays out rows that come page by page, and keeps no more of them than it will show.
+type Listing[T any] interface {
+	Add(T) error
 	// End finishes the listing.
 	End() error
 }
 
-// TableListing returns a table that fits width, unless that is 0. With no
-// signals it writes nothing. It asks heldBack, unless that is nil, why a limit keeps a signal back.
-func TableListing(w io.Writer, width int, now time.Time, heldBack func(store.Signal) string) Listing {
-	return &tableListing{w: w, width: width, now: now, heldBack: heldBack, table: table{columns: []column{
+// A ListView lays out signals, a row for each.
+type ListView struct {
+	// Width is the terminal's, or 0 for no limit.
+	Width int
+	// Now is what ages and due times count from.
+	Now time.Time
+	// HeldBack, if set, says why a limit keeps a signal back.
+	HeldBack func(store.Signal) string
+	// Sought is text that was searched for, which a payload's excerpt is to show.
+	Sought string
+}
+
+// Table returns a table that fits the width. With no signals it writes nothing.
+func (v ListView) Table(w io.Writer) Listing[store.Signal] {
+	l := &tableListing{ListView: v, w: w, table: table{columns: []column{
 		{title: "ID"},
 		{title: "QUEUE", least: 9, spare: 2},
 		{title: "PHASE"},
@@ -37,38 +47,41 @@ func TableListing(w io.Writer, width int, now time.Time, heldBack func(store.Sig
 		{title: "GROUP", least: 12, spare: 9},
 		{title: "WORKER", least: 12, spare: 5},
 		{title: "NOTE", least: 14, spare: 1},
+		{title: "PAYLOAD", least: 16, spare: 2},
 	}}}
+	if v.Sought != "" {
+		l.columns[noteColumn].spare, l.columns[payloadColumn].spare = 2, 1
+	}
+	return l
 }
 
 type tableListing struct {
+	ListView
 	table
-	w        io.Writer
-	width    int
-	now      time.Time
-	heldBack func(store.Signal) string
+	w io.Writer
 }
 
 // The columns that adapt to their rows.
-const queueColumn, titleColumn, noteColumn = 1, 6, 10
+const queueColumn, titleColumn, noteColumn, payloadColumn = 1, 6, 10, 11
 
 // noteWidth keeps a long error or label from swamping a table that has no width to fit.
 const noteWidth = 120
 
 func (l *tableListing) Add(s store.Signal) error {
-	title := wire.Title(s)
+	title := s.Fingerprint
 	if s.Kind != "" {
-		title, l.columns[titleColumn] = cut(title, noteWidth), column{title: "SIGNAL", least: 18, spare: 1}
+		title, l.columns[titleColumn] = cut(wire.Title(s), noteWidth), column{title: "SIGNAL", least: 18, spare: 1}
 	}
 	if wire.Doubt(s) != "" {
 		l.columns[noteColumn].least = 20 // room for the step's name
 	}
 	heldBack := ""
-	if l.heldBack != nil {
-		heldBack = l.heldBack(s)
+	if l.HeldBack != nil {
+		heldBack = l.HeldBack(s)
 	}
 	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
-		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.now),
-		title, s.Target, s.Group, s.ClaimedBy, cut(note(s, heldBack, l.now), noteWidth))
+		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.Now),
+		title, s.Target, s.Group, s.ClaimedBy, cut(note(s, heldBack, l.Now), noteWidth), wire.Excerpt(s.Payload, l.Sought))
 	return nil
 }
 
@@ -80,7 +93,7 @@ func (l *tableListing) End() error {
 	if !slices.ContainsFunc(l.rows, func(row []string) bool { return row[queueColumn] != l.rows[0][queueColumn] }) {
 		l.columns[queueColumn].spare = len(l.columns)
 	}
-	_, err := io.WriteString(l.w, l.text(l.width))
+	_, err := io.WriteString(l.w, l.text(l.Width))
 	return err
 }
 
@@ -96,6 +109,8 @@ func note(s store.Signal, heldBack string, now time.Time) string {
 			return doubt + "; awaits review" // the step comes first, as a narrow column is cut
 		}
 		notes = append(notes, "awaits review")
+	case s.Phase == store.Waiting && s.RunAt.Sub(now) >= time.Second:
+		return "waits for " + wire.Awaited(s) + "; due " + text.Ago(s.RunAt, now)
 	case s.Phase == store.Waiting:
 		return "waits for " + wire.Awaited(s)
 	case s.CancelReason != "":
@@ -120,7 +135,7 @@ func note(s store.Signal, heldBack string, now time.Time) string {
 		case last.Outcome == store.OutcomeReclaimed:
 			notes = append(notes, "lost by "+last.Worker)
 		case s.Phase != store.Completed && last.Error != "":
-			notes = append(notes, last.Error)
+			notes = append(notes, wire.Gist(last.Error))
 		}
 	}
 	if s.Storm.IsStorm {
@@ -133,34 +148,13 @@ func note(s store.Signal, heldBack string, now time.Time) string {
 }
 
 // JSONListing returns a JSON array, with a signal on each line.
-func JSONListing(w io.Writer) Listing { return &jsonListing{w: w} }
-
-type jsonListing struct {
-	w     io.Writer
-	begun bool
+func JSONListing(w io.Writer) Listing[store.Signal] {
+	return &jsonListing{jsonArray[store.Signal]{w: w}}
 }
 
-func (l *jsonListing) Add(s store.Signal) error {
-	text, err := encode(encodable(s), "")
-	if err != nil {
-		return err
-	}
-	lead := ",\n"
-	if !l.begun {
-		lead, l.begun = "[\n", true
-	}
-	_, err = fmt.Fprintf(l.w, "%s%s", lead, bytes.TrimSpace(text))
-	return err
-}
+type jsonListing struct{ jsonArray[store.Signal] }
 
-func (l *jsonListing) End() error {
-	end := "[]\n"
-	if l.begun {
-		end = "\n]\n"
-	}
-	_, err := io.WriteString(l.w, end)
-	return err
-}
+func (l *jsonListing) Add(s store.Signal) error { return l.jsonArray.Add(encodable(s)) }
 
 // encodable drops the values that damage has left unfit to stand in a JSON text.
 func encodable(s store.Signal) store.Signal {

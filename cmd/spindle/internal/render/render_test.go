@@ -44,7 +44,7 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 	doubted := worked
 	doubted.Phase, doubted.RequiresManualReview, doubted.OutputDropped = store.Timeout, true, hostile
 	var b strings.Builder
-	for _, listing := range []render.Listing{render.TableListing(&b, 0, now, nil), render.JSONListing(&b)} {
+	for _, listing := range []render.Listing[store.Signal]{render.ListView{Now: now}.Table(&b), render.JSONListing(&b)} {
 		for _, s := range []store.Signal{signal, worked, doubted} {
 			require.NoError(t, listing.Add(s))
 			b.WriteString(render.SignalView{Full: true}.Text(s, now))
@@ -52,9 +52,13 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 		require.NoError(t, listing.End())
 	}
 	b.WriteString(render.StatsView{}.Text(render.Overview{Stats: store.Stats{
-		Queues:  []store.QueueStats{{Name: hostile, ReclaimRatio: 1, AwaitingReview: 1}},
+		Queues:  []store.QueueStats{{Name: hostile, Alerting: true, Unserved: true, AwaitingReview: 1}},
 		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: hostile, Host: hostile, Queues: []string{hostile}}}},
 	}, Limits: []store.QueueLimits{{Queue: hostile}}, Approvals: []store.ApprovalStats{{Queue: hostile}}}))
+	for _, listing := range []render.Listing[store.AuditEntry]{render.AuditTable(&b, 0), render.AuditJSON(&b)} {
+		require.NoError(t, listing.Add(store.AuditEntry{Actor: hostile, Reason: hostile, Queue: hostile, Kind: hostile, Detail: hostile, Schedule: hostile}))
+		require.NoError(t, listing.End())
+	}
 	b.WriteString(render.Limits(store.QueueLimits{Queue: hostile}, now))
 	schedule := store.ScheduleStatus{
 		Schedule:   store.Schedule{Name: hostile, Cron: hostile, Zone: hostile, Request: store.Request{Queue: hostile, Kind: hostile}},
@@ -67,7 +71,7 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 func TestAListingSaysWhatASignalIsAndHowItStands(t *testing.T) {
 	list := func(width int, signals ...store.Signal) string {
 		var b strings.Builder
-		listing := render.TableListing(&b, width, now, nil)
+		listing := render.ListView{Width: width, Now: now}.Table(&b)
 		for _, s := range signals {
 			s.ID = strings.Repeat("0", 26)
 			require.NoError(t, listing.Add(s))
@@ -129,11 +133,11 @@ func TestTablesFit(t *testing.T) {
 	signal := store.Signal{ID: id, Queue: wide, Phase: store.Processing, Fingerprint: wide, Target: wide, ClaimedBy: wide, Damage: wide}
 	stats := store.Stats{
 		Queues:  []store.QueueStats{{Name: wide, Phases: map[store.Phase]int64{store.Failed: 1e9, store.Timeout: 1}}},
-		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: wide, Host: wide}}},
+		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: wide, Host: wide}, Pulse: store.PulseStopped}},
 	}
 	for width := 52; width < 200; width++ {
 		var b strings.Builder
-		listing := render.TableListing(&b, width, now, nil)
+		listing := render.ListView{Width: width, Now: now}.Table(&b)
 		require.NoError(t, listing.Add(signal))
 		require.NoError(t, listing.End())
 		require.Contains(t, b.String(), id)
@@ -144,9 +148,12 @@ func TestTablesFit(t *testing.T) {
 }
 
 func TestStatsWarnOfAnOldSweep(t *testing.T) {
-	view, swept := render.StatsView{Stale: time.Minute}, now.Add(-time.Minute)
-	assert.NotContains(t, view.Text(render.Overview{Stats: store.Stats{At: now, LastSweepAt: &swept}}), "WARNING")
-	assert.Contains(t, view.Text(render.Overview{Stats: store.Stats{At: now.Add(time.Second), LastSweepAt: &swept}}), "no distributor is sweeping")
+	view := func(at time.Time) string {
+		stats := store.Stats{At: at, LastSweepAt: new(now.Add(-time.Minute))}
+		return render.StatsView{}.Text(render.Overview{Stats: stats.JudgedBy(store.Standards{SweepWithin: store.Duration(time.Minute)})})
+	}
+	assert.NotContains(t, view(now), "WARNING")
+	assert.Contains(t, view(now.Add(time.Second)), "no distributor is sweeping")
 }
 
 func TestStatsWarnOfOldWorkersAndMissingIndexes(t *testing.T) {

@@ -106,7 +106,7 @@ func (v SignalView) Text(s store.Signal, now time.Time) string {
 		b.WriteString("\nActions\n")
 	}
 	for _, a := range s.Actions {
-		b.WriteString(indent(text.Escape(fmt.Sprintf("%s by %s %s", wire.Did(a), cmp.Or(a.Actor, "a program"), when(a.At))), "  "))
+		b.WriteString(indent(text.Escape(fmt.Sprintf("%s by %s %s", wire.Did(a), cmp.Or(a.Actor, noActor), when(a.At))), "  "))
 		if a.Reason != "" {
 			b.WriteString(indent(text.EscapeLines(a.Reason), "    "))
 		}

@@ -16,11 +16,6 @@ import (
 type StatsView struct {
 	// Width is the terminal's, or 0 for no limit.
 	Width int
-	// Stale is how old the last sweep may be before it is cause for a warning.
-	Stale time.Duration
-	// Alert and Window are the reclaim rate's threshold and span.
-	Alert  float64
-	Window time.Duration
 }
 
 // An Overview is a database's statistics, with what keeps its signals from starting.
@@ -34,8 +29,8 @@ type Overview struct {
 func (v StatsView) Text(overview Overview) string {
 	stats := overview.Stats
 	var parts []string
-	if warnings := v.warnings(stats); len(warnings) > 0 {
-		parts = append(parts, strings.Join(warnings, "\n")+"\n")
+	if lines := warnings(stats); len(lines) > 0 {
+		parts = append(parts, strings.Join(lines, "\n")+"\n")
 	}
 	parts = append(parts, v.Tables(stats))
 	if len(overview.Limits) > 0 {
@@ -45,7 +40,8 @@ func (v StatsView) Text(overview Overview) string {
 		parts = append(parts, approvals(overview.Approvals, stats.At))
 	}
 	if stats.LastSweepAt != nil {
-		parts = append(parts, fmt.Sprintf("Last sweep: %s. Reclaims are those of the last %s.\n", text.Ago(*stats.LastSweepAt, stats.At), v.window()))
+		parts = append(parts, fmt.Sprintf("Last sweep: %s. Reclaims are those of the last %s.\n",
+			text.Ago(*stats.LastSweepAt, stats.At), text.Duration(time.Duration(stats.Standards.RateWindow))))
 	}
 	return strings.Join(parts, "\n")
 }
@@ -55,18 +51,11 @@ func (v StatsView) Tables(stats store.Stats) string {
 	return v.queues(stats.Queues) + "\n" + v.workers(stats)
 }
 
-func (v StatsView) window() string {
-	if v.Window%time.Minute == 0 {
-		return text.Span(v.Window)
-	}
-	return v.Window.String()
-}
-
-func (v StatsView) warnings(stats store.Stats) (lines []string) {
+func warnings(stats store.Stats) (lines []string) {
 	warn := func(remedy, format string, args ...any) {
 		lines = append(lines, "WARNING: "+text.Escape(fmt.Sprintf(format, args...)), "  "+text.Escape(remedy))
 	}
-	if stats.LastSweepAt == nil || stats.At.Sub(*stats.LastSweepAt) > v.Stale {
+	if stats.Unswept {
 		warn("Run `spindle distributor`.", "no distributor is sweeping, so a dead worker's claims stay put.")
 	}
 	if len(stats.MissingIndexes) > 0 {
@@ -76,9 +65,12 @@ func (v StatsView) warnings(stats store.Stats) (lines []string) {
 		warn("Replace every process before you use the newer fields of a signal.", "workers of an earlier release are checked in: %s.", outdated)
 	}
 	for _, q := range stats.Queues {
-		if q.ReclaimRatio > v.Alert {
+		if q.Alerting {
 			warn("See `spindle ls --reclaimed --queue "+q.Name+"`.",
-				"%d of %d claims on %s were reclaimed, above the %.3g%% limit.", q.Reclaimed, q.Ended, q.Name, 100*v.Alert)
+				"%d of %d claims on %s were reclaimed, above the %.3g%% limit.", q.Reclaimed, q.Ended, q.Name, 100*stats.Standards.ReclaimAlert)
+		}
+		if q.Unserved {
+			warn("Run `spindle worker --queue "+q.Name+" -- CMD`.", "%s has signals that are due, and no live worker.", q.Name)
 		}
 		if q.AwaitingReview > 0 {
 			warn("See `spindle ls --review --queue "+q.Name+"`.", "%s has %s awaiting review.", q.Name, text.Count(q.AwaitingReview, "signal"))
@@ -138,10 +130,11 @@ func (v StatsView) workers(stats store.Stats) string {
 	}
 	t := table{columns: []column{
 		{title: "WORKER", least: 24},
-		{title: "HOST", least: 12, spare: 3},
-		{title: "QUEUES", least: 12, spare: 1},
-		{title: "HEARTBEAT"},
-		{title: "SLOTS", number: true, spare: 2},
+		{title: "HOST", least: 12, spare: 4},
+		{title: "QUEUES", least: 12, spare: 2},
+		{title: "PULSE"},
+		{title: "HEARTBEAT", spare: 1},
+		{title: "SLOTS", number: true, spare: 3},
 		{title: "HELD", number: true},
 		{title: "RECLAIMED", number: true},
 	}}
@@ -153,7 +146,7 @@ func (v StatsView) workers(stats store.Stats) string {
 		if w.Slots > 0 {
 			slots = strconv.Itoa(w.Slots)
 		}
-		t.add(w.ID, w.Host, strings.Join(w.Queues, ","), heartbeat, slots,
+		t.add(w.ID, w.Host, strings.Join(w.Queues, ","), string(w.Pulse), heartbeat, slots,
 			strconv.FormatInt(w.ClaimsHeld, 10), strconv.FormatInt(w.RecentReclaims, 10))
 	}
 	return t.text(v.Width)

@@ -15,6 +15,7 @@ import (
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/render"
 	"github.com/signal-spindle/spindle/cmd/spindle/internal/settings"
 	"github.com/signal-spindle/spindle/internal/text"
+	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -154,7 +155,7 @@ func (s *Session) Wait(ctx context.Context, log zerolog.Logger) error {
 		} else {
 			line := fmt.Sprintf("%s %s", cmp.Or(outcome.Phase, "Expired"), outcome.ID)
 			if outcome.Error != "" {
-				line += ": " + outcome.Error
+				line += ": " + wire.Gist(outcome.Error)
 			}
 			s.say(text.Escape(line))
 		}

@@ -26,7 +26,7 @@ func (s *Settings) Store() (store.Config, error) {
 		RetryBase: s.RetryBase, RetryMax: s.RetryMax,
 		BlockAfter: s.BlockAfter, BlockFor: s.BlockFor,
 		StormThreshold: s.StormThreshold, StormQuiet: s.StormQuiet,
-		Retention: s.Retention, FailedRetention: s.FailedRetention,
+		Retention: s.Retention, FailedRetention: s.FailedRetention, AuditRetention: s.AuditRetention,
 		RateWindow: s.RateWindow,
 	}
 	return cfg, s.Explain(cfg.Validate())
@@ -58,6 +58,14 @@ func (s *Settings) Gateway() (gateway.Config, error) {
 	}
 	cfg := gateway.Config{Listen: s.Listen, Token: s.Token, Timing: s.timing(), PollEvery: s.PollEvery, ReclaimAlert: s.reclaimAlert()}
 	return cfg, s.Explain(cfg.Validate())
+}
+
+// Standards are what to judge health by, where no distributor has recorded its own.
+func (s *Settings) Standards() store.Standards {
+	return store.Standards{
+		SweepWithin: store.Duration(defaults.SweepWithin(s.LeaderLease, s.SweepEvery)), ReclaimAlert: s.reclaimAlert(),
+		Heartbeat: store.Duration(s.Heartbeat), ReclaimAfter: store.Duration(s.ReclaimAfter),
+	}
 }
 
 // reclaimAlert honours a zero, which in a config would ask for the default.

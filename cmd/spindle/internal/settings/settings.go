@@ -54,6 +54,7 @@ type Settings struct {
 	StormQuiet      time.Duration `env:"STORM_QUIET"`
 	Retention       time.Duration `env:"RETENTION"`
 	FailedRetention time.Duration `env:"FAILED_RETENTION"`
+	AuditRetention  time.Duration `env:"AUDIT_RETENTION"`
 
 	Listen        string `env:"LISTEN"`
 	Token         string `env:"TOKEN" secret:"yes"`
@@ -86,7 +87,7 @@ func withDefaults() *Settings {
 
 		RetryBase: defaults.RetryBase, RetryMax: defaults.RetryMax, BlockAfter: defaults.BlockAfter, BlockFor: defaults.BlockFor,
 		StormThreshold: defaults.StormThreshold, StormQuiet: defaults.StormQuiet,
-		Retention: defaults.Retention, FailedRetention: defaults.FailedRetention,
+		Retention: defaults.Retention, FailedRetention: defaults.FailedRetention, AuditRetention: defaults.AuditRetention,
 
 		Listen: defaults.Listen, LogLevel: "info",
 	}

@@ -15,8 +15,8 @@ import (
 func (d *demo) schedule(ctx context.Context) error {
 	fmt.Fprint(d.Stdout, "\nSpindle also decides when work may start.\n\n")
 	const name = "health-check"
-	st := d.stack.Store
-	_, err := st.SetSchedule(ctx, store.Schedule{Name: name, Every: 4 * time.Second, Request: store.Request{Queue: queue, Kind: name}})
+	schedule := store.Schedule{Name: name, Every: 4 * time.Second, Request: store.Request{Queue: queue, Kind: name}}
+	err := d.act(ctx, store.Decision{Action: store.ActionSetSchedule, Schedule: schedule})
 	if err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (d *demo) schedule(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := st.PauseSchedule(ctx, name); err != nil {
+	if err := d.act(ctx, store.Decision{Action: store.ActionPauseSchedule, Schedule: schedule, Reason: "one run is enough to show"}); err != nil {
 		return err
 	}
 	d.say("Paused the schedule.")
@@ -44,9 +44,7 @@ func (d *demo) approval(ctx context.Context) error {
 		return err
 	}
 	d.say("Sent failover/db-1 and failover/db-2, which await approval.")
-	_, err = d.stack.Store.Act(ctx, store.Decision{
-		Action: store.ActionApprove, Filter: store.Filter{IDs: ids[:1]}, Actor: "demo", Reason: "its replica has caught up",
-	})
+	err = d.act(ctx, store.Decision{Action: store.ActionApprove, Filter: store.Filter{IDs: ids[:1]}, Reason: "its replica has caught up"})
 	if err != nil {
 		return err
 	}
@@ -60,7 +58,8 @@ func (d *demo) approval(ctx context.Context) error {
 
 func (d *demo) limit(ctx context.Context) error {
 	st := d.stack.Store
-	if err := st.SetLimits(ctx, queue, store.Limits{GroupRate: store.Pace{Starts: 1, Per: time.Hour}}); err != nil {
+	limits := store.Limits{GroupRate: store.Pace{Starts: 1, Per: time.Hour}}
+	if err := d.act(ctx, store.Decision{Action: store.ActionSetLimits, Queues: []string{queue}, Limits: limits, Reason: "exports are heavy"}); err != nil {
 		return err
 	}
 	d.say("LIMITED each group to one start an hour, and sent two exports for acme and one for globex.")
@@ -84,6 +83,13 @@ func (d *demo) limit(ctx context.Context) error {
 	}
 	d.say("HELD BACK %s: %s.", left[0].Fingerprint, reason)
 	return nil
+}
+
+// act plays the operator.
+func (d *demo) act(ctx context.Context, decision store.Decision) error {
+	decision.Actor = "demo"
+	_, err := d.stack.Store.Act(ctx, decision)
+	return err
 }
 
 // submitAll submits request once with each fingerprint, and returns the ids.
