@@ -367,7 +367,7 @@ func TestDependentsAndDroppedFollowUpsAreCounted(t *testing.T) {
 
 	want := map[string]float64{
 		"spindle_dependents_total cancelled": 2, "spindle_dependents_total returned": 2, "spindle_dependents_total freed": 1,
-		"spindle_follow_ups_dropped_total default": 1,
+		"spindle_follow_ups_dropped_total default": 1, "spindle_operator_changes_total retry": 1,
 	}
 	r.until("each is counted", func() bool {
 		families, err := registry.Gather()

@@ -168,8 +168,11 @@ func (s *Signal) phaseAfter(action Action, usual Phase) Phase {
 // ample, since each further round needs what was read to change once more.
 const maxRounds = 100
 
-// matching is the filter of t's write: the old phase, and conditions.
+// matching is the filter of t's write: the old phase, and conditions. Nothing moves a deleted signal on.
 func (t transition) matching(conditions bson.M) bson.M {
+	if t.from.Terminal() {
+		conditions = undeleted(conditions)
+	}
 	return expr.Merge(conditions, bson.M{"phase": t.from})
 }
 

@@ -52,6 +52,9 @@ func (x *trial) approved(t *rapid.T, s *modelSignal, err error) {
 // submitApproved lets signals that need approval get as far as others do.
 func (x *trial) submitApproved(t *rapid.T) {
 	x.submit(t)
+	if len(x.signals) == 0 { // what is left of a deleted one has absorbed it
+		t.Skip()
+	}
 	if s := x.signals[len(x.signals)-1]; s.awaitsApproval() {
 		x.approved(t, s, second(x.r.Approve(x.ctx, s.id)))
 	}

@@ -154,7 +154,8 @@ func (m *model) couldRaceBack(s *modelSignal, batch modelBatch) bool {
 
 // placeWhole returns the signal that counts each request. If one is refused it returns nil, and nothing has changed.
 func (x *trial) placeWhole(t *rapid.T, batch modelBatch) (counted []*modelSignal) {
-	before, named := pluck(x.signals, func(s *modelSignal) modelSignal { return *s }), map[string]*modelSignal{}
+	known, n := slices.Concat(x.signals, x.deleted), len(x.signals)
+	before, named := pluck(known, func(s *modelSignal) modelSignal { return *s }), map[string]*modelSignal{}
 	for _, s := range x.signals {
 		named[s.id] = s
 	}
@@ -165,8 +166,8 @@ func (x *trial) placeWhole(t *rapid.T, batch modelBatch) (counted []*modelSignal
 		s.awaitsDependencies = slices.ContainsFunc(s.after, func(d *modelSignal) bool { return d.phase != store.Completed })
 		in := x.place(s)
 		if in == nil {
-			x.signals = x.signals[:len(before)]
-			for i, s := range x.signals {
+			x.signals = x.signals[:n]
+			for i, s := range known {
 				*s = before[i]
 			}
 			return nil
@@ -179,7 +180,7 @@ func (x *trial) placeWhole(t *rapid.T, batch modelBatch) (counted []*modelSignal
 		counted, named[s.req.Ref] = append(counted, in), in
 	}
 	stored := x.list(t)
-	for i := len(before); i < len(x.signals); i++ {
+	for i := n; i < len(x.signals); i++ {
 		x.signals[i].id = stored[i].ID
 	}
 	return counted

@@ -17,7 +17,7 @@ var modelPace = store.Pace{Starts: 1, Per: time.Hour}
 // heldBack reports whether a limit or a throttle forbids a claim of s now.
 func (m *model) heldBack(s *modelSignal) bool {
 	var seats, starts, groupSeats, groupStarts int
-	for _, c := range m.claims {
+	for _, c := range slices.Concat(m.claims, m.spent) {
 		seat := 0
 		if c.of.claim == c {
 			seat = 1

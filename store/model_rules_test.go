@@ -29,8 +29,10 @@ type modelSignal struct {
 	spun, late bool
 	reason     store.CancelReason
 	actions    int
-	suspicion  store.Suspicion
-	approved   bool
+	// early says that it is not due yet.
+	early     bool
+	suspicion store.Suspicion
+	approved  bool
 	// tick is the one that made it, if a schedule did.
 	tick time.Time
 
@@ -71,8 +73,11 @@ type modelSighting struct {
 type model struct {
 	sightings []modelSighting
 	signals   []*modelSignal
-	claims    []*modelClaim
-	keys      map[string]modelKey
+	// deleted has those that an operator took out of signals. They may still hold their fingerprints.
+	deleted []*modelSignal
+	// spent has the claims on those, which still count for a rate.
+	claims, spent []*modelClaim
+	keys          map[string]modelKey
 	// strikes holds, by target and fingerprint, who has failed since the last success.
 	strikes map[[2]string]map[*modelSignal]bool
 	limits  store.Limits
@@ -109,8 +114,9 @@ func (s *modelSignal) unbegun() bool {
 func (s *modelSignal) overdue() bool { return s.late && s.unbegun() }
 
 func (m *model) find(like *modelSignal, is func(*modelSignal) bool) *modelSignal {
-	if i := slices.IndexFunc(m.signals, func(s *modelSignal) bool { return s.key() == like.key() && is(s) }); i >= 0 {
-		return m.signals[i]
+	all := slices.Concat(m.signals, m.deleted)
+	if i := slices.IndexFunc(all, func(s *modelSignal) bool { return s.key() == like.key() && is(s) }); i >= 0 {
+		return all[i]
 	}
 	return nil
 }
@@ -213,7 +219,7 @@ func (m *model) claimable() (signals []*modelSignal) {
 		busy := slices.ContainsFunc(m.signals, func(other *modelSignal) bool {
 			return other.phase == store.Processing && s.req.Target != "" && other.req.Target == s.req.Target
 		})
-		if s.phase == store.Pending && !busy && !m.barred(s) && !m.heldBack(s) {
+		if s.phase == store.Pending && !s.early && !busy && !m.barred(s) && !m.heldBack(s) {
 			signals = append(signals, s)
 		}
 	}

@@ -47,6 +47,9 @@ func (x *trial) invent(t *rapid.T) *modelSignal {
 	if x.limited {
 		s.req.Group = rapid.SampledFrom([]string{"a", "b", ""}).Draw(t, "group")
 	}
+	if rapid.IntRange(0, 9).Draw(t, "delayed") == 9 {
+		s.req.Delay, s.early = time.Hour, true
+	}
 	x.submissions++
 	s.req.Payload = fmt.Append(nil, x.submissions)
 	if s.req.Fingerprint != "" && x.repeatRules {
@@ -394,6 +397,7 @@ func (x *trial) compare(t *rapid.T) {
 		s.requireApproval(t, got)
 		s.requireDependencies(t, got)
 		require.Equal(t, s.inReview, got.Allows(store.ActionMarkDone))
+		require.Equal(t, s.ended(), got.Allows(store.ActionDelete))
 		require.Equal(t, s.retriable(), got.Allows(store.ActionRetry))
 		require.Equal(t, s.inReview || !s.phase.Terminal() && (s.phase != store.Processing || !s.cancel), got.Allows(store.ActionCancel))
 	}
@@ -423,6 +427,7 @@ func TestTheStoreAgreesWithAModel(t *testing.T) {
 			"look": x.look, "act on what was seen": x.actOnWhatWasSeen,
 			"pass startBy": x.passStartBy, "resolve": x.resolve, "mark done": x.markDone, "reclaim by hand": x.reclaimByHand,
 			"note": x.note, "read": x.read, "retry steps": x.retrySteps,
+			"run now": x.runNow, "delete": x.erase, "find": x.search, "audit": x.audit,
 			"approve": x.approve, "count approvals": x.countApprovals,
 			"set concurrency": x.setConcurrency, "throttle": x.throttle, "fill": x.fill, "explain": x.explain, "tick": x.tick,
 			"submit a batch": x.submitBatch, "resend a batch": x.resendBatch, "follow up": x.followUp, "fail and mend": x.failAndMend,

@@ -81,7 +81,7 @@ func TestBulkActionsGoInBatches(t *testing.T) {
 				report, sent := r.actTapped(tap, d)
 				assert.Equal(t, []int{n, 0, 0}, counts(report))
 				assert.Len(t, report.Counted, n)
-				assert.Less(t, len(sent), 10, "%+v", d)
+				assert.Less(t, len(sent), 10+2, "%+v", d) // two take the notes of the audit trail out
 			}
 			assert.Len(t, r.listIDs(inPhases(store.Pending)), n)
 		})
@@ -137,7 +137,7 @@ func TestABatchLeavesEachSignalAsItsOwnWriteWould(t *testing.T) {
 	} {
 		d.Rerun, d.Filter.IDs = true, batched
 		_, sent := r.actTapped(tap, d)
-		assert.Equal(t, 1, len(named("update", sent)), d.Action) // a failing Len would print them all
+		assert.Equal(t, 1+1, len(named("update", sent)), "%s, and its notes", d.Action) // a failing Len would print them all
 		for i, id := range alone {
 			d.Filter.IDs = []string{id}
 			r.act(d)
@@ -209,7 +209,7 @@ func TestADamagedSignalDoesNotBreakUpABatch(t *testing.T) {
 	r.set(bson.M{"actions": "damaged"}, r.submitN(30, plain)[15])
 	report, sent := r.actTapped(tap, cancelEverything)
 	assert.Equal(t, []int{30, 0, 0}, counts(report))
-	assert.Len(t, named("update", sent), 2)
+	assert.Len(t, named("update", sent), 2+1, "the last removes the notes")
 }
 
 func TestLargeSignalsStayOutOfABatch(t *testing.T) {
@@ -220,7 +220,7 @@ func TestLargeSignalsStayOutOfABatch(t *testing.T) {
 	r.submitN(10, func(int) store.Request { return store.Request{Payload: huge} })
 	report, sent := r.actTapped(tap, cancelEverything)
 	assert.Equal(t, []int{30, 0, 0}, counts(report))
-	assert.Len(t, named("update", sent), 1+10)
+	assert.Len(t, named("update", sent), 1+10+1, "the last removes the notes")
 }
 
 func TestABatchWhoseReplyWasLostIsCountedOnce(t *testing.T) {

@@ -36,6 +36,7 @@ var deleting = operation{
 var erasedFields = schema.Keys(
 	"payload", "output", "log", "labels", "history", "progress", "journal", "stepsBegun", "followUpsDropped",
 	"group", "idempotencyKey", "traceparent", "reclaimedAt",
+	"cancelReason", "cancelCause", // or the retry of a dependency would bring it back
 )
 
 func undeleted(filter bson.M) bson.M {
@@ -44,7 +45,7 @@ func undeleted(filter bson.M) bson.M {
 
 func (s *Store) deleteStatement(m move) statement {
 	return statement{
-		conditions: undeleted(expr.Merge(m.sameFence(), bson.M{"requiresManualReview": expr.BoolOrMissing(false)})),
+		conditions: expr.Merge(m.sameFence(), bson.M{"requiresManualReview": expr.BoolOrMissing(false)}),
 		// A dependent that is retried must not take the lack of an output for one.
 		update: m.update(bson.M{"deleted": true, "outputDropped": "its signal was deleted"}, bson.M{"$unset": erasedFields}),
 	}

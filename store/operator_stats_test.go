@@ -16,7 +16,7 @@ func TestStats(t *testing.T) {
 	t.Parallel()
 	r, ctx := open(t), t.Context()
 	empty := r.stats()
-	assert.Equal(t, store.Stats{Queues: []store.QueueStats{}, Workers: []store.WorkerStats{}, At: empty.At}, empty)
+	assert.EqualExportedValues(t, store.Stats{Queues: []store.QueueStats{}, Workers: []store.WorkerStats{}, Unswept: true, Standards: empty.Standards, At: empty.At}, empty)
 	idle := store.WorkerInfo{ID: "idle", Host: "h", Queues: []string{queue}, Slots: 8}
 	_, swept, err := r.CheckIn(ctx, idle)
 	require.NoError(t, err)
@@ -43,7 +43,7 @@ func TestStats(t *testing.T) {
 		assert.Equal(t, i == 3, stats.Queues[i].Paused)
 	}
 	assert.Equal(t, store.QueueStats{
-		Name: queue, Rate: store.Rate{Ended: 4, Reclaimed: 1}, ReclaimRatio: 0.25, AwaitingReview: 1, OldestPending: stats.Queues[0].OldestPending,
+		Name: queue, Rate: store.Rate{Ended: 4, Reclaimed: 1}, ReclaimRatio: 0.25, Alerting: true, AwaitingReview: 1, OldestPending: stats.Queues[0].OldestPending,
 		Phases: map[store.Phase]int64{
 			store.Pending: 1, store.Processing: 1, store.Blocked: 0, store.Waiting: 0,
 			store.Completed: 1, store.Failed: 1, store.Timeout: 2, store.Cancelled: 0,
@@ -52,7 +52,7 @@ func TestStats(t *testing.T) {
 	assert.NotNil(t, stats.LastSweepAt)
 	require.Len(t, stats.Workers, 2)
 	assert.Equal(t, store.WorkerStats{
-		WorkerInfo: store.WorkerInfo{ID: "w"}, ClaimsHeld: 1, RecentReclaims: 1, LastHeartbeat: stats.Workers[0].LastHeartbeat,
+		WorkerInfo: store.WorkerInfo{ID: "w"}, Pulse: store.PulseAlive, ClaimsHeld: 1, RecentReclaims: 1, LastHeartbeat: stats.Workers[0].LastHeartbeat,
 	}, stats.Workers[0])
 	assert.Equal(t, idle, stats.Workers[1].WorkerInfo)
 

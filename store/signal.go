@@ -283,7 +283,7 @@ type Attempt struct {
 	Outcome Outcome `bson:"outcome" json:"outcome"`
 	// At is when it ended.
 	At time.Time `bson:"at" json:"at"`
-	// Error is cut to 4 KiB.
+	// Error is cut to 4 KiB, in the middle.
 	Error string `bson:"error,omitempty" json:"error,omitempty"`
 }
 

@@ -105,7 +105,7 @@ func (e ending) record(signal *Signal, f fate, now time.Time) (_ Attempt, ok boo
 	if len(signal.StepsBegun) > 0 && !strings.Contains(e.Error, ErrStepInDoubt.Error()) {
 		attempt.Error = strings.TrimSuffix(stepsInDoubt(signal.StepsBegun...).Error()+": "+e.Error, ": ")
 	}
-	attempt.Error = clipTo(attempt.Error, maxErrorBytes)
+	attempt.Error = clipError(attempt.Error)
 	return attempt, e.outcome != OutcomeSnoozed || f.review
 }
 
@@ -162,6 +162,16 @@ func (s *Store) endingFields(w *endingWrite, now time.Time) db.Edit {
 
 // appending is the $push that adds an entry to a list, and keeps only the latest.
 func appending[T any](entry T) bson.M { return db.Appending(entry) }
+
+// clipError cuts out the middle, since a traceback ends with its cause.
+func clipError(text string) string {
+	const endBytes = maxErrorBytes / 4
+	if len(text) <= maxErrorBytes {
+		return clipTo(text, maxErrorBytes)
+	}
+	end := len(text) - endBytes
+	return clipTo(text, maxErrorBytes-endBytes) + strings.ToValidUTF8(text[end:], "")
+}
 
 // clipTo makes any bytes into storable text of a bounded length.
 func clipTo(text string, limit int) string {

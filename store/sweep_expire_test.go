@@ -96,6 +96,7 @@ func TestStartWithinCountsFromRunAtAndARetryClearsIt(t *testing.T) {
 	signal = r.retry(signal.ID)
 	assert.Zero(t, signal.StartBy)
 	assert.Empty(t, signal.CancelReason)
+	require.NoError(t, r.actOn(store.ActionRunNow, signal.ID))
 	r.complete(r.ack(r.next()))
 }
 

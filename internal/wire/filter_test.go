@@ -86,7 +86,7 @@ func TestEveryFieldHasARow(t *testing.T) {
 	} {
 		rows := seq.Map(values, func(v Value) uintptr { return reflect.ValueOf(v).Pointer() })
 		for field, value := range into.Fields() {
-			if field.IsExported() {
+			if field.IsExported() && field.Name != "Scope" { // a scope comes with a token, and is never typed
 				assert.Contains(t, rows, value.Addr().Pointer(), "%v.%s", into.Type(), field.Name)
 			}
 		}

@@ -38,6 +38,14 @@ func Title(s store.Signal) string {
 	return s.Kind
 }
 
+// Caption is [Title] for where no column says "fingerprint": in place of one that is a hash, it gives the target, which may be empty.
+func Caption(s store.Signal) string {
+	if s.Kind == "" && hash.MatchString(s.Fingerprint) {
+		return s.Target
+	}
+	return Title(s)
+}
+
 // Progress gives p as "40 of 200 (20%): copying", or as much of that as is known.
 func Progress(p store.Progress) string {
 	var parts []string

@@ -46,7 +46,7 @@ func (r *run) judge() {
 			}
 		}
 	}
-	e.Signals = r.storedSignals()
+	e.Signals, e.Audit = r.storedSignals(), r.auditTrail()
 	e.Spins, err = r.ledger.Spins()
 	require.NoError(r, err)
 	e.Events, err = r.ledger.Events()
@@ -96,6 +96,20 @@ func (r *run) storedSignals() (signals []store.Signal) {
 	return signals
 }
 
+// auditTrail returns the entries of each signal.
+func (r *run) auditTrail() map[string][]store.AuditEntry {
+	entries := map[string][]store.AuditEntry{}
+	for after, more := "", true; more; more = after != "" {
+		page, err := r.store.Audit(r.Context(), store.AuditFilter{}, after, 1000)
+		require.NoError(r, err)
+		for _, entry := range page.Entries {
+			entries[entry.Signal] = append(entries[entry.Signal], entry)
+		}
+		after = page.Next
+	}
+	return entries
+}
+
 // keepsWork reports whether a worker of this sort has yet had a step, a checkpoint and an
 // output confirmed. Until then the checker would have nothing of its to check.
 func (r *run) keepsWork(sort string) bool {
@@ -129,6 +143,7 @@ func (r *run) countWork() {
 		if signal.Dependencies.Total > 0 {
 			work["dependent "+strings.ToLower(string(signal.Phase))]++
 		}
+		work["action audited"] += len(e.Audit[signal.ID])
 		if signal.FollowUpOf != "" {
 			work["follow-up stored"]++
 		}

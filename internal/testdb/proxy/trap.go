@@ -64,6 +64,16 @@ func (p *Proxy) Refuse(match func(command []byte) bool) {
 	}})
 }
 
+// RefuseAll is [Proxy.Refuse] for every request that matches, until it is removed.
+func (p *Proxy) RefuseAll(match func(command []byte) bool) (remove func()) {
+	return p.Set(Trap{Request: func(command []byte) bool {
+		if match(command) {
+			command[nameOffset] = '_'
+		}
+		return false // so that it never springs, and sees the next one too
+	}})
+}
+
 // catch returns the first trap that picks request, if any.
 func (p *Proxy) catch(request []byte) *catch {
 	command := commandOf(request)

@@ -23,6 +23,8 @@ type Evidence struct {
 	// Retries and Decisions are what operators asked for.
 	Retries   []Retry
 	Decisions []Decision
+	// Audit has the audit trail's entries, by signal. It is nil if the trail was not read.
+	Audit map[string][]store.AuditEntry
 	// Limits has those of each queue that has any. They must stand from before its first signal.
 	Limits map[string]store.Limits
 	// Probes are sets of signals that fill a limit, and whose spins waited for each other.
@@ -99,6 +101,7 @@ const (
 	KeyTwice        Rule = "an idempotency key took effect twice"
 	Unapproved      Rule = "a signal spun before its approval"
 	DecisionLost    Rule = "an approval or a rejection is not stored as it was made"
+	Unaudited       Rule = "the audit trail and a signal's actions disagree"
 	Stranded        Rule = "a signal was left Waiting with nothing to wait for"
 	OverConcurrency Rule = "more spins ran at once than a limit allows"
 	OverRate        Rule = "more spins started than a rate allows"
@@ -170,6 +173,7 @@ func Check(e Evidence) Verdict {
 		c.outputIsTheCompleters(signal)
 		c.approvalComesFirst(signal)
 		c.waitsForSomething(signal)
+		c.actionsAreAudited(signal)
 	}
 	c.flowsAreWhole()
 	for _, d := range c.dependents {
