@@ -13,8 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 	"github.com/signal-spindle/spindle/internal/defaults"
 	"github.com/signal-spindle/spindle/internal/logs"
+	"github.com/signal-spindle/spindle/internal/tokens"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -22,16 +24,27 @@ import (
 type Config struct {
 	// Listen is a host and port: "127.0.0.1:9470" by default. Only [Gateway.Run] uses it.
 	Listen string
-	// Token, if set, must come with every request but the health probes, as
-	// "Authorization: Bearer …"; the console asks for it with a form. Without one,
-	// Listen must be a loopback address, and [Gateway.Handler] serves only loopback.
+	// Token has every role, on every queue. If it or TokensFile is set, every request but the health
+	// probes needs a token, as "Authorization: Bearer …" or as a Basic password; the console asks for
+	// one with a form. With neither, Listen must be a loopback address, and [Gateway.Handler] serves only loopback.
 	Token string
+	// TokensFile is the path of a file of named tokens, each with its roles and queues, as
+	// "spindle token new" writes it. A change to the file applies from the next request on.
+	TokensFile string
+	// TLSCertFile is the path of a PEM certificate chain. With it, [Gateway.Serve] speaks only
+	// HTTPS, and picks up a renewed certificate. [Gateway.Handler] does not use it.
+	TLSCertFile string
+	// TLSKeyFile is the path of that certificate's PEM key.
+	TLSKeyFile string
+	// PublicURL is where people reach the gateway through a proxy, such as "https://ops.example.com/spindle".
+	// The proxy may strip the path or leave it. Unless its host is a loopback one, it needs a token.
+	PublicURL string
 	// Timing applies to the claims that are made over HTTP.
 	Timing store.Timing
 	// PollEvery is how often a long poll looks for work unprompted. The default is 1 s.
 	PollEvery time.Duration
-	// ReclaimAlert is the reclaim rate above which the console shows the alert. Give
-	// it the distributor's value. The default is 0.05.
+	// ReclaimAlert is the reclaim rate above which the console shows the alert, until a
+	// distributor has recorded its own. The default is 0.05.
 	ReclaimAlert float64
 
 	// Logger gets warnings and errors. The zero value is silent.
@@ -52,15 +65,20 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// Validate returns a [*store.InvalidError] if [New] would refuse c.
+// Validate returns a [*store.InvalidError] if [New] would refuse c. It reads the files that c names.
 func (c Config) Validate() error {
 	c = c.withDefaults()
 	host, port, _ := net.SplitHostPort(c.Listen)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
 		return invalid("Listen", "must be a host and port, such as 127.0.0.1:9470, not %q", c.Listen)
 	}
+	public, err := parsePublicURL(c.PublicURL)
 	switch {
-	case c.Token == "" && !isLoopback(host):
+	case err != nil:
+		return err
+	case !c.needsToken() && public.Host != "" && !isLoopback(public.Hostname()):
+		return &store.InvalidError{Field: "Token", Reason: "is required with a PublicURL that other machines can reach", Related: "PublicURL"}
+	case !c.needsToken() && !isLoopback(host):
 		return invalid("Token", "is required to listen on %q, which is not a loopback address", c.Listen)
 	case strings.ContainsFunc(c.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return invalid("Token", "must be printable ASCII, with no space or line break")
@@ -69,7 +87,26 @@ func (c Config) Validate() error {
 	case !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1): // NaN fails both comparisons
 		return invalid("ReclaimAlert", "must be a ratio below 1, such as 0.05 for 5%%, not %v", c.ReclaimAlert)
 	}
-	return c.Timing.Validate()
+	return cmp.Or(c.Timing.Validate(), c.checkTokensFile())
+}
+
+func (c Config) needsToken() bool { return c.Token != "" || c.TokensFile != "" }
+
+func (c Config) checkTokensFile() error {
+	if c.TokensFile == "" {
+		return nil
+	}
+	if _, err := tokens.Load(c.TokensFile); err != nil {
+		return invalid("TokensFile", "cannot be used: %v", err)
+	}
+	return nil
+}
+
+func (c Config) authenticator() *auth.Authenticator {
+	if c.TokensFile == "" {
+		return auth.New(c.Token)
+	}
+	return auth.New(c.Token).WithFile(c.TokensFile, c.Logger)
 }
 
 // isLoopback does not resolve names, because whoever owns one can point it at this machine.

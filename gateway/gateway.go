@@ -99,7 +99,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 
 func (s *server) serve(listener net.Listener) error {
 	defer listener.Close()
-	if addr, ok := listener.Addr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && s.cfg.Token == "" {
+	if addr, ok := listener.Addr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && !s.cfg.needsToken() {
 		return invalid("Token", "is required to listen on %q, which is not a loopback address", addr)
 	}
 	httpServer := &http.Server{
@@ -111,7 +111,7 @@ func (s *server) serve(listener net.Listener) error {
 		MaxHeaderBytes:    maxHeaderBytes,
 		ErrorLog:          log.New(s.cfg.Logger.With().Str("level", "error").Logger(), "", 0),
 	}
-	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.Token != "").Msg("the gateway is listening")
+	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.needsToken()).Msg("the gateway is listening")
 
 	var upkeep sync.WaitGroup
 	defer upkeep.Wait()

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -26,7 +27,9 @@ type server struct {
 	// opened, unless it is nil, is closed once the Gateway has its store. Use awaitStore.
 	opened chan struct{}
 	limits
-	auth   *auth.Authenticator
+	auth *auth.Authenticator
+	// public is Config.PublicURL, with no final slash. It is empty if that is.
+	public *url.URL
 	roster roster
 	// Calls that wait for one signal share the wait for its ending, and the read of how it stands.
 	endings, standings *readings
@@ -36,8 +39,9 @@ type server struct {
 }
 
 func newServer(running context.Context, g *Gateway) *server {
+	public, _ := parsePublicURL(g.cfg.PublicURL) // it has passed Validate
 	return &server{
-		Gateway: g, running: running, limits: newLimits(), auth: auth.New(g.cfg.Token),
+		Gateway: g, running: running, limits: newLimits(), auth: g.cfg.authenticator(), public: public,
 		endings: newReadings(), standings: newReadings(),
 		storage:  pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
 		overload: pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
@@ -71,7 +75,7 @@ func (s *server) handler() http.Handler {
 	unknown := s.timed("other", s.guard(unrouted(mux)))
 	mux.Handle("/api/", unknown)
 	s.mountConsole(mux, unknown)
-	return s.watchAdapters(mux)
+	return s.underPrefix(mux, s.watchAdapters(mux))
 }
 
 func (s *server) timed(label string, next http.Handler) http.Handler {

@@ -78,21 +78,27 @@ type SignalGroup struct {
 // DependencyGraph returns up to three generations of a signal's dependencies, and as many of its dependents, or
 // [ErrNotFound]. It follows at most 20,000 ties on each side, those of troubled signals first, and reads no payload.
 func (s *Store) DependencyGraph(ctx context.Context, id string) (DependencyGraph, error) {
-	graph, err := s.dependencyGraph(ctx, id)
+	return s.DependencyGraphIn(ctx, nil, id)
+}
+
+// DependencyGraphIn is [Store.DependencyGraph] within a scope. It leaves out the signals of other queues, all
+// that only those lead to, and the count of those that are gone.
+func (s *Store) DependencyGraphIn(ctx context.Context, scope Scope, id string) (DependencyGraph, error) {
+	graph, err := s.dependencyGraph(ctx, scope, id)
 	if err != nil {
 		return DependencyGraph{}, wrap("read the dependency graph", err)
 	}
 	return graph, nil
 }
 
-func (s *Store) dependencyGraph(ctx context.Context, id string) (graph DependencyGraph, err error) {
-	root, err := s.readRelatives(ctx, []string{id})
+func (s *Store) dependencyGraph(ctx context.Context, scope Scope, id string) (graph DependencyGraph, err error) {
+	root, err := s.readRelatives(ctx, scope, []string{id})
 	if err != nil || len(root) == 0 {
 		return graph, cmp.Or(err, ErrNotFound)
 	}
-	graph.Dependencies, err = s.readLineage(ctx, root, towardDependencies)
+	graph.Dependencies, err = s.readLineage(ctx, scope, root, towardDependencies)
 	if err == nil {
-		graph.Dependents, err = s.readLineage(ctx, root, towardDependents)
+		graph.Dependents, err = s.readLineage(ctx, scope, root, towardDependents)
 	}
 	return graph, err
 }
@@ -134,7 +140,7 @@ func edgesByName(dependents []relative, limit int) bson.M {
 	return bson.M{"_id": expr.In(ids)}
 }
 
-func (s *Store) readLineage(ctx context.Context, nearer []relative, dir direction) (lineage Lineage, err error) {
+func (s *Store) readLineage(ctx context.Context, scope Scope, nearer []relative, dir direction) (lineage Lineage, err error) {
 	var groupOf map[string]int // of the nearer generation
 	for room := graphEdges; slices.ContainsFunc(nearer, dir.leadsOn); {
 		if len(lineage.Generations) == graphGenerations || room == 0 {
@@ -152,13 +158,16 @@ func (s *Store) readLineage(ctx context.Context, nearer []relative, dir directio
 			near, far := dir.ends(e)
 			tiedTo[far] = append(tiedTo[far], near)
 		}
-		nearer, err = s.readRelatives(ctx, slices.Sorted(maps.Keys(tiedTo)))
-		if err != nil {
+		nearer, err = s.readRelatives(ctx, scope, slices.Sorted(maps.Keys(tiedTo)))
+		if err != nil || scope != nil && len(nearer) == 0 {
 			return lineage, err
 		}
-		generation := Generation{Gone: len(tiedTo) - len(nearer), Cut: cut}
+		generation := Generation{Cut: cut}
+		if scope == nil {
+			generation.Gone = len(tiedTo) - len(nearer)
+		}
 		generation.Groups, groupOf = sumUp(nearer, tiedTo, groupOf)
-		if err := s.readExamples(ctx, generation.Groups); err != nil {
+		if err := s.readExamples(ctx, scope, generation.Groups); err != nil {
 			return lineage, err
 		}
 		lineage.Generations = append(lineage.Generations, generation)
@@ -183,11 +192,11 @@ func (s *Store) readEdges(ctx context.Context, signals []relative, dir direction
 	return edges[:min(room, len(edges))], len(edges) > room, nil
 }
 
-// readRelatives returns those of the signals that are still stored, troubled first.
-func (s *Store) readRelatives(ctx context.Context, ids []string) (relatives []relative, err error) {
+// readRelatives returns those of the signals that are in scope and still stored, troubled first.
+func (s *Store) readRelatives(ctx context.Context, scope Scope, ids []string) (relatives []relative, err error) {
 	var d document
 	for page := range slices.Chunk(ids, graphPage) {
-		raws, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(page)}, withOnly(relativeFields...))
+		raws, err := s.db.ReadAll(ctx, schema.ByID, expr.Merge(scope.at("queue"), bson.M{"_id": expr.In(page)}), withOnly(relativeFields...))
 		if err != nil {
 			return nil, err
 		}
@@ -199,7 +208,7 @@ func (s *Store) readRelatives(ctx context.Context, ids []string) (relatives []re
 	return relatives, nil
 }
 
-func (s *Store) readExamples(ctx context.Context, groups []SignalGroup) error {
+func (s *Store) readExamples(ctx context.Context, scope Scope, groups []SignalGroup) error {
 	examplesOf := func(g SignalGroup) []string { return g.IDs[:min(groupExamples, len(g.IDs))] }
 	ids := slices.Concat(seq.Map(groups, examplesOf)...)
 	if len(ids) == 0 {
@@ -207,6 +216,7 @@ func (s *Store) readExamples(ctx context.Context, groups []SignalGroup) error {
 	}
 	brief := options.Find().SetProjection(append(slices.Clone(bulkyFields), bson.E{Key: "history", Value: bson.M{"$slice": -1}}))
 	found, err := s.loadAll(ctx, schema.ByID, bson.M{"_id": expr.In(ids)}, brief)
+	err = cmp.Or(err, s.Conceal(ctx, scope, seq.Map(found, func(d *document) *Signal { return &d.Signal })...))
 	byID := seq.GroupBy(found, func(d *document) string { return d.ID })
 	for i, g := range groups {
 		for _, id := range examplesOf(g) {

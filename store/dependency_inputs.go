@@ -35,13 +35,23 @@ type Input struct {
 // Inputs yields a signal's dependencies, in the order of its [Request.After]. They are kept for as long as it
 // may still run. It holds 8 MiB of them at most, however many there are, and ends with the first error.
 func (s *Store) Inputs(ctx context.Context, id string) iter.Seq2[Input, error] {
+	return s.InputsIn(ctx, nil, id)
+}
+
+// InputsIn is [Store.Inputs] within a scope. A dependency that is not known to be in it keeps
+// its place, so that no other is taken for it, and has only an OutputDropped.
+func (s *Store) InputsIn(ctx context.Context, scope Scope, id string) iter.Seq2[Input, error] {
 	const page = db.MaxBytes / MaxOutputBytes
 	return func(yield func(Input, error) bool) {
+		if err := s.requireIn(ctx, scope, id); err != nil {
+			yield(Input{}, wrap("read the inputs", err))
+			return
+		}
 		for from, more := 0, true; more; from += page {
 			var inputs []Input
 			// Across shards, only a transaction is sure to see all of one that has just committed.
 			err := s.db.AtomicallyIf(ctx, s.db.Sharded(), func(ctx context.Context) (err error) {
-				inputs, err = s.readInputs(ctx, id, from, page)
+				inputs, err = s.readInputs(ctx, scope, id, from, page)
 				return err
 			})
 			if err == nil && from == 0 && len(inputs) == 0 {
@@ -61,20 +71,24 @@ func (s *Store) Inputs(ctx context.Context, id string) iter.Seq2[Input, error] {
 	}
 }
 
-func (s *Store) readInputs(ctx context.Context, id string, from, n int) ([]Input, error) {
+func (s *Store) readInputs(ctx context.Context, scope Scope, id string, from, n int) ([]Input, error) {
 	edges, err := db.Find[edge](ctx, s.db, s.db.Collection(schema.Edges),
 		bson.M{"_id": bson.M{"$gte": edgeID(id, from), "$lt": edgeID(id, from+n)}}, options.Find().SetSort(schema.Keys("_id")))
 	if len(edges) == 0 {
 		return nil, err
 	}
-	found, err := s.loadAll(ctx, schema.ByID, bson.M{"_id": expr.In(seq.Map(edges, func(e edge) string { return e.Dependency }))},
+	ids := seq.Map(edges, func(e edge) string { return e.Dependency })
+	found, err := s.loadAll(ctx, schema.ByID, expr.Merge(scope.at("queue"), bson.M{"_id": expr.In(ids)}),
 		withOnly("kind", "output", "outputDropped", "history.error"))
 	byID := seq.GroupBy(found, func(d *document) string { return d.ID })
 	return seq.Map(edges, func(e edge) Input {
-		if byID[e.Dependency] == nil {
-			return Input{ID: e.Dependency, Ref: e.Ref, OutputDropped: "its signal is no longer stored"}
+		switch {
+		case byID[e.Dependency] != nil:
+			return byID[e.Dependency][0].asInput(e.Ref)
+		case scope != nil:
+			return Input{OutputDropped: "its signal is no longer stored, or is not in a queue that you may read"}
 		}
-		return byID[e.Dependency][0].asInput(e.Ref)
+		return Input{ID: e.Dependency, Ref: e.Ref, OutputDropped: "its signal is no longer stored"}
 	}), err
 }
 

@@ -3,78 +3,99 @@
 package auth
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/base64"
+	"crypto/subtle"
 	"net/http"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/signal-spindle/spindle/internal/tokens"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// A Role is a kind of request that a principal may make.
+type Role = tokens.Role
+
+// The roles. Operate includes Read.
+const (
+	Read    = tokens.Read
+	Submit  = tokens.Submit
+	Work    = tokens.Work
+	Operate = tokens.Operate
 )
 
 // A Principal is whoever a request comes from.
 type Principal struct {
 	// Name is the actor of what they do.
 	Name string
+	// Roles are those that they were given. Ask May.
+	Roles []Role
+	// Scope has the queues that they may know of.
+	Scope store.Scope
 }
 
-var (
-	// tokenHolder is anyone who knows the gateway's token.
-	tokenHolder = Principal{Name: "token"}
-	// local is anyone at all, on a gateway that has no token and so serves only its own machine.
-	local = Principal{Name: "local"}
-)
+// May reports whether p has role.
+func (p Principal) May(role Role) bool {
+	return slices.Contains(p.Roles, role) || role == Read && p.May(Operate)
+}
+
+func principalOf(t tokens.Token) Principal { return Principal{t.Name, t.Roles, t.Queues} }
 
 // An Authenticator knows one gateway's credentials.
-type Authenticator struct{ token string }
+type Authenticator struct {
+	// shared is the unnamed token, if there is one.
+	shared []tokens.Token
+	// file is nil if there is none.
+	file *tokensFile
+}
 
-// New returns an Authenticator for token. If that is empty, it accepts everyone.
-func New(token string) *Authenticator { return &Authenticator{token} }
+// New returns an Authenticator for a token with every role. If that is empty, it accepts everyone.
+func New(token string) *Authenticator {
+	if token == "" {
+		return &Authenticator{}
+	}
+	return &Authenticator{shared: []tokens.Token{{Name: tokens.SharedName, Roles: tokens.Roles(), Hash: tokens.HashOf(token)}}}
+}
+
+// WithFile returns an Authenticator that also accepts the tokens which the file at path has at
+// the time of each request. It needs a token even if there are none. Trouble with the file goes to log.
+func (a *Authenticator) WithFile(path string, log zerolog.Logger) *Authenticator {
+	return &Authenticator{shared: a.shared, file: &tokensFile{path: path, log: log}}
+}
 
 // TokenRequired reports whether anyone can be refused.
-func (a *Authenticator) TokenRequired() bool { return a.token != "" }
+func (a *Authenticator) TokenRequired() bool { return a.shared != nil || a.file != nil }
 
 // Token returns the principal that a secret stands for.
 func (a *Authenticator) Token(secret string) (Principal, bool) {
 	if !a.TokenRequired() {
-		return local, true
+		return Principal{Name: tokens.LocalName, Roles: tokens.Roles()}, true
 	}
-	// Comparing signatures keeps the timing from giving away the token or its length.
-	if !hmac.Equal([]byte(a.sign(strings.TrimSpace(secret))), []byte(a.sign(a.token))) {
-		return Principal{}, false
-	}
-	return tokenHolder, true
+	token, ok := a.withSecret(secret)
+	return principalOf(token), ok
 }
 
-// Header returns the principal that a request's Authorization header stands for.
+// Header returns the principal that a request's Authorization header stands for. The secret
+// is a Bearer token, or a Basic password with any user name.
 func (a *Authenticator) Header(header http.Header) (Principal, bool) {
 	scheme, secret, _ := strings.Cut(header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {
-		secret = ""
+		_, secret, _ = (&http.Request{Header: header}).BasicAuth()
 	}
 	return a.Token(secret)
 }
 
-// NewSession returns a cookie's value that stands for the token until ends. Every
-// gateway with the same token accepts it, and a new token ends it.
-func (a *Authenticator) NewSession(ends time.Time) string {
-	text := strconv.FormatInt(ends.Unix(), 10)
-	return text + "." + a.sign(text)
+func (a *Authenticator) withSecret(secret string) (tokens.Token, bool) {
+	hash := tokens.HashOf(strings.TrimSpace(secret))
+	return a.find(func(t tokens.Token) bool { return subtle.ConstantTimeCompare(t.Hash[:], hash[:]) == 1 })
 }
 
-// Session returns the principal that a value from NewSession stands for, unless it has ended.
-func (a *Authenticator) Session(value string) (Principal, bool) {
-	text, _, _ := strings.Cut(value, ".")
-	seconds, _ := strconv.ParseInt(text, 10, 64)
-	ends := time.Unix(seconds, 0)
-	if !a.TokenRequired() || !hmac.Equal([]byte(value), []byte(a.NewSession(ends))) || !time.Now().Before(ends) {
-		return Principal{}, false
+func (a *Authenticator) find(matches func(tokens.Token) bool) (tokens.Token, bool) {
+	for _, some := range [][]tokens.Token{a.shared, a.file.current()} {
+		if i := slices.IndexFunc(some, matches); i >= 0 {
+			return some[i], true
+		}
 	}
-	return tokenHolder, true
-}
-
-func (a *Authenticator) sign(text string) string {
-	mac := hmac.New(sha256.New, []byte(a.token))
-	mac.Write([]byte("spindle console\x00" + text))
-	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
+	return tokens.Token{}, false
 }

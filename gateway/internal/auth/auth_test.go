@@ -2,12 +2,9 @@ package auth_test
 
 import (
 	"net/http"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/signal-spindle/spindle/gateway/internal/auth"
 )
@@ -25,19 +22,4 @@ func TestOnlyTheTokenGivesAPrincipal(t *testing.T) {
 		assert.True(t, ok)
 		assert.Equal(t, "local", principal.Name)
 	}
-}
-
-func TestASessionEndsAndCannotBeExtended(t *testing.T) {
-	a := auth.New("secret")
-	valid := func(value string) bool {
-		_, ok := a.Session(value)
-		return ok
-	}
-	current, ended := a.NewSession(time.Now().Add(time.Hour)), a.NewSession(time.Now().Add(-time.Second))
-	later, _, _ := strings.Cut(current, ".")
-	_, oldSignature, _ := strings.Cut(ended, ".")
-	require.True(t, valid(current))
-	require.False(t, valid(ended))
-	require.False(t, valid(later+"."+oldSignature))
-	require.False(t, valid(auth.New("").NewSession(time.Now().Add(time.Hour))))
 }

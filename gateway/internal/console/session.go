@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -20,7 +21,8 @@ func (c *Console) session(r *http.Request) (auth.Principal, bool) {
 	if err != nil {
 		return auth.Principal{}, false
 	}
-	return c.cfg.Auth.Session(cookie.Value)
+	principal, ok, _ := c.cfg.Auth.Session(r.Context(), c.store, cookie.Value)
+	return principal, ok
 }
 
 func (c *Console) principal(r *http.Request) (auth.Principal, bool) {
@@ -81,11 +83,15 @@ func (c *Console) signInForm(w http.ResponseWriter, r *http.Request) error {
 func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
 	next := localPath(r.PostForm.Get("next"))
 	if c.cfg.Auth.TokenRequired() {
-		if _, ok := c.cfg.Auth.Token(r.PostForm.Get("token")); !ok {
+		cookie, _, err := c.cfg.Auth.SignIn(r.Context(), c.store, r.PostForm.Get("token"), sessionLasts)
+		if errors.Is(err, auth.ErrWrongToken) {
 			c.askForToken(w, r, signInPage{Next: next, Wrong: true})
 			return nil
 		}
-		setCookie(w, r, sessionCookie, c.cfg.Auth.NewSession(time.Now().Add(sessionLasts)), sessionLasts)
+		if err != nil {
+			return err
+		}
+		setCookie(w, r, sessionCookie, cookie, sessionLasts)
 	}
 	http.Redirect(w, r, next, http.StatusSeeOther)
 	return nil
