@@ -75,6 +75,7 @@ var benchmarks = []benchmark{
 	{"idle", (*run).idle},
 	{"waiters", (*run).idleWaiters},
 	{"dryrun", (*run).dryRun},
+	{"search", (*run).search},
 	{"queues", (*run).idleQueues},
 	{"polls", (*run).besidePolls},
 	{"waiting", (*run).behindWaiters},
@@ -86,7 +87,7 @@ var benchmarks = []benchmark{
 }
 
 // onRequest lists the cases that run only when they are named.
-var onRequest = []string{"backlog", "payloads", "shards", "release"}
+var onRequest = []string{"backlog", "payloads", "shards", "release", "search"}
 
 // Cases names the cases, in the order that they run.
 func Cases() (names []string) {
