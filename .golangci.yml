@@ -46,10 +46,10 @@ linters:
           files: ["!$test", "${base-path}/{internal,store,migrations,metrics}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/internal/wire, desc: *down}]
         store:
-          files: ["!$test", "${base-path}/{internal,store/internal,migrations,metrics}/**", "!${base-path}/internal/{wire,testdb}/**"]
+          files: ["!$test", "${base-path}/{internal,store/internal,migrations,metrics}/**", "!${base-path}/internal/{wire,tokens,testdb}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/store$, desc: *down}]
         leaves:
-          files: ["!$test", "${base-path}/{internal,metrics}/**", "!${base-path}/internal/{wire,mongod,testdb}/**"]
+          files: ["!$test", "${base-path}/{internal,metrics}/**", "!${base-path}/internal/{wire,tokens,mongod,testdb}/**"]
           deny: [{pkg: github.com/signal-spindle/spindle/, desc: "metrics and the leaves of internal import nothing of Spindle's"}]
         test helpers:
           files: ["$all", "!$test", "!${base-path}/tests/**", "!${base-path}/internal/testdb/**"]

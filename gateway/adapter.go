@@ -36,6 +36,9 @@ func (s *server) submitAlerts(c *call) error {
 	if err != nil {
 		return err
 	}
+	if _, err := s.view(c).Request(o.Base); err != nil { // even for a webhook with no alerts
+		return err
+	}
 	alerts, truncated, err := adapter.Alerts(c.body)
 	if err != nil {
 		return err

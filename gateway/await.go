@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/signal-spindle/spindle/gateway/internal/view"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -40,7 +41,7 @@ func (s *server) getOrAwait(c *call) error {
 	defer cancel()
 	defer context.AfterFunc(s.running, cancel)()
 
-	err := s.answerFrom(waiting, c, s.endings, s.store.Await)
+	err := s.answerFrom(waiting, c, s.endings, awaitEnding)
 	if err == nil || waiting.Err() == nil {
 		return err
 	}
@@ -49,36 +50,41 @@ func (s *server) getOrAwait(c *call) error {
 	return s.answerFrom(reading, c, s.standings, s.getInTurn)
 }
 
+func awaitEnding(ctx context.Context, v view.View, id string) (store.Signal, error) {
+	return v.Await(ctx, id)
+}
+
 // getInTurn keeps waits that end together, as at shutdown, from taking all of the store's connections.
-func (s *server) getInTurn(ctx context.Context, id string) (store.Signal, error) {
+func (s *server) getInTurn(ctx context.Context, v view.View, id string) (store.Signal, error) {
 	if err := s.reading.Acquire(ctx, 1); err != nil {
 		return store.Signal{}, err
 	}
 	defer s.reading.Release(1)
-	return s.store.Get(ctx, id)
+	return v.Get(ctx, id)
 }
 
-type readSignal func(ctx context.Context, id string) (store.Signal, error)
+type readSignal func(ctx context.Context, v view.View, id string) (store.Signal, error)
 
 // answerFrom replies with what read gives, unless ctx ends first.
 func (s *server) answerFrom(ctx context.Context, c *call, under *readings, read readSignal) error {
 	// A reading that was already under way may be from before a retry that the client has made. The next one cannot be.
-	answered, err := s.answerIfFresh(ctx, c, under, read, false)
-	if !answered && err == nil {
-		_, err = s.answerIfFresh(ctx, c, under, read, true)
+	for fresh := false; ; fresh = true {
+		if answered, err := s.answerIfFresh(ctx, c, under, read, fresh); answered || err != nil {
+			return err
+		}
 	}
-	return err
 }
 
-// answerIfFresh waits for a reading. It replies if it has started that, or if any is known to be fresh.
+// answerIfFresh waits for a reading. It replies if it has started that, or if any is known to be
+// fresh, unless the token's queues have changed meanwhile.
 func (s *server) answerIfFresh(ctx context.Context, c *call, under *readings, read readSignal, fresh bool) (answered bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
-	id := c.r.PathValue("id")
-	r, started := under.join(id, func(ctx context.Context, r *reading) { r.body, r.paid, r.err = s.prepareAnswer(ctx, id, read) })
+	asked, v := c.question(), s.view(c)
+	r, started := under.join(asked, func(ctx context.Context, r *reading) { r.body, r.paid, r.err = s.prepareAnswer(ctx, v, asked.id, read) })
 	defer func() {
-		if under.leave(id, r) {
+		if under.leave(asked, r) {
 			s.waits.memory.Release(r.paid)
 		}
 	}()
@@ -90,14 +96,17 @@ func (s *server) answerIfFresh(ctx context.Context, c *call, under *readings, re
 	if r.err != nil || !started && !fresh {
 		return false, r.err
 	}
+	if err := s.reauthorize(c); err != nil || c.question() != asked {
+		return false, err
+	}
 	_ = send(c.w, http.StatusOK, "application/json", r.body)
 	return true, nil
 }
 
 // prepareAnswer takes memory for a signal, and encodes it. If it must wait for that memory,
 // it lets the signal go meanwhile. The caller releases what was paid, after an error too.
-func (s *server) prepareAnswer(ctx context.Context, id string, read readSignal) (body []byte, paid int64, err error) {
-	signal, err := read(ctx, id)
+func (s *server) prepareAnswer(ctx context.Context, v view.View, id string, read readSignal) (body []byte, paid int64, err error) {
+	signal, err := read(ctx, v, id)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -106,7 +115,7 @@ func (s *server) prepareAnswer(ctx context.Context, id string, read readSignal) 
 			if err := s.waits.memory.Acquire(ctx, due); err != nil {
 				return nil, 0, err
 			}
-			signal, err = s.getInTurn(ctx, id)
+			signal, err = s.getInTurn(ctx, v, id)
 		}
 		paid = due
 	}

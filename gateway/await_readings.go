@@ -2,16 +2,22 @@ package gateway
 
 import (
 	"context"
+	"strings"
 	"sync"
 )
 
-// readings are those under way, by the id of their signal.
+// A question is what calls must have in common to share an answer: their signal, and the queues that they may know of.
+type question struct{ id, scope string }
+
+func (c *call) question() question { return question{c.id(), strings.Join(c.principal.Scope, ",")} }
+
+// readings are those under way.
 type readings struct {
-	mu   sync.Mutex
-	byID map[string]*reading
+	mu         sync.Mutex
+	byQuestion map[question]*reading
 }
 
-func newReadings() *readings { return &readings{byID: map[string]*reading{}} }
+func newReadings() *readings { return &readings{byQuestion: map[question]*reading{}} }
 
 // A reading makes one answer for all the calls that want it at the same time.
 type reading struct {
@@ -25,22 +31,22 @@ type reading struct {
 	err  error
 }
 
-// join returns the reading of id that is under way, or else starts fill on a new one and says so.
-func (rs *readings) join(id string, fill func(context.Context, *reading)) (r *reading, started bool) {
+// join returns the reading for q that is under way, or else starts fill on a new one and says so.
+func (rs *readings) join(q question, fill func(context.Context, *reading)) (r *reading, started bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	r = rs.byID[id]
+	r = rs.byQuestion[q]
 	started = r == nil
 	if started {
 		ctx, cancel := context.WithCancel(context.Background())
 		r = &reading{cancel: cancel, done: make(chan struct{})}
-		rs.byID[id] = r
+		rs.byQuestion[q] = r
 		go func() {
 			defer close(r.done)
 			fill(ctx, r)
 			rs.mu.Lock()
 			defer rs.mu.Unlock()
-			rs.forget(id, r)
+			rs.forget(q, r)
 		}()
 	}
 	r.users++
@@ -48,12 +54,12 @@ func (rs *readings) join(id string, fill func(context.Context, *reading)) (r *re
 }
 
 // leave reports whether the caller was the last to use r, which has then ended.
-func (rs *readings) leave(id string, r *reading) (last bool) {
+func (rs *readings) leave(q question, r *reading) (last bool) {
 	rs.mu.Lock()
 	r.users--
 	last = r.users == 0
 	if last {
-		rs.forget(id, r)
+		rs.forget(q, r)
 	}
 	rs.mu.Unlock()
 	if last {
@@ -64,8 +70,8 @@ func (rs *readings) leave(id string, r *reading) (last bool) {
 }
 
 // forget lets nobody else join r. The caller holds the mutex.
-func (rs *readings) forget(id string, r *reading) {
-	if rs.byID[id] == r {
-		delete(rs.byID, id)
+func (rs *readings) forget(q question, r *reading) {
+	if rs.byQuestion[q] == r {
+		delete(rs.byQuestion, q)
 	}
 }

@@ -33,7 +33,8 @@ func (r *rig) untilWaiting(id string, n int) {
 	require.Eventually(r.t, func() bool {
 		r.endings.mu.Lock()
 		defer r.endings.mu.Unlock()
-		return r.endings.byID[id] != nil && r.endings.byID[id].users == n
+		reading := r.endings.byQuestion[question{id: id}]
+		return reading != nil && reading.users == n
 	}, patience, glance)
 }
 

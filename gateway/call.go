@@ -10,6 +10,7 @@ import (
 
 	"github.com/signal-spindle/spindle/gateway/internal/auth"
 	"github.com/signal-spindle/spindle/gateway/internal/member"
+	"github.com/signal-spindle/spindle/gateway/internal/view"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -21,6 +22,7 @@ type call struct {
 	// ctx ends if the client goes away.
 	ctx       context.Context
 	principal auth.Principal
+	needs     access
 	query     wire.Values
 	body      []byte
 	// bulk has the member that was taken out of body, if the route has one.
@@ -36,6 +38,12 @@ type call struct {
 	// room is the memory that it has reserved for its answer, and storing its part of the class's semaphore of that name.
 	room, storing int64
 }
+
+// view is the store as the call's principal may see and change it.
+func (s *server) view(c *call) view.View { return view.Of(s.store, c.principal) }
+
+// id is that of the signal in the call's path.
+func (c *call) id() string { return wire.ID(c.r.PathValue("id")) }
 
 // begin admits the call and reads its input, cheapest refusals first.
 func (c *call) begin(rt route) (err error) {

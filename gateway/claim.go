@@ -51,6 +51,9 @@ func (s *server) claim(c *call) error {
 	if err != nil {
 		return err
 	}
+	if err := s.view(c).Allow(req.Queue); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(c.ctx)
 	defer cancel()
 	defer context.AfterFunc(s.running, cancel)()
@@ -94,6 +97,12 @@ func (s *server) poll(ctx context.Context, c *call, req store.ClaimRequest, wait
 		claims, err := s.tryClaim(ctx, c, req, woken)
 		if len(claims) > 0 || err != nil || waiting.Err() != nil || !s.store.WaitForWork(waiting, req.Queue, s.cfg.PollEvery) {
 			return claims, err
+		}
+		if err := s.reauthorize(c); err != nil {
+			return nil, err
+		}
+		if err := s.view(c).Allow(req.Queue); err != nil {
+			return nil, err
 		}
 	}
 }
@@ -167,6 +176,7 @@ func (s *server) deliver(c *call, claims []*store.Claim) error {
 			break
 		}
 	}
+	s.conceal(c, seq.Map(claims, func(claim *store.Claim) *store.Signal { return &claim.Signal })...)
 	body, err := encode(grants{seq.Map(claims, func(claim *store.Claim) grant {
 		return grant{claim.Token, claim.Signal, store.Duration(s.cfg.Timing.Heartbeat), store.Duration(s.cfg.Timing.GiveUpAfter())}
 	})})

@@ -77,7 +77,7 @@ func (c Config) Validate() error {
 	case err != nil:
 		return err
 	case !c.needsToken() && public.Host != "" && !isLoopback(public.Hostname()):
-		return &store.InvalidError{Field: "Token", Reason: "is required with a PublicURL that other machines can reach", Related: "PublicURL"}
+		return related("Token", "is required when PublicURL is not a loopback address: a proxy would let everyone in", "PublicURL")
 	case !c.needsToken() && !isLoopback(host):
 		return invalid("Token", "is required to listen on %q, which is not a loopback address", c.Listen)
 	case strings.ContainsFunc(c.Token, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -87,7 +87,7 @@ func (c Config) Validate() error {
 	case !(c.ReclaimAlert > 0 && c.ReclaimAlert < 1): // NaN fails both comparisons
 		return invalid("ReclaimAlert", "must be a ratio below 1, such as 0.05 for 5%%, not %v", c.ReclaimAlert)
 	}
-	return cmp.Or(c.Timing.Validate(), c.checkTokensFile())
+	return cmp.Or(c.Timing.Validate(), c.checkTokensFile(), c.checkTLS())
 }
 
 func (c Config) needsToken() bool { return c.Token != "" || c.TokensFile != "" }
@@ -109,6 +109,11 @@ func (c Config) authenticator() *auth.Authenticator {
 	return auth.New(c.Token).WithFile(c.TokensFile, c.Logger)
 }
 
+// standards judge health where no distributor has recorded its own.
+func (c Config) standards() store.Standards {
+	return store.Standards{ReclaimAlert: c.ReclaimAlert, Heartbeat: store.Duration(c.Timing.Heartbeat), ReclaimAfter: store.Duration(c.Timing.ReclaimAfter)}
+}
+
 // isLoopback does not resolve names, because whoever owns one can point it at this machine.
 func isLoopback(host string) bool {
 	ip, _ := netip.ParseAddr(host)
@@ -117,4 +122,9 @@ func isLoopback(host string) bool {
 
 func invalid(field, format string, args ...any) error {
 	return &store.InvalidError{Field: field, Reason: fmt.Sprintf(format, args...)}
+}
+
+// related refuses field for how it goes with another, which reason names once.
+func related(field, reason, other string) error {
+	return &store.InvalidError{Field: field, Reason: reason, Related: other}
 }

@@ -10,7 +10,7 @@ import (
 // encode leaves a payload as it was submitted, but for the space between its tokens.
 func encode[T any](v T) ([]byte, error) {
 	switch v := any(v).(type) {
-	case store.Page:
+	case page:
 		signals := v.Signals
 		v.Signals = []store.Signal{}
 		return encodeList(v, signals, sizeOf)

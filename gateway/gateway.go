@@ -9,8 +9,9 @@
 // A 2xx to a write means that it is stored on a majority. A 503 does not mean
 // that it is not: see package store for what is safe to repeat.
 //
-// The gateway speaks plain HTTP. Put TLS in front of it wherever the token
-// crosses a network that you do not trust.
+// Each route needs a role, and a token that is held to some queues finds nothing of
+// the others: see [Config.TokensFile]. Wherever a token crosses a network that you do not
+// trust, set [Config.TLSCertFile], or put TLS in front and set [Config.PublicURL].
 package gateway
 
 import (
@@ -22,6 +23,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/rs/zerolog"
 
 	"github.com/signal-spindle/spindle/store"
 )
@@ -72,13 +75,13 @@ func (g *Gateway) Run(ctx context.Context) error {
 }
 
 // Handler returns all that [Gateway.Serve] serves, to mount in a server of your own.
-// Behind [http.StripPrefix] the API works under any prefix, but the console only at the root.
+// Behind [http.StripPrefix] the API works under any prefix. The console needs to find it in [Config.PublicURL].
 //
 // When ctx ends, so do the long polls, now and later. End it before
 // [http.Server.Shutdown], which would otherwise wait for them.
 //
-// Without a [Config.Token] it serves only connections from this machine. Those include
-// whatever a proxy on this machine passes on, so behind one set a token.
+// Without a [Config.Token] or [Config.TokensFile] it serves only connections from this machine.
+// Those include whatever a proxy on this machine passes on, so behind one set a token.
 //
 // The handler sets its own deadlines for bodies and answers, through an
 // [http.ResponseController]. Those for headers and idle connections are the server's.
@@ -102,6 +105,12 @@ func (s *server) serve(listener net.Listener) error {
 	if addr, ok := listener.Addr().(*net.TCPAddr); ok && !addr.IP.IsLoopback() && !s.cfg.needsToken() {
 		return invalid("Token", "is required to listen on %q, which is not a loopback address", addr)
 	}
+	listener, err := secured(listener, s.cfg)
+	if err != nil {
+		return err
+	}
+	// Anyone who can connect can make a handshake fail, and each failure is a line.
+	errorLog := s.cfg.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}).With().Str("level", "error").Logger()
 	httpServer := &http.Server{
 		Handler:           s.handler(),
 		ReadHeaderTimeout: headerTimeout,
@@ -109,9 +118,10 @@ func (s *server) serve(listener net.Listener) error {
 		WriteTimeout:      writeTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          log.New(s.cfg.Logger.With().Str("level", "error").Logger(), "", 0),
+		ErrorLog:          log.New(errorLog, "", 0),
 	}
-	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.needsToken()).Msg("the gateway is listening")
+	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.needsToken()).
+		Bool("tls", s.cfg.TLSCertFile != "").Msg("the gateway is listening")
 
 	var upkeep sync.WaitGroup
 	defer upkeep.Wait()

@@ -35,6 +35,8 @@ type rig struct {
 	url    string
 	client *http.Client
 	stop   func()
+	// secret, if set, goes with each request.
+	secret string
 
 	document *huma.OpenAPI
 	paths    *http.ServeMux
@@ -88,6 +90,10 @@ func (r *rig) post(path, body string, headers ...string) response {
 	return r.do(http.MethodPost, apiRoot+path, strings.NewReader(body), headers...)
 }
 
+func (r *rig) delete(path, body string) response {
+	return r.do(http.MethodDelete, apiRoot+path, strings.NewReader(body))
+}
+
 func (r *rig) put(path, body string) response {
 	return r.do(http.MethodPut, apiRoot+path, strings.NewReader(body))
 }
@@ -97,6 +103,9 @@ func (r *rig) do(method, path string, body io.Reader, headers ...string) respons
 	req, err := http.NewRequestWithContext(r.t.Context(), method, r.url+path, body)
 	if !assert.NoError(r.t, err) {
 		return response{t: r.t}
+	}
+	if r.secret != "" {
+		req.Header.Set("Authorization", "Bearer "+r.secret)
 	}
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])

@@ -17,7 +17,7 @@ func (s *server) inputs(c *call) error {
 	const partBytes = 256 << 10
 	part, long := bytes.NewBufferString(`{"inputs":[`), longAnswer{w: c.w}
 	separator := ""
-	for input, err := range s.store.Inputs(c.ctx, c.r.PathValue("id")) {
+	for input, err := range s.view(c).Inputs(c.ctx, c.id()) {
 		if err == nil {
 			part.WriteString(separator)
 			err, separator = encodeTo(part, input), ","
@@ -28,7 +28,7 @@ func (s *server) inputs(c *call) error {
 		}
 		if err != nil && long.begun {
 			// The status has gone, and only a broken connection can now say that the answer is not whole.
-			s.cfg.Logger.Warn().Err(err).Str("signal", c.r.PathValue("id")).Msg("broke off an answer with a signal's inputs")
+			s.cfg.Logger.Warn().Err(err).Str("signal", c.id()).Msg("broke off an answer with a signal's inputs")
 			panic(http.ErrAbortHandler)
 		}
 		if err != nil {

@@ -36,10 +36,13 @@ func describe(routes []route) *huma.OpenAPI {
 		OpenAPI: "3.1.0",
 		Info:    &huma.Info{Title: "Spindle", Version: "1", Description: "Hands signals to workers: never lost, and never in two hands at once."},
 		Components: &huma.Components{
-			Schemas:         schemas,
-			SecuritySchemes: map[string]*huma.SecurityScheme{"token": {Type: "http", Scheme: "bearer"}},
+			Schemas: schemas,
+			SecuritySchemes: map[string]*huma.SecurityScheme{
+				"token":    {Type: "http", Scheme: "bearer"},
+				"password": {Type: "http", Scheme: "basic", Description: "The token as the password, with any user name."},
+			},
 		},
-		Security: []map[string][]string{{"token": {}}, {}}, // a loopback gateway may have none
+		Security: []map[string][]string{{"token": {}}, {"password": {}}, {}}, // a loopback gateway may have none
 	}
 	for _, rt := range routes {
 		document.AddOperation(rt.operation(schemas))
@@ -72,11 +75,12 @@ func (submission) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Sc
 }
 
 // limitsRequest stands for the JSON form of a queue's limits, whose fields package wire lists.
-type limitsRequest struct{}
+type limitsRequest struct {
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the audit trail. Up to 512 bytes."`
+}
 
 // TransformSchema implements [huma.SchemaTransformer].
 func (limitsRequest) TransformSchema(_ huma.Registry, schema *huma.Schema) *huma.Schema {
-	schema.Properties = map[string]*huma.Schema{}
 	for _, field := range wire.LimitFields {
 		schema.Properties[field.Name] = &huma.Schema{Type: string(field.In(new(store.Limits)).Kind()), Description: field.Doc}
 	}
@@ -93,10 +97,12 @@ func (rt route) operation(schemas huma.Registry) *huma.Operation {
 		}
 		return map[string]*huma.MediaType{mediaType: {Schema: choices[0]}}
 	}
+	aProblem := content("application/problem+json", reflect.TypeFor[problem]())
 	op := &huma.Operation{
-		Method: rt.method, Path: apiRoot + rt.path, OperationID: rt.name, Summary: rt.summary,
+		Method: rt.method, Path: apiRoot + rt.path, OperationID: rt.name, Summary: rt.summary, Description: "Needs " + rt.needs.String() + ".",
 		Responses: map[string]*huma.Response{
-			"default": {Description: "An error. Try again after a 503.", Content: content("application/problem+json", reflect.TypeFor[problem]())},
+			"403":     {Description: `With the code "forbidden", the token lacks the role, or is held to other queues. Nothing was done.`, Content: aProblem},
+			"default": {Description: "An error. Try again after a 503.", Content: aProblem},
 		},
 	}
 	for _, match := range wildcard.FindAllStringSubmatch(rt.path, -1) {
@@ -104,8 +110,8 @@ func (rt route) operation(schemas huma.Registry) *huma.Operation {
 	}
 	for _, p := range rt.params {
 		schema := &huma.Schema{Type: string(p.Kind)}
-		if p.Kind == wire.KindList {
-			schema.Items = &huma.Schema{Type: huma.TypeString}
+		if p.Kind == wire.KindList || p.Kind == wire.KindPairs {
+			schema = &huma.Schema{Type: huma.TypeArray, Items: &huma.Schema{Type: huma.TypeString}}
 		}
 		op.Parameters = append(op.Parameters, &huma.Param{Name: p.Name, In: "query", Description: p.Doc, Schema: schema})
 	}

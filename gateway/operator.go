@@ -1,45 +1,17 @@
 package gateway
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
-	"github.com/signal-spindle/spindle/internal/defaults"
+	"github.com/signal-spindle/spindle/gateway/internal/member"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-var listParams = wire.FilterParams(
-	wire.Param{Name: "limit", Kind: wire.KindInteger, Doc: fmt.Sprintf("Up to 1,000. The default is %d.", defaults.PageSize)},
-	wire.Param{Name: "after", Kind: wire.KindString, Doc: `The "next" of the page before.`},
-)
-
-func (s *server) list(c *call) error {
-	var limit wire.Int
-	filter, err := wire.ParseFilter(c.query, time.Now())
-	if err := cmp.Or(err, c.query.Read("limit", &limit)); err != nil {
-		return err
-	}
-	page, err := s.store.List(c.ctx, filter, c.query["after"], int(limit))
-	if err != nil {
-		return err
-	}
-	return reply(c, http.StatusOK, page)
-}
-
-func (s *server) stats(c *call) error {
-	stats, err := s.store.Stats(c.ctx)
-	if err != nil {
-		return err
-	}
-	return reply(c, http.StatusOK, stats)
-}
-
 func (s *server) get(c *call) error {
-	signal, err := s.store.Get(c.ctx, c.r.PathValue("id"))
+	signal, err := s.view(c).Get(c.ctx, c.id())
 	if err != nil {
 		return err
 	}
@@ -47,18 +19,23 @@ func (s *server) get(c *call) error {
 }
 
 type actionRequest struct {
-	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions. Up to 512 bytes."`
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions and in the audit trail. Up to 512 bytes."`
 	Fence  *int       `json:"fence,omitempty" doc:"Nothing changes unless the signal's fence is still this."`
 	Phase  string     `json:"phase,omitempty" doc:"Nothing changes unless the signal is still in this phase. With both, the request is safe to resend."`
 }
 
 // A retryRequest is an actionRequest with more fields.
 type retryRequest struct {
-	Reason    wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions. Up to 512 bytes."`
+	Reason    wire.Prose `json:"reason,omitempty" doc:"Kept in the signal's actions and in the audit trail. Up to 512 bytes."`
 	Fence     *int       `json:"fence,omitempty" doc:"Nothing changes unless the signal's fence is still this."`
 	Phase     string     `json:"phase,omitempty" doc:"Nothing changes unless the signal is still in this phase. With both, the request is safe to resend."`
 	FromStart bool       `json:"fromStart,omitempty" doc:"Forgets the checkpoint and the finished steps, so that all of them run again."`
 	StepsDone []string   `json:"stepsDone,omitempty" doc:"Names steps in doubt that did happen, so that they do not run again."`
+}
+
+type deletion struct {
+	ID      string `json:"id"`
+	Deleted bool   `json:"deleted" doc:"Always true."`
 }
 
 // onSignal serves an action on one signal. Naming an at-most-once signal is consent to run it again.
@@ -68,12 +45,12 @@ func (s *server) onSignal(action store.Action) func(*call) error {
 		if err := wire.UnmarshalMeant(c.body, "body", &in); err != nil {
 			return err
 		}
-		seen, err := wire.ParseSighting(c.r.PathValue("id"), in.Fence, in.Phase)
+		seen, err := wire.ParseSighting(c.id(), in.Fence, in.Phase)
 		if err != nil {
 			return err
 		}
-		report, err := s.store.Act(c.ctx, store.Decision{
-			Action: action, Seen: []store.Sighting{seen}, Rerun: true, Actor: c.principal.Name, Reason: string(in.Reason),
+		report, err := s.view(c).Act(c.ctx, store.Decision{
+			Action: action, Seen: []store.Sighting{seen}, Rerun: true, Reason: string(in.Reason),
 			FromStart: in.FromStart, StepsDone: in.StepsDone,
 		})
 		switch {
@@ -83,6 +60,8 @@ func (s *server) onSignal(action store.Action) func(*call) error {
 			return err
 		case report.Refusal != nil:
 			return fmt.Errorf("%s: %w", action, report.Refusal)
+		case action == store.ActionDelete:
+			return reply(c, http.StatusOK, deletion{ID: c.id(), Deleted: true})
 		}
 		err = s.get(c)
 		if err != nil && problemOf(err).Code == codeStorage {
@@ -97,6 +76,26 @@ func explained(cause error, detail string) error {
 	return fmt.Errorf("%w: %w", codeStorage.problem("%s", detail), cause)
 }
 
+type reasonRequest struct {
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the audit trail. Up to 512 bytes."`
+}
+
+// cutReason leaves only the reason in the call's body, and returns the rest.
+func (c *call) cutReason() (rest []byte) {
+	c.body, rest = member.Cut(c.body, "reason")
+	return rest
+}
+
+// actWithReason carries out d, with the reason that the call's body may have.
+func (s *server) actWithReason(c *call, d store.Decision) (store.Report, error) {
+	var in reasonRequest
+	if err := wire.UnmarshalMeant(c.body, "body", &in); err != nil {
+		return store.Report{}, err
+	}
+	d.Reason = string(in.Reason)
+	return s.view(c).Act(c.ctx, d)
+}
+
 type queueState struct {
 	Name    string `json:"name"`
 	Paused  bool   `json:"paused"`
@@ -106,7 +105,7 @@ type queueState struct {
 func (s *server) onQueue(action store.Action) func(*call) error {
 	return func(c *call) error {
 		queue := c.r.PathValue("queue")
-		report, err := s.store.Act(c.ctx, store.Decision{Action: action, Queues: []string{queue}, Actor: c.principal.Name})
+		report, err := s.actWithReason(c, store.Decision{Action: action, Queues: []string{queue}})
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ type code string
 const (
 	codeInvalid         code = "invalid"
 	codeUnauthorized    code = "unauthorized"
+	codeForbidden       code = "forbidden"
 	codeForeignHost     code = "foreign_host"
 	codeCrossOrigin     code = "cross_origin"
 	codeNotFound        code = "not_found"
@@ -37,6 +38,7 @@ const (
 var statusOf = map[code]int{
 	codeInvalid:         http.StatusBadRequest,
 	codeUnauthorized:    http.StatusUnauthorized,
+	codeForbidden:       http.StatusForbidden,
 	codeForeignHost:     http.StatusForbidden,
 	codeCrossOrigin:     http.StatusForbidden,
 	codeNotFound:        http.StatusNotFound,
@@ -61,6 +63,7 @@ var statusOf = map[code]int{
 var refusals = map[error]code{
 	store.ErrNotFound:        codeNotFound,
 	store.ErrNoSchedule:      codeNotFound,
+	store.ErrOutOfScope:      codeForbidden,
 	store.ErrClaimLost:       codeClaimLost,
 	store.ErrNotAcknowledged: codeNotAcknowledged,
 	store.ErrWrongPhase:      codeWrongPhase,

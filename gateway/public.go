@@ -33,20 +33,35 @@ func parsePublicURL(text string) (*url.URL, error) {
 }
 
 // underPrefix serves every path both with the public URL's prefix and without it, since proxies do either.
-func (s *server) underPrefix(_ *http.ServeMux, next http.Handler) http.Handler {
+func (s *server) underPrefix(mux *http.ServeMux, next http.Handler) http.Handler {
 	prefix := s.public.Path
 	if prefix == "" {
 		return next
 	}
-	stripped := http.StripPrefix(prefix, next)
+	tidied := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The mux would send the client to the clean path too, but without the prefix.
+		if clean := (&url.URL{Path: "/"}).JoinPath(r.URL.EscapedPath()); clean.Path != r.URL.Path {
+			clean.RawQuery = r.URL.RawQuery
+			http.Redirect(w, r, prefix+clean.String(), http.StatusTemporaryRedirect)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	stripped := http.StripPrefix(prefix, tidied)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case r.URL.Path == prefix || r.URL.Path == "":
-			http.Redirect(w, r, (&url.URL{Path: prefix + "/", RawQuery: r.URL.RawQuery}).String(), http.StatusTemporaryRedirect)
-		case strings.HasPrefix(r.URL.Path, prefix+"/"):
+		if hasPrefix(mux, r, prefix) {
 			stripped.ServeHTTP(w, r)
-		default:
-			next.ServeHTTP(w, r)
+		} else {
+			tidied.ServeHTTP(w, r)
 		}
 	})
+}
+
+// hasPrefix allows for a prefix such as /api, with which one of the gateway's own paths begins too.
+func hasPrefix(mux *http.ServeMux, r *http.Request, prefix string) bool {
+	rest, cut := strings.CutPrefix(r.URL.Path, prefix)
+	if !cut || rest != "" && rest[0] != '/' {
+		return false
+	}
+	return !isRouted(mux, r.Method, r.URL) || rest != "" && isRouted(mux, r.Method, &url.URL{Path: rest})
 }

@@ -4,10 +4,11 @@ import (
 	"net/http"
 
 	"github.com/signal-spindle/spindle/internal/wire"
+	"github.com/signal-spindle/spindle/store"
 )
 
 func (s *server) getLimits(c *call) error {
-	limits, err := s.store.Limits(c.ctx, c.r.PathValue("queue"))
+	limits, err := s.view(c).Limits(c.ctx, c.r.PathValue("queue"))
 	if err != nil {
 		return err
 	}
@@ -15,11 +16,12 @@ func (s *server) getLimits(c *call) error {
 }
 
 func (s *server) setLimits(c *call) error {
-	limits, err := wire.DecodeLimits(c.body)
+	limits, err := wire.DecodeLimits(c.cutReason())
 	if err != nil {
 		return err
 	}
-	if err := s.store.SetLimits(c.ctx, c.r.PathValue("queue"), limits); err != nil {
+	d := store.Decision{Action: store.ActionSetLimits, Queues: []string{c.r.PathValue("queue")}, Limits: limits}
+	if _, err := s.actWithReason(c, d); err != nil {
 		return err
 	}
 	return s.getLimits(c)

@@ -13,6 +13,7 @@ import (
 type route struct {
 	method, path  string
 	name, summary string
+	needs         access
 	class         *class
 	handle        func(*call) error
 	// waitClass replaces class for a request with waitParam, if the route takes that.
@@ -60,88 +61,96 @@ func (s *server) routes() []route {
 	routes := []route{
 		{
 			method: "POST", path: "/signals", name: "submit", summary: "Submit a signal, or an array of them",
-			class: s.submissions, handle: s.submit, headers: []wire.Param{keyHeader, traceHeader},
+			needs: submitters, class: s.submissions, handle: s.submit, headers: []wire.Param{keyHeader, traceHeader},
 			takes:   slices.Concat(takes[submission](), takes[[]submission]()),
 			answers: slices.Concat(stored, gives[results](200, "An array's results, in order.")),
 		}, {
 			method: "POST", path: "/signals/" + alertAdapter, name: "submitAlerts", summary: "Receive an Alertmanager webhook",
-			class: s.submissions, handle: s.submitAlerts, params: alertParams, headers: []wire.Param{traceHeader},
+			needs: submitters, class: s.submissions, handle: s.submitAlerts, params: alertParams, headers: []wire.Param{traceHeader},
 			takes: takes[adapter.Webhook](), answers: gives[results](200, "One result for each alert, in order."),
 		}, {
 			method: "POST", path: "/signals/" + eventAdapter, name: "submitEvent", summary: "Receive a Kubernetes Event",
-			class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(), headers: []wire.Param{traceHeader},
+			needs: submitters, class: s.submissions, handle: s.submitEvent, params: wire.AdapterParams(), headers: []wire.Param{traceHeader},
 			takes: takes[adapter.Event](), answers: slices.Concat(stored, gives[result](200, "A Normal event, which is ignored.")),
 		},
 
 		{
 			method: "POST", path: "/claims", name: "claim", summary: "Wait for signals, and claim them",
-			class: s.polls, handle: s.claim,
+			needs: workers, class: s.polls, handle: s.claim,
 			takes: takes[claimRequest](), answers: gives[grants](200, "The claims, not yet acknowledged. There are none if the wait ended."),
 		}, {
 			method: "POST", path: "/signals/{id}/ack", name: "acknowledge", summary: "Say that the spin begins now",
-			class: s.acks, handle: s.acknowledge, takes: takes[ackRequest](), answers: theSignal,
+			needs: workers, class: s.acks, handle: s.acknowledge, takes: takes[ackRequest](), answers: theSignal,
 		}, {
 			method: "POST", path: "/signals/{id}/heartbeat", name: "heartbeat", summary: "Renew a claim",
-			class: s.spins, handle: underClaim(s, s.heartbeat),
+			needs: workers, class: s.spins, handle: underClaim(s, s.heartbeat),
 			takes: slices.Concat(takes[tokenRequest](), takes[heartbeatRequest]()), answers: gives[renewal](200, "The claim is renewed."),
 		}, {
 			method: "POST", path: "/signals/{id}/checkpoint", name: "checkpoint", summary: "Save where the next spin should resume",
-			class: s.results, handle: s.checkpoint, bulk: bulk{"checkpoint", store.MaxCheckpointBytes},
+			needs: workers, class: s.results, handle: s.checkpoint, bulk: bulk{"checkpoint", store.MaxCheckpointBytes},
 			takes: takes[checkpointRequest](), answers: gives[saved](200, "The checkpoint is stored. This does not renew the claim."),
 		}, {
 			method: "POST", path: "/signals/{id}/complete", name: "complete", summary: "End a claim with success",
-			class: s.results, handle: s.complete, bulk: bulk{"output", store.MaxOutputBytes}, maxBody: maxCompletionBody, headers: []wire.Param{traceHeader},
+			needs: workers, class: s.results, handle: s.complete, bulk: bulk{"output", store.MaxOutputBytes}, maxBody: maxCompletionBody, headers: []wire.Param{traceHeader},
 			takes: slices.Concat(takes[tokenRequest](), takes[completeRequest]()), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/fail", name: "fail", summary: "End a claim with a failure",
-			class: s.spins, handle: underClaim(s, s.fail), takes: takes[failRequest](), answers: theEnding,
+			needs: workers, class: s.spins, handle: underClaim(s, s.fail), takes: takes[failRequest](), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/release", name: "release", summary: "Give a claim back, at no cost in attempts",
-			class: s.spins, handle: underClaim(s, s.release), takes: takes[releaseRequest](), answers: theEnding,
+			needs: workers, class: s.spins, handle: underClaim(s, s.release), takes: takes[releaseRequest](), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/snooze", name: "snooze", summary: "Put off work of which nothing happened, at no cost in attempts",
-			class: s.spins, handle: underClaim(s, s.snooze), takes: takes[snoozeRequest](), answers: theEnding,
+			needs: workers, class: s.spins, handle: underClaim(s, s.snooze), takes: takes[snoozeRequest](), answers: theEnding,
 		}, {
 			method: "POST", path: "/signals/{id}/throttle", name: "throttle", summary: "Snooze, and hold back the signal's group, or else its queue, for as long",
-			class: s.spins, handle: underClaim(s, s.throttle), takes: takes[snoozeRequest](), answers: theEnding,
+			needs: workers, class: s.spins, handle: underClaim(s, s.throttle), takes: takes[snoozeRequest](), answers: theEnding,
 		},
 
 		{
 			method: "GET", path: "/signals", name: "listSignals", summary: "List signals, newest first",
-			class: s.listings, handle: withRoom(pageRoom, s.list), params: listParams, answers: gives[store.Page](200, "A page. On the last, next is empty."),
+			needs: readers, class: s.listings, handle: withRoom(pageRoom, s.list), params: listParams, answers: gives[page](200, "A page. On the last, next is empty. A search for text may give a short or empty one before that."),
 		}, {
 			method: "GET", path: "/signals/{id}", name: "getSignal", summary: "Read a signal, or wait for its end",
-			class: s.actions, waitClass: s.waits, handle: s.getOrAwait, params: []wire.Param{waitParam}, answers: theSignal,
+			needs: readers, class: s.actions, waitClass: s.waits, handle: s.getOrAwait, params: []wire.Param{waitParam}, answers: theSignal,
 		}, {
 			method: "GET", path: "/signals/{id}/inputs", name: "getInputs", summary: "Read the outputs of a signal's dependencies",
-			class: s.listings, handle: withRoom(inputsRoom, s.inputs),
+			needs: readersAndWorkers, class: s.listings, handle: withRoom(inputsRoom, s.inputs),
 			answers: gives[inputs](200, "Each dependency as it now stands, in the order of after. A long answer is streamed: if it breaks off, ask again."),
 		}, {
 			method: "GET", path: "/stats", name: "stats", summary: "Describe the queues and workers",
-			class: s.listings, handle: s.stats, answers: gives[store.Stats](200, "The whole database."),
+			needs: readers, class: s.listings, handle: s.stats, answers: gives[store.Stats](200, "Every queue that the token may know of."),
+		}, {
+			method: "GET", path: "/audit", name: "listAudit", summary: "List what operators have done, newest first",
+			needs: readers, class: s.listings, handle: withRoom(signalRoom, s.audit), params: auditParams,
+			answers: gives[store.AuditPage](200, "A page. On the last, next is empty."),
 		}, {
 			method: "POST", path: "/queues/{queue}/pause", name: "pause", summary: "Stop claims on a queue",
-			class: s.actions, handle: s.onQueue(store.ActionPause), answers: theQueue,
+			needs: operators, class: s.actions, handle: s.onQueue(store.ActionPause), takes: takes[reasonRequest](), bodyOptional: true, answers: theQueue,
 		}, {
 			method: "POST", path: "/queues/{queue}/resume", name: "resume", summary: "Allow claims on a queue again",
-			class: s.actions, handle: s.onQueue(store.ActionResume), answers: theQueue,
+			needs: operators, class: s.actions, handle: s.onQueue(store.ActionResume), takes: takes[reasonRequest](), bodyOptional: true, answers: theQueue,
 		}, {
 			method: "GET", path: "/queues/{queue}/limits", name: "getLimits", summary: "Read a queue's limits, and how full they are",
-			class: s.actions, handle: s.getLimits, answers: theLimits,
+			needs: readers, class: s.actions, handle: s.getLimits, answers: theLimits,
 		}, {
 			method: "PUT", path: "/queues/{queue}/limits", name: "setLimits", summary: "Replace a queue's limits; an empty object clears them",
-			class: s.actions, handle: s.setLimits, takes: takes[limitsRequest](), answers: theLimits,
+			needs: operators, class: s.actions, handle: s.setLimits, takes: takes[limitsRequest](), answers: theLimits,
 		},
 	}
 	for _, action := range wire.Actions {
-		body := takes[actionRequest]()
-		if action.Name == store.ActionRetry {
-			body = takes[retryRequest]()
-		}
-		routes = append(routes, route{
+		rt := route{
 			method: "POST", path: "/signals/{id}/" + string(action.Name), name: string(action.Name), summary: action.Summary,
-			class: s.actions, handle: withRoom(signalRoom, s.onSignal(action.Name)), takes: body, bodyOptional: true, answers: theSignal,
-		})
+			needs: operators, class: s.actions, handle: withRoom(signalRoom, s.onSignal(action.Name)),
+			takes: takes[actionRequest](), bodyOptional: true, answers: theSignal,
+		}
+		switch action.Name {
+		case store.ActionRetry:
+			rt.takes = takes[retryRequest]()
+		case store.ActionDelete:
+			rt.method, rt.path, rt.answers = "DELETE", "/signals/{id}", gives[deletion](200, "The signal is erased.")
+		}
+		routes = append(routes, rt)
 	}
 	return append(routes, s.scheduleRoutes()...)
 }

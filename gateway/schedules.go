@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -13,37 +12,44 @@ type schedules struct {
 	Schedules []wire.Schedule `json:"schedules" nullable:"false"`
 }
 
+type scheduleRequest struct {
+	wire.ScheduleSetting
+	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the audit trail. Up to 512 bytes."`
+}
+
 func (s *server) scheduleRoutes() []route {
 	theSchedule := gives[wire.Schedule](200, "The schedule as it now stands.")
+	aReason := takes[reasonRequest]()
 	return []route{
 		{
 			method: "GET", path: "/schedules", name: "listSchedules", summary: "List the schedules, by name",
-			class: s.listings, handle: withRoom(pageRoom, s.listSchedules), answers: gives[schedules](200, "Every schedule."),
+			needs: readers, class: s.listings, handle: withRoom(pageRoom, s.listSchedules), answers: gives[schedules](200, "Every schedule."),
 		}, {
 			method: "GET", path: "/schedules/{name}", name: "getSchedule", summary: "Read a schedule",
-			class: s.actions, handle: withRoom(signalRoom, s.getSchedule), answers: theSchedule,
+			needs: readers, class: s.actions, handle: withRoom(signalRoom, s.getSchedule), answers: theSchedule,
 		}, {
 			method: "PUT", path: "/schedules/{name}", name: "setSchedule", summary: "Make or replace a schedule",
-			class: s.actions, handle: withRoom(signalRoom, s.setSchedule), takes: takes[wire.ScheduleSetting](), answers: theSchedule,
+			needs: operators, class: s.actions, handle: withRoom(signalRoom, s.setSchedule), takes: takes[scheduleRequest](), answers: theSchedule,
 		}, {
 			method: "DELETE", path: "/schedules/{name}", name: "removeSchedule", summary: "Remove a schedule, and leave its signals",
-			class: s.actions, handle: s.removeSchedule, answers: gives[wire.ScheduleRemoval](200, "The schedule is gone."),
+			needs: operators, class: s.actions, handle: s.removeSchedule, takes: aReason, bodyOptional: true,
+			answers: gives[wire.ScheduleRemoval](200, "The schedule is gone."),
 		}, {
 			method: "POST", path: "/schedules/{name}/pause", name: "pauseSchedule", summary: "Stop a schedule's ticks",
-			class: s.actions, handle: s.onSchedule((*store.Store).PauseSchedule), answers: theSchedule,
+			needs: operators, class: s.actions, handle: s.onSchedule(store.ActionPauseSchedule), takes: aReason, bodyOptional: true, answers: theSchedule,
 		}, {
 			method: "POST", path: "/schedules/{name}/resume", name: "resumeSchedule", summary: "Let a paused schedule tick again",
-			class: s.actions, handle: s.onSchedule((*store.Store).ResumeSchedule), answers: theSchedule,
+			needs: operators, class: s.actions, handle: s.onSchedule(store.ActionResumeSchedule), takes: aReason, bodyOptional: true, answers: theSchedule,
 		}, {
 			method: "POST", path: "/schedules/{name}/run", name: "runSchedule", summary: "Submit a schedule's signal now, apart from its ticks",
-			class: s.actions, handle: withRoom(signalRoom, s.runSchedule),
+			needs: operators, class: s.actions, handle: withRoom(signalRoom, s.runSchedule), takes: aReason, bodyOptional: true,
 			answers: gives[result](201, "The new signal."),
 		},
 	}
 }
 
 func (s *server) listSchedules(c *call) error {
-	all, err := s.store.Schedules(c.ctx)
+	all, err := s.view(c).Schedules(c.ctx)
 	if err != nil {
 		return err
 	}
@@ -51,7 +57,7 @@ func (s *server) listSchedules(c *call) error {
 }
 
 func (s *server) getSchedule(c *call) error {
-	schedule, err := s.store.GetSchedule(c.ctx, c.r.PathValue("name"))
+	schedule, err := s.view(c).GetSchedule(c.ctx, c.r.PathValue("name"))
 	if err != nil {
 		return err
 	}
@@ -59,29 +65,31 @@ func (s *server) getSchedule(c *call) error {
 }
 
 func (s *server) setSchedule(c *call) error {
-	schedule, err := wire.DecodeSchedule(c.r.PathValue("name"), c.body)
+	schedule, err := wire.DecodeSchedule(c.r.PathValue("name"), c.cutReason())
 	if err != nil {
 		return err
 	}
-	stored, err := s.store.SetSchedule(c.ctx, schedule)
+	report, err := s.actWithReason(c, store.Decision{Action: store.ActionSetSchedule, Schedule: schedule})
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, wire.ScheduleOf(stored))
+	return reply(c, http.StatusOK, wire.ScheduleOf(report.Schedule))
 }
 
 func (s *server) removeSchedule(c *call) error {
-	name := c.r.PathValue("name")
-	if err := s.store.RemoveSchedule(c.ctx, name); err != nil {
+	if _, err := s.actOnSchedule(c, store.ActionRemoveSchedule); err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, wire.ScheduleRemoval{Name: name})
+	return reply(c, http.StatusOK, wire.ScheduleRemoval{Name: c.r.PathValue("name")})
 }
 
-// onSchedule takes a method without its store, which the gateway may not have yet.
-func (s *server) onSchedule(change func(*store.Store, context.Context, string) error) func(*call) error {
+func (s *server) actOnSchedule(c *call, action store.Action) (store.Report, error) {
+	return s.actWithReason(c, store.Decision{Action: action, Schedule: store.Schedule{Name: c.r.PathValue("name")}})
+}
+
+func (s *server) onSchedule(action store.Action) func(*call) error {
 	return withRoom(signalRoom, func(c *call) error {
-		if err := change(s.store, c.ctx, c.r.PathValue("name")); err != nil {
+		if _, err := s.actOnSchedule(c, action); err != nil {
 			return err
 		}
 		return s.getSchedule(c)
@@ -89,9 +97,9 @@ func (s *server) onSchedule(change func(*store.Store, context.Context, string) e
 }
 
 func (s *server) runSchedule(c *call) error {
-	stored, err := s.store.RunSchedule(c.ctx, c.r.PathValue("name"))
+	report, err := s.actOnSchedule(c, store.ActionRunSchedule)
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusCreated, s.resultOf(stored))
+	return reply(c, http.StatusCreated, s.resultOf(report.Run))
 }

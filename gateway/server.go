@@ -29,8 +29,9 @@ type server struct {
 	limits
 	auth *auth.Authenticator
 	// public is Config.PublicURL, with no final slash. It is empty if that is.
-	public *url.URL
-	roster roster
+	public  *url.URL
+	origins *http.CrossOriginProtection
+	roster  roster
 	// Calls that wait for one signal share the wait for its ending, and the read of how it stands.
 	endings, standings *readings
 
@@ -41,7 +42,7 @@ type server struct {
 func newServer(running context.Context, g *Gateway) *server {
 	public, _ := parsePublicURL(g.cfg.PublicURL) // it has passed Validate
 	return &server{
-		Gateway: g, running: running, limits: newLimits(), auth: g.cfg.authenticator(), public: public,
+		Gateway: g, running: running, limits: newLimits(), auth: g.cfg.authenticator(), public: public, origins: newOrigins(public),
 		endings: newReadings(), standings: newReadings(),
 		storage:  pace.Trouble{Log: g.cfg.Logger, Doing: "serve requests from the database"},
 		overload: pace.Trouble{Log: g.cfg.Logger, Doing: "keep up with requests"},
@@ -68,11 +69,11 @@ func (s *server) handler() http.Handler {
 	for _, rt := range routes {
 		mux.Handle(rt.pattern(), s.timed(rt.pattern(), s.endpoint(rt)))
 	}
-	mux.Handle("GET "+apiRoot+"/openapi.json", s.guard(openAPIHandler(routes)))
+	mux.Handle("GET "+apiRoot+"/openapi.json", s.guard(anyToken, openAPIHandler(routes)))
 	if gatherer, ok := s.cfg.Registerer.(prometheus.Gatherer); ok {
-		mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})))
+		mux.Handle("GET /metrics", s.guard(readersOfAll, promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})))
 	}
-	unknown := s.timed("other", s.guard(unrouted(mux)))
+	unknown := s.timed("other", s.guard(anyToken, unrouted(mux)))
 	mux.Handle("/api/", unknown)
 	s.mountConsole(mux, unknown)
 	return s.underPrefix(mux, s.watchAdapters(mux))
@@ -89,8 +90,8 @@ func (s *server) timed(label string, next http.Handler) http.Handler {
 
 // endpoint wraps a route in what all routes share: access, limits and the reporting of errors.
 func (s *server) endpoint(rt route) http.Handler {
-	return s.authenticated(func(w http.ResponseWriter, r *http.Request, principal auth.Principal) {
-		c := &call{w: w, r: r, ctx: r.Context(), principal: principal}
+	return s.authorized(rt.needs, func(w http.ResponseWriter, r *http.Request, principal auth.Principal) {
+		c := &call{w: w, r: r, ctx: r.Context(), principal: principal, needs: rt.needs}
 		defer c.leave()
 		// A long poll outlasts the server's deadline, so each reply sets its own.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
@@ -126,8 +127,7 @@ func unrouted(mux *http.ServeMux) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var allowed []string
 		for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodDelete} {
-			// Only the catch-all patterns begin with no method.
-			if _, pattern := mux.Handler(&http.Request{Method: method, Host: r.Host, URL: r.URL}); strings.Contains(pattern, " ") {
+			if isRouted(mux, method, r.URL) {
 				allowed = append(allowed, method)
 			}
 		}
@@ -139,4 +139,9 @@ func unrouted(mux *http.ServeMux) http.Handler {
 		w.Header().Set("Allow", allow)
 		codeMethod.problem("this route takes only %s", allow).write(w)
 	})
+}
+
+func isRouted(mux *http.ServeMux, method string, at *url.URL) bool {
+	_, pattern := mux.Handler(&http.Request{Method: method, URL: at})
+	return strings.Contains(pattern, " ") // only the catch-all patterns begin with no method
 }

@@ -72,7 +72,7 @@ func underClaim[In interface{ token() string }, Out any](s *server, do func(cont
 		if err != nil {
 			return err
 		}
-		claim, _, err := s.store.FindClaimUpTo(c.ctx, c.r.PathValue("id"), in.token(), 0)
+		claim, _, err := s.view(c).FindClaim(c.ctx, c.id(), in.token(), 0)
 		if err != nil {
 			return err
 		}
@@ -99,7 +99,7 @@ func (s *server) acknowledge(c *call) error {
 	if err != nil {
 		return err
 	}
-	claim, whole, err := s.store.FindClaimUpTo(c.ctx, c.r.PathValue("id"), in.Token, freeBytes)
+	claim, whole, err := s.view(c).FindClaim(c.ctx, c.id(), in.Token, freeBytes)
 	if err == nil && !whole {
 		err = c.makeRoom(signalRoom)
 		if err == nil {
@@ -117,7 +117,15 @@ func (s *server) acknowledge(c *call) error {
 	if err != nil {
 		return err
 	}
+	s.conceal(c, &signal)
 	return reply(c, http.StatusOK, signal)
+}
+
+// conceal is for the signals of claims, which are worth more to their worker than the ids that trouble would hide.
+func (s *server) conceal(c *call, signals ...*store.Signal) {
+	if err := s.view(c).Conceal(c.ctx, signals...); err != nil && c.ctx.Err() == nil {
+		s.storage.Report(err)
+	}
 }
 
 func (s *server) heartbeat(ctx context.Context, claim *store.Claim, in heartbeatRequest) (renewal, error) {

@@ -49,6 +49,9 @@ func (s *server) completeWithFollowUps(ctx context.Context, c *call, claim *stor
 	if err != nil {
 		return ending{}, err
 	}
+	if err := s.holdToScope(c, items); err != nil {
+		return ending{}, err
+	}
 	applyTrace(c.r.Header, items)
 	if err := s.store.FollowUp(ctx, claim, seq.Map(items, func(it item) store.Request { return it.Request })...); err != nil {
 		return ending{}, invalidElement(field, err)

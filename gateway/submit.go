@@ -121,7 +121,19 @@ func (c *call) readArray(array []byte, what string, convert func(i int, element 
 	return items, nil
 }
 
-func (s *server) submitOne(c *call, it item) error {
+// holdToScope refuses all of items if one is for a queue that the principal may not use.
+func (s *server) holdToScope(c *call, items []item) (err error) {
+	for i := 0; i < len(items) && err == nil; i++ {
+		items[i].Request, err = s.view(c).Request(items[i].Request)
+	}
+	return err
+}
+
+func (s *server) submitOne(c *call, it item) (err error) {
+	it.Request, err = s.view(c).Request(it.Request)
+	if err != nil {
+		return err
+	}
 	if it.settled.Status != "" {
 		return reply(c, http.StatusOK, s.count(it.Queue, it.settled))
 	}
@@ -141,6 +153,9 @@ func (s *server) submitOne(c *call, it item) error {
 
 // submitMany passes the place of each item that the store refuses to refused, whose first error becomes the answer.
 func (s *server) submitMany(c *call, items []item, refused func(i int, why error) error) error {
+	if err := s.holdToScope(c, items); err != nil {
+		return err
+	}
 	reqs, places := make([]store.Request, 0, len(items)), make([]int, 0, len(items))
 	for i, it := range items {
 		if it.settled.Status == "" && !it.resolved {

@@ -100,6 +100,8 @@ type Request struct {
 	scheduledFor time.Time
 	// followUpOf is set on a request that goes with a completion.
 	followUpOf string
+	// scope is set by [Request.Within].
+	scope Scope
 	// unencodable is why [Kind.Request] could make no payload.
 	unencodable error
 }

@@ -44,6 +44,10 @@ func (w *whole) unadopted() (ids []string) {
 
 // adopt notes which of the signals are Completed. Any other counts as open until it has told its news.
 func (w *whole) adopt(ctx context.Context, ids []string) error {
+	ids, err := w.withinScope(ctx, ids)
+	if err != nil {
+		return err
+	}
 	for some := range slices.Chunk(ids, adoptChunk) {
 		if _, err := w.db.WriteAll(ctx, adopting(some, false)); err != nil {
 			return err

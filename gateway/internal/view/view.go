@@ -5,7 +5,6 @@ package view
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
@@ -25,11 +24,19 @@ type View struct {
 func Of(st *store.Store, p auth.Principal) View { return View{st, p.Name, p.Scope} }
 
 // Allow returns a [store.ErrOutOfScope] unless the principal may use queue.
-func (v View) Allow(queue string) error {
-	if !v.scope.Has(queue) {
-		return fmt.Errorf("%.80q: %w", queue, store.ErrOutOfScope)
-	}
-	return nil
+func (v View) Allow(queue string) error { return v.scope.Allow(queue) }
+
+// Request is [store.Request.Within]. Every request of the principal's goes through it before it is stored.
+func (v View) Request(req store.Request) (store.Request, error) { return req.Within(v.scope) }
+
+// FindClaim is [store.Store.FindClaimUpTo].
+func (v View) FindClaim(ctx context.Context, id, token string, maxBytes int) (c *store.Claim, whole bool, err error) {
+	return v.store.FindClaimIn(ctx, v.scope, id, token, maxBytes)
+}
+
+// Conceal is [store.Store.Conceal], for signals that came with a claim.
+func (v View) Conceal(ctx context.Context, signals ...*store.Signal) error {
+	return v.store.Conceal(ctx, v.scope, signals...)
 }
 
 // Get is [store.Store.Get].
@@ -49,7 +56,7 @@ func (v View) List(ctx context.Context, filter store.Filter, after string, limit
 	if err != nil {
 		return store.Page{}, err
 	}
-	return page, v.conceal(ctx, page.Signals)
+	return page, v.concealAll(ctx, page.Signals)
 }
 
 // All is [store.Store.All].
@@ -58,7 +65,7 @@ func (v View) All(ctx context.Context, filter store.Filter) iter.Seq2[store.Sign
 	return func(yield func(store.Signal, error) bool) {
 		for page, err := range v.store.Pages(ctx, filter, "") {
 			if err == nil {
-				err = v.conceal(ctx, page.Signals)
+				err = v.concealAll(ctx, page.Signals)
 			}
 			if err != nil {
 				yield(store.Signal{}, err)
@@ -85,15 +92,15 @@ func (v View) LatestReclaimed(ctx context.Context, since time.Time, limit int) (
 	if err != nil {
 		return nil, err
 	}
-	return signals, v.conceal(ctx, signals)
+	return signals, v.concealAll(ctx, signals)
 }
 
-func (v View) conceal(ctx context.Context, signals []store.Signal) error {
+func (v View) concealAll(ctx context.Context, signals []store.Signal) error {
 	each := make([]*store.Signal, len(signals))
 	for i := range signals {
 		each[i] = &signals[i]
 	}
-	return v.store.Conceal(ctx, v.scope, each...)
+	return v.Conceal(ctx, each...)
 }
 
 // Inputs is [store.Store.Inputs].
