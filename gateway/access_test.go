@@ -131,7 +131,7 @@ func TestAnAlertmanagersTokenOnlySubmits(t *testing.T) {
 	}, patience, glance)
 
 	as[results](sender.post(route+"fix", firing, "Authorization", basic("anyone", sender.secret)), 200)
-	require.Equal(t, []status{duplicate, cancelled}, fates(as[results](sender.post(route+"fix", fixture(t, "alertmanager-one-resolved")), 200).Results))
+	require.Equal(t, []status{cancelled, cancelled}, fates(as[results](sender.post(route+"fix", strings.ReplaceAll(firing, "firing", "resolved")), 200).Results))
 
 	require.Contains(t, log.String(), "grafana")
 	for _, secret := range []string{r.secret, sender.secret, reader.secret} {

@@ -80,10 +80,12 @@ type reasonRequest struct {
 	Reason wire.Prose `json:"reason,omitempty" doc:"Kept in the audit trail. Up to 512 bytes."`
 }
 
-// cutReason leaves only the reason in the call's body, and returns the rest.
-func (c *call) cutReason() (rest []byte) {
-	c.body, rest = member.Cut(c.body, "reason")
-	return rest
+// cutReason takes the reason out of a body that has more.
+func cutReason(body []byte) (reason string, rest []byte, err error) {
+	var in reasonRequest
+	named, rest := member.Cut(body, "reason")
+	err = wire.Unmarshal(named, "body", &in)
+	return string(in.Reason), rest, err
 }
 
 // actWithReason carries out d, with the reason that the call's body may have.

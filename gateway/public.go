@@ -24,6 +24,8 @@ func parsePublicURL(text string) (*url.URL, error) {
 	switch {
 	case public.User != nil || public.RawQuery != "" || public.Fragment != "":
 		return nil, invalid("PublicURL", "must have no user, password, query or fragment")
+	case strings.HasSuffix(prefix, apiRoot):
+		return nil, invalid("PublicURL", "must be the gateway's own address, without %s", apiRoot)
 	case !plainPath.MatchString(prefix) || prefix != "" && path.Clean(prefix) != prefix:
 		return nil, invalid("PublicURL", "must have a plain path, whose parts are of A-Z a-z 0-9 . _ ~ -")
 	}

@@ -16,6 +16,7 @@ func TestPublicURLsThatAreRefused(t *testing.T) {
 	for _, text := range []string{
 		"ops.example/spindle", "/spindle", "ftp://ops.example", "https://", "https://ada:hunter2@ops.example", "https://ada:hunter2@ops example",
 		"https://ops.example/?a=b", "https://ops.example/#a", "https://ops.example//a", "https://ops.example/a/../b", "https://ops.example/a;b", "https://ops.example/a%2Fb",
+		"https://ops.example/api/v1",
 	} {
 		var refused *store.InvalidError
 		require.ErrorAs(t, Config{Token: "t", PublicURL: text}.Validate(), &refused, text)
@@ -44,7 +45,7 @@ func TestAPrefixWorksStrippedOrNot(t *testing.T) {
 	t.Parallel()
 	direct := start(t, Config{})
 	id := direct.add(`{}`)
-	for _, prefix := range []string{"/ops/spindle", "/api", "/api/v1", "/signals"} {
+	for _, prefix := range []string{"/ops/spindle", "/api", "/signals"} {
 		for _, strips := range []bool{true, false} {
 			g, err := New(direct.store, Config{PublicURL: "http://localhost:8080" + prefix + "/"})
 			require.NoError(t, err)

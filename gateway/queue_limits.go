@@ -16,12 +16,16 @@ func (s *server) getLimits(c *call) error {
 }
 
 func (s *server) setLimits(c *call) error {
-	limits, err := wire.DecodeLimits(c.cutReason())
+	reason, body, err := cutReason(c.body)
 	if err != nil {
 		return err
 	}
-	d := store.Decision{Action: store.ActionSetLimits, Queues: []string{c.r.PathValue("queue")}, Limits: limits}
-	if _, err := s.actWithReason(c, d); err != nil {
+	limits, err := wire.DecodeLimits(body)
+	if err != nil {
+		return err
+	}
+	d := store.Decision{Action: store.ActionSetLimits, Queues: []string{c.r.PathValue("queue")}, Limits: limits, Reason: reason}
+	if _, err := s.view(c).Act(c.ctx, d); err != nil {
 		return err
 	}
 	return s.getLimits(c)

@@ -65,11 +65,15 @@ func (s *server) getSchedule(c *call) error {
 }
 
 func (s *server) setSchedule(c *call) error {
-	schedule, err := wire.DecodeSchedule(c.r.PathValue("name"), c.cutReason())
+	reason, body, err := cutReason(c.body)
 	if err != nil {
 		return err
 	}
-	report, err := s.actWithReason(c, store.Decision{Action: store.ActionSetSchedule, Schedule: schedule})
+	schedule, err := wire.DecodeSchedule(c.r.PathValue("name"), body)
+	if err != nil {
+		return err
+	}
+	report, err := s.view(c).Act(c.ctx, store.Decision{Action: store.ActionSetSchedule, Schedule: schedule, Reason: reason})
 	if err != nil {
 		return err
 	}

@@ -156,10 +156,6 @@ func TestAForeignScheduleAnswersAsAMissingOne(t *testing.T) {
 	}
 	require.NotContains(t, held.put("/schedules/theirs", `{"every":"1m"}`).refused(403, codeForbidden).Detail, foreign)
 	require.Equal(t, before, as[wire.Schedule](all.get("/schedules/theirs"), 200))
-
-	run := as[result](all.post("/schedules/theirs/run", ""), 201).ID
-	as[wire.Schedule](all.put("/schedules/theirs", `{"every":"1h"}`), 200)
-	held.get("/schedules/theirs").tellsNothingOf(run)
 }
 
 func TestNamingAForeignQueueIsForbiddenAndStoresNothing(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 
 func TestOnlyTheTokenGivesAPrincipal(t *testing.T) {
 	for header, want := range map[string]string{
-		"Bearer secret": "token", "bearer  secret ": "token",
+		"Bearer secret": "token", "bearer  secret ": "token", "Basic YW55OnNlY3JldA==": "token", "Basic c2VjcmV0Og==": "",
 		"": "", "Bearer": "", "Bearer secre": "", "Bearer secrets": "", "Basic secret": "", "secret": "",
 	} {
 		principal, ok := auth.New("secret").Header(http.Header{"Authorization": {header}})

@@ -11,7 +11,7 @@ import (
 // Each member stays as it was written. Whatever is not an object is all rest, for its reader to refuse.
 func Cut(object []byte, name string) (named, rest []byte) {
 	if !json.Valid(object) || !bytes.HasPrefix(object, []byte("{")) {
-		return nil, object
+		return objectOf(nil), object
 	}
 	parts := map[bool][][]byte{}
 	decoder := json.NewDecoder(bytes.NewReader(object))
