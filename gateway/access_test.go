@@ -222,7 +222,7 @@ func TestEachChangeIsAuditedUnderItsTokensName(t *testing.T) {
 	as[queueState](r.post("/queues/q/pause", "whatever was ignored before"), 200)
 
 	first := as[store.AuditPage](r.get("/audit?actor=ada&limit=6"), 200)
-	entries := append(first.Entries, as[store.AuditPage](r.get("/audit?actor=ada&after="+first.Next), 200).Entries...)
+	entries := slices.Concat(first.Entries, as[store.AuditPage](r.get("/audit?actor=ada&after="+first.Next), 200).Entries)
 	require.ElementsMatch(t, []store.Action{
 		"run-now", "cancel", "delete", "pause", "resume", "set-limits", "set-schedule", "pause-schedule", "resume-schedule", "run-schedule", "remove-schedule",
 	}, seq.Map(entries, func(e store.AuditEntry) store.Action { return e.Action }))
