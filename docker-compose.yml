@@ -24,6 +24,7 @@ x-settings: &settings
   SPINDLE_STORM_QUIET:
   SPINDLE_RETENTION:
   SPINDLE_FAILED_RETENTION:
+  SPINDLE_AUDIT_RETENTION:
   SPINDLE_LOG_LEVEL:
   SPINDLE_LOG_FORMAT:
 
@@ -94,6 +95,10 @@ services:
     environment:
       <<: [*settings, *token]
       SPINDLE_LISTEN: ":9470"
+      SPINDLE_TOKENS_FILE: /etc/spindle/tokens
+      SPINDLE_PUBLIC_URL:
+    volumes:
+      - ${TOKENS_DIR:-./deploy/gateway}:/etc/spindle:ro,z
     ports:
       - 127.0.0.1:${GATEWAY_PORT:-9470}:9470
 

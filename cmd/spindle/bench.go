@@ -56,7 +56,7 @@ It fails if a signal spins too often or not at all, but not for a missed target.
 	}
 	flags := cmd.Flags()
 	flags.IntVar(&cfg.Signals, "signals", 100_000, "drain `N` signals; the other cases scale with it")
-	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog, payloads, shards and release)")
+	flags.StringSliceVar(&cfg.Cases, "case", nil, "run only these `CASES`, of "+strings.Join(bench.Cases(), ", ")+" (default all but backlog, payloads, search, shards and release)")
 	flags.IntVar(&cfg.Rounds, "rounds", 1, "measure every case `N` times, and report the medians")
 	flags.StringVar(&cfg.Release, "release", "", "the spindle `BINARY` of an earlier release, for the case release")
 	flags.BoolVar(&cfg.Private, "private", false, "measure a private MongoDB, started for the run")

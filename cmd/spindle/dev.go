@@ -68,6 +68,7 @@ throw-away database, and ignores the SPINDLE_* variables.`,
 	flags.BoolVar(&o.stay, "stay", false, "with --demo, keep the console up afterwards")
 	settingFlag(flags, "concurrency", "N", "spins at once")
 	settingFlag(flags, "listen", "HOST:PORT", "serve the API and console")
+	settingFlag(flags, "tokens-file", "FILE", "the file of named tokens")
 	settingFlag(flags, "metrics-listen", "HOST:PORT", "serve metrics and probes")
 	return cmd
 }
@@ -109,7 +110,7 @@ In a second terminal, try:
 
   %s
 
-`, stack.ConsoleURL, metricsPage(stack), stack.URI, o.data, does, strings.Join(p.cfg.Queues, ", "), a.sendLine(stack, o.port, p.cfg.Queues[0]))
+`, a.consolePage(stack), metricsPage(stack), stack.URI, o.data, does, strings.Join(p.cfg.Queues, ", "), a.sendLine(stack, o.port, p.cfg.Queues[0]))
 		return stack.Work(ctx, p.cfg, p.mux)
 	})
 }
@@ -134,6 +135,13 @@ func (a *app) devPool(cmd *cobra.Command, args []string, flags workerFlags) (p p
 		return p, "follows " + flags.routes + " for each signal", nil
 	}
 	return p, "runs " + filepath.Base(args[0]) + " for each signal", nil // its arguments may hold a secret
+}
+
+func (a *app) consolePage(stack *dev.Stack) string {
+	if a.settings.PublicURL == "" {
+		return stack.ConsoleURL
+	}
+	return a.settings.PublicURL + ", through a proxy to " + stack.ConsoleURL
 }
 
 func metricsPage(stack *dev.Stack) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net/netip"
 	"net/url"
 
 	"github.com/spf13/cobra"
@@ -16,27 +17,42 @@ func (a *app) healthCommand() *cobra.Command {
 		Short: "Probe a running process, for a container's health check",
 		Long: `Get URL, and exit with 0 if it answers 200 within 5 seconds.
 
-The default is /readyz on SPINDLE_METRICS_LISTEN, or else on SPINDLE_LISTEN.`,
+The default is /readyz on SPINDLE_METRICS_LISTEN, or else on SPINDLE_LISTEN.
+With SPINDLE_TLS_CERT_FILE the latter is HTTPS, and the certificate is not
+checked there or at a loopback URL.`,
 		Example: `  spindle health
   spindle health http://127.0.0.1:9471/healthz`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			address := a.settings.MetricsListen
-			if address == "" || address == settings.MetricsOff {
-				address = a.settings.Listen
+			target, own, err := a.healthTarget(args)
+			if err != nil {
+				return err
 			}
-			target := monitor.URL(address) + "/readyz"
-			if len(args) > 0 {
-				target = args[0]
-				if u, err := url.Parse(target); err != nil || u.Scheme != "http" && u.Scheme != "https" {
-					return usage("the URL must look like http://127.0.0.1:9471/readyz")
-				}
+			get := monitor.Get
+			if own && a.settings.TLSCertFile != "" {
+				get = monitor.GetOwn
 			}
-			if _, err := monitor.Get(cmd.Context(), target); err != nil {
+			if _, err := get(cmd.Context(), target); err != nil {
 				return err
 			}
 			fmt.Println("ok")
 			return nil
 		},
 	}
+}
+
+// healthTarget also reports whether the URL is this machine's own, with no secret for an impostor to get.
+func (a *app) healthTarget(args []string) (target string, own bool, err error) {
+	if len(args) == 0 {
+		if address := a.settings.MetricsListen; address != "" && address != settings.MetricsOff {
+			return monitor.URL("http", address) + "/readyz", true, nil
+		}
+		return monitor.URL(a.settings.GatewayScheme(), a.settings.Listen) + "/readyz", true, nil
+	}
+	u, err := url.Parse(args[0])
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return "", false, usage("the URL must look like http://127.0.0.1:9471/readyz")
+	}
+	ip, _ := netip.ParseAddr(u.Hostname())
+	return args[0], u.User == nil && (ip.IsLoopback() || u.Hostname() == "localhost"), nil
 }

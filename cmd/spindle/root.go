@@ -55,6 +55,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or settings.`,
 	group("When work may start", a.limitCommand(), a.scheduleCommand())
 	group("Inside a handler", a.spinCommand())
 	group("Deployment",
+		a.tokenCommand(),
 		a.migrateCommand(),
 		a.benchCommand(),
 		a.healthCommand(),

@@ -12,7 +12,8 @@ receivers:
   # your pager, chat or mail here.
   - name: operators
 
-  # Makes one signal of each incident. Write the gateway's token into the file "token" here.
+  # Makes one signal of each incident. It needs a token with the submit role in the file
+  # "token" here: docs/compose.md has the command.
   - name: spindle
     webhook_configs:
       - url: http://gateway:9470/api/v1/signals/prometheus?queue=default&target=instance&atMostOnce=true&oncePerIncident=true&onResolved=cancel&startWithin=30m

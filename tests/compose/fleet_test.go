@@ -3,9 +3,11 @@
 package compose
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,6 +42,7 @@ func TestFleet(t *testing.T) {
 		{"up worker brings up a whole fleet", f.upWorker},
 		{"the rest starts, on loopback only", f.upTheRest},
 		{"the image knows time zones", f.previewAClockChange},
+		{"a new token can only submit", f.addAToken},
 		{"Prometheus finds a new replica", f.scaleWorkers},
 		{"a graceful stop causes no reclaim", f.stopAWorker},
 		{"killed workers lose no signal and raise the alert", f.killWorkers},
@@ -102,6 +105,16 @@ func (f *fleet) upTheRest(t *testing.T) {
 func (f *fleet) spindle(t *testing.T, args ...string) string {
 	t.Helper()
 	return f.compose(t, append([]string{"exec", "-T", "gateway", "spindle"}, args...)...)
+}
+
+// addAToken follows docs/compose.md. The alert is resolved, so it adds no signal.
+func (f *fleet) addAToken(t *testing.T) {
+	secret := docker(t, "run", "--rm", "--user", fmt.Sprintf("%d:%d", os.Getuid(), os.Getgid()), "-v", f.tokensDir+":/etc/spindle:z", f.project+":local",
+		"token", "new", "alertmanager", "--role", "submit", "--queue", "default", "--tokens-file", "/etc/spindle/tokens")
+	api := strings.Replace(string(f.gateway), "://", "://alertmanager:"+secret+"@", 1) + "/api/v1"
+	await(t, "the gateway to know the token", func() bool { return status(api+"/stats") == http.StatusForbidden })
+	call[struct{}](t, string(f.gateway)+"/api/v1/signals/prometheus?queue=default&onResolved=cancel", secret,
+		[]byte(`{"version": "4", "alerts": [{"status": "resolved", "labels": {"alertname": "Gone"}, "startsAt": "2026-01-01T00:00:00Z"}]}`))
 }
 
 // The image has no zone files. New York's clocks skip 02:30 on 14 March 2027.

@@ -44,16 +44,19 @@ ALERTMANAGER_PORT=0
 // A stack is a Compose project with a name, images, volumes and ports of its own,
 // so that it leaves a developer's alone.
 type stack struct {
-	project, envFile string
+	project, envFile, tokensDir string
 }
 
 func newStack(t *testing.T) stack {
 	s := stack{project: "spindle-test-" + strings.ToLower(rand.Text()[:6]), envFile: filepath.Join(t.TempDir(), "env")}
-	require.NoError(t, os.WriteFile(s.envFile, []byte(settings), 0o600))
+	s.tokensDir = filepath.Join(t.TempDir(), "gateway")
+	require.NoError(t, os.CopyFS(s.tokensDir, os.DirFS(root+"/deploy/gateway")))
+	given := settings + "TOKENS_DIR=" + s.tokensDir + "\n"
+	require.NoError(t, os.WriteFile(s.envFile, []byte(given), 0o600))
 	// The shell's variables would beat the file's.
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "SPINDLE_") || strings.HasPrefix(name, "COMPOSE_") || strings.Contains(settings, "\n"+name+"=") {
+		if strings.HasPrefix(name, "SPINDLE_") || strings.HasPrefix(name, "COMPOSE_") || strings.Contains(given, "\n"+name+"=") {
 			t.Setenv(name, "") // to have it restored
 			require.NoError(t, os.Unsetenv(name))
 		}

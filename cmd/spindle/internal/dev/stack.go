@@ -103,7 +103,7 @@ func (s *Stack) run(ctx context.Context, storeCfg store.Config, use func(context
 	if err != nil {
 		return err
 	}
-	s.ConsoleURL = monitor.URL(console.Addr().String())
+	s.ConsoleURL = monitor.URL(s.cfg.Settings.GatewayScheme(), console.Addr().String())
 	metrics, err := s.cfg.Settings.ListenForMetrics(settings.MetricsDefault)
 	if err != nil {
 		return errors.Join(err, console.Close())
@@ -112,7 +112,7 @@ func (s *Stack) run(ctx context.Context, storeCfg store.Config, use func(context
 	group, running := errgroup.WithContext(ctx)
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	if metrics != nil {
-		s.MetricsURL = monitor.URL(metrics.Addr().String())
+		s.MetricsURL = monitor.URL("http", metrics.Addr().String())
 		group.Go(func() error { return monitor.Serve(serving, metrics, s.registry, s.Store.Ping) })
 	}
 	group.Go(func() error { return d.Run(serving) })

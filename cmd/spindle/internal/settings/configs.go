@@ -56,7 +56,11 @@ func (s *Settings) Gateway() (gateway.Config, error) {
 	if err := s.readSecret("TokenFile", &s.TokenFile, &s.Token); err != nil {
 		return gateway.Config{}, err
 	}
-	cfg := gateway.Config{Listen: s.Listen, Token: s.Token, Timing: s.timing(), PollEvery: s.PollEvery, ReclaimAlert: s.reclaimAlert()}
+	cfg := gateway.Config{
+		Listen: s.Listen, Token: s.Token, TokensFile: s.TokensFile,
+		TLSCertFile: s.TLSCertFile, TLSKeyFile: s.TLSKeyFile, PublicURL: s.PublicURL,
+		Timing: s.timing(), PollEvery: s.PollEvery, ReclaimAlert: s.reclaimAlert(),
+	}
 	return cfg, s.Explain(cfg.Validate())
 }
 
@@ -93,6 +97,14 @@ func (s *Settings) ListenForMetrics(fallback string) (net.Listener, error) {
 
 // ListenForGateway opens Listen.
 func (s *Settings) ListenForGateway() (net.Listener, error) { return s.listen("Listen", s.Listen) }
+
+// GatewayScheme is what the gateway itself speaks, whatever a proxy in front of it does.
+func (s *Settings) GatewayScheme() string {
+	if s.TLSCertFile != "" {
+		return "https"
+	}
+	return "http"
+}
 
 func (s *Settings) listen(field, address string) (net.Listener, error) {
 	listener, err := net.Listen("tcp", address)

@@ -59,6 +59,10 @@ type Settings struct {
 	Listen        string `env:"LISTEN"`
 	Token         string `env:"TOKEN" secret:"yes"`
 	TokenFile     string `env:"TOKEN_FILE" secret:"yes"`
+	TokensFile    string `env:"TOKENS_FILE" secret:"yes"`
+	TLSCertFile   string `env:"TLS_CERT_FILE"`
+	TLSKeyFile    string `env:"TLS_KEY_FILE" secret:"yes"`
+	PublicURL     string `env:"PUBLIC_URL"`
 	MetricsListen string `env:"METRICS_LISTEN"`
 
 	LogLevel  string `env:"LOG_LEVEL"`
