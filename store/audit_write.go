@@ -112,19 +112,16 @@ func (s *Store) auditSignals(ctx context.Context, signals []*document) error {
 			entries = append(entries, n.about(AuditEntry{Queue: d.Queue, Signal: d.ID, Kind: d.Kind}))
 		}
 	}
-	deleted := seq.GroupBy(signals, func(d *document) bool { return d.Deleted })[true]
-	if err := s.dropJournals(ctx, deleted); err != nil {
+	isDeleted := seq.GroupBy(signals, func(d *document) bool { return d.Deleted })
+	if err := s.dropJournals(ctx, isDeleted[true]); err != nil {
 		return err
 	}
 	if err := s.addToAudit(ctx, entries...); err != nil || len(entries) == 0 {
 		return err
 	}
-	statements := []mongo.WriteModel{mongo.NewUpdateManyModel().SetFilter(expr.Merge(s.anyOf(signals), hasNotes)).SetUpdate(removing(notes)).SetHint(schema.ByID)}
-	if len(deleted) > 0 {
-		statements = append(statements, s.dropping(deleted))
-	}
+	statement := mongo.NewUpdateManyModel().SetFilter(expr.Merge(s.anyOf(signals), hasNotes)).SetUpdate(removing(notes)).SetHint(schema.ByID)
 	err := s.db.WriteShared(ctx, db.Load{Signals: len(signals), Bytes: db.MaxBytes}, false, func(ctx context.Context) error {
-		_, err := s.db.WriteInOrder(ctx, statements)
+		_, err := s.db.WriteAll(ctx, []mongo.WriteModel{statement})
 		return err
 	})
 	if isLocked(err) || isSignalsOwn(err) {

@@ -19,7 +19,7 @@ func (s *Store) FindClaimUpTo(ctx context.Context, id, token string, maxBytes in
 		return expr.If(bson.M{"$lte": bson.A{"$size", maxBytes}}, field, "$$REMOVE")
 	}
 	found, err := db.Aggregate[bson.Raw](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.ByID),
-		bson.M{"$match": bson.M{"_id": id}},
+		bson.M{"$match": undeleted(bson.M{"_id": id})},
 		bson.M{"$set": bson.M{"size": bson.M{"$bsonSize": "$$ROOT"}}},
 		bson.M{"$set": bson.M{"payload": ifSmall("$payload"), "output": ifSmall("$output"), "log": ifSmall("$log")}})
 	if err == nil && len(found) == 0 {

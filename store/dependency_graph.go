@@ -196,7 +196,7 @@ func (s *Store) readEdges(ctx context.Context, signals []relative, dir direction
 func (s *Store) readRelatives(ctx context.Context, scope Scope, ids []string) (relatives []relative, err error) {
 	var d document
 	for page := range slices.Chunk(ids, graphPage) {
-		raws, err := s.db.ReadAll(ctx, schema.ByID, expr.Merge(scope.at("queue"), bson.M{"_id": expr.In(page)}), withOnly(relativeFields...))
+		raws, err := s.db.ReadAll(ctx, schema.ByID, undeleted(expr.Merge(scope.at("queue"), bson.M{"_id": expr.In(page)})), withOnly(relativeFields...))
 		if err != nil {
 			return nil, err
 		}

@@ -66,11 +66,11 @@ func (t transition) freeing(p Prerequisite) (conditions, operators bson.M) {
 
 // revivedTooSoon reports whether a Pending signal must not run yet. A retry by schema
 // version 1 knows nothing of waiting, and makes Pending whatever it revives.
-func (s *Signal) revivedTooSoon() bool {
-	return s.WaitingFor != nil || s.unapproved() || s.doomed() || s.Dependencies.Unfinished > 0 && !s.AfterFailure
+func (d *document) revivedTooSoon() bool {
+	return d.Deleted || d.WaitingFor != nil || d.unapproved() || d.doomed() || d.Dependencies.Unfinished > 0 && !d.AfterFailure
 }
 
-// holdBack undoes such a retry. The signal waits again, or is cancelled again for a dependency that has failed.
+// holdBack undoes such a retry. The signal waits again, or is cancelled if it was deleted or a dependency has failed.
 func (s *Store) holdBack(ctx context.Context, at db.Address) error {
 	found, err := s.loadAll(ctx, schema.ByID, at.Where(holdingBack.matching(nil)), withoutPayload())
 	if len(found) == 0 || !found[0].revivedTooSoon() {
@@ -82,6 +82,9 @@ func (s *Store) holdBack(ctx context.Context, at db.Address) error {
 	}
 	asRead := expr.Merge(d.Dependencies.alike(), bson.M{"approvedAt": bson.M{"$exists": !d.ApprovedAt.IsZero()}})
 	switch {
+	case d.Deleted:
+		t, fields := mustAllow(eventHoldBack, Pending, Cancelled), s.finishedFields(&d.Signal, Cancelled, s.db.At(time.Now()))
+		_, err = s.applyTransition(ctx, t, d, nil, t.update(fields, nil))
 	case d.doomed():
 		cause, err := s.anyCause(ctx, d.ID)
 		if err != nil {

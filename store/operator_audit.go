@@ -2,16 +2,18 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/signal-spindle/spindle/store/internal/db"
 )
 
-// made keeps a move that is stored for the next call of audit.
+// made keeps a move that is stored for the next call of audit. It leaves out the
+// notes of others, which were read before a majority was known to have them.
 func (x *execution) made(m move) {
 	after := *m.document
-	after.Unaudited, after.Deleted = m.notes(), m.t.to == gone
+	after.Unaudited, after.Deleted = []auditNote{m.note}, m.t.to == gone
 	x.keepForAudit(&after)
 }
 
@@ -28,7 +30,7 @@ func (x *execution) audit(ctx context.Context, stopped error) (err error) {
 	signals := x.unaudited
 	x.unaudited = nil
 	x.mu.Unlock()
-	if len(signals) == 0 || Retryable(stopped) && ctx.Err() == nil {
+	if len(signals) == 0 || Retryable(stopped) && !errors.Is(stopped, ErrSignalLocked) && ctx.Err() == nil {
 		return nil
 	}
 	ctx, done := db.Outlast(ctx, answerGrace)

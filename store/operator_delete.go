@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -14,9 +13,11 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
-// A signal is deleted in two steps, which need no transaction. One write empties its document, marks
-// it as deleted, and leaves the note for the audit trail. Whoever copies that note also drops the
-// journal, and then the document, unless it holds a fingerprint: that one stays, unseen, until it expires.
+// A signal is deleted in two steps, which need no transaction. One write empties its document, marks it
+// as deleted, and leaves the note for the audit trail. Whoever copies that note also drops the journal.
+//
+// The document stays, unseen, until it would have expired. It may hold a fingerprint, and its id refuses the
+// resend of a [Batch], which would do the work again. Dependents, and the action itself, may still ask how it ended.
 
 var deleting = operation{
 	wrongPhase: "it has not ended: it is",
@@ -68,9 +69,13 @@ func (s *Store) refuseIfAwaited(ctx context.Context, d *document) error {
 	if err != nil {
 		return err
 	}
+	mayRun := expr.Not(hasEnded())
+	if d.Phase == Completed && d.Unsettled { // its news may yet bring one back
+		mayRun = expr.Or(mayRun, bson.M{"$eq": bson.A{"$cancelReason", CancelDependency}})
+	}
 	for some := range slices.Chunk(edges, maxPageSize) {
 		dependents := expr.In(seq.Map(some, func(e edge) string { return e.Signal }))
-		unended, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": dependents, "$expr": expr.Not(hasEnded())}, db.Project("_id").SetLimit(1))
+		unended, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": dependents, "$expr": mayRun}, db.Project("_id").SetLimit(1))
 		if len(unended) > 0 {
 			return &refusal{ErrWrongPhase, "a signal that depends on it has not ended"}
 		}
@@ -92,13 +97,6 @@ func (s *Store) dropJournals(ctx context.Context, signals []*document) error {
 	return err
 }
 
-// dropping is the statement that removes what is left of deleted signals, where nothing needs it.
-func (s *Store) dropping(signals []*document) mongo.WriteModel {
-	return mongo.NewDeleteManyModel().SetHint(schema.ByID).SetFilter(expr.Merge(s.anyOf(signals), bson.M{
-		"deleted": true, "holds": expr.BoolOrMissing(false), "successor": expr.BoolOrMissing(false), noteIDs: bson.M{"$exists": false},
-	}))
-}
-
 // A deletedCount is how many documents of one queue and phase are only what is left of a signal.
 type deletedCount struct {
 	Of struct {
@@ -110,6 +108,7 @@ type deletedCount struct {
 
 func (s *Store) countDeleted(ctx context.Context) ([]deletedCount, error) {
 	return db.Aggregate[deletedCount](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.Deleted),
-		bson.M{"$match": bson.M{"deleted": true, "$expr": expr.IsA("$queue", "string")}},
-		bson.M{"$group": bson.M{"_id": bson.M{"queue": "$queue", "phase": "$phase"}, "count": bson.M{"$sum": 1}}})
+		bson.M{"$match": bson.M{"deleted": true}},
+		bson.M{"$group": bson.M{"_id": bson.M{"queue": "$queue", "phase": "$phase"}, "count": bson.M{"$sum": 1}}},
+		bson.M{"$redact": expr.If(expr.IsA("$_id.queue", "string"), "$$KEEP", "$$PRUNE")}) // as in soundQueues
 }

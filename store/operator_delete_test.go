@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"context"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -37,7 +39,7 @@ func (r *rig) placesWith(text string) (places []string) {
 func (r *rig) completedWithPersonalData(req store.Request) string {
 	r.t.Helper()
 	quoted := `"` + personal + `"`
-	req.Payload, req.Labels, req.Group, req.IdempotencyKey = []byte(quoted), store.Labels{"who": personal}, personal, "k"
+	req.Payload, req.Labels, req.Group, req.IdempotencyKey = []byte(quoted), store.Labels{"who": personal}, personal, personal
 	r.fail(r.spinning(req), store.Failure{Error: personal, RetryAfter: time.Nanosecond})
 	var claims []*store.Claim
 	r.until("it is due", func() bool {
@@ -71,6 +73,8 @@ func TestDeleteLeavesNoCopyAndRepeatsNoWork(t *testing.T) {
 			require.ErrorIs(t, second(r.Get(ctx, id)), store.ErrNotFound)
 			require.ErrorIs(t, second(r.Await(ctx, id)), store.ErrNotFound)
 			require.ErrorIs(t, r.actOn(store.ActionDelete, id), store.ErrNotFound)
+			require.ErrorIs(t, second(r.DependencyGraph(ctx, id)), store.ErrNotFound)
+			assert.Contains(t, r.stored(id), "expireAt")
 			requireInvalid(t, second(r.Submit(ctx, store.Request{After: []string{id}})), "after")
 			for _, filter := range []store.Filter{{}, {Queue: queue}, inPhases(store.Completed), {Worker: "w"}, {Text: "f"}} {
 				assert.Empty(t, r.listIDs(filter), "%+v", filter)
@@ -80,11 +84,10 @@ func TestDeleteLeavesNoCopyAndRepeatsNoWork(t *testing.T) {
 				assert.Zero(t, q.Phases[store.Completed])
 			}
 
-			resent := r.submit(store.Request{IdempotencyKey: "k", Payload: []byte(`"` + personal + `"`)})
+			resent := r.submit(store.Request{IdempotencyKey: personal, Payload: []byte(`"` + personal + `"`)})
 			assert.Equal(t, store.Result{ID: id, Duplicate: true, OccurrenceCount: 1}, resent)
 			req.Payload = []byte(`"` + personal + `"`)
 			if req.Fingerprint == "" {
-				assert.Zero(t, r.count(bson.M{}))
 				return
 			}
 			assert.True(t, r.submit(req).Duplicate)
@@ -106,7 +109,7 @@ func TestTheSweepFinishesADeletion(t *testing.T) {
 	require.NotEmpty(t, r.placesWith(personal))
 	r.sweep()
 	assert.Empty(t, r.placesWith(personal))
-	assert.Equal(t, []int{0, 1}, []int{r.count(bson.M{}), r.audited()})
+	assert.Equal(t, []int{0, 1}, []int{r.count(withNotes), r.audited()})
 }
 
 func TestDeleteSparesWhatIsStillNeeded(t *testing.T) {
@@ -149,6 +152,31 @@ func TestADeletedSignalNeverComesBack(t *testing.T) {
 		require.ErrorIs(t, operator.actOn(store.ActionRetry, id), store.ErrNotFound)
 		assert.Empty(t, r.claim(store.ClaimRequest{}))
 	})
+	t.Run("by a retry of the first release", func(t *testing.T) {
+		t.Parallel()
+		r := open(t)
+		id := r.failed(held).ID
+		require.NoError(t, r.actOn(store.ActionDelete, id))
+		r.set(bson.M{"phase": store.Pending, "parked": false, "attempt": 0, "expireAt": "$$REMOVE"}, id)
+		assert.Empty(t, r.claim(store.ClaimRequest{}))
+		r.until("it has ended again", func() bool { return r.stored(id)["expireAt"] != nil })
+	})
+	t.Run("by the resend of its batch", func(t *testing.T) {
+		t.Parallel()
+		r, link := open(t), testdb.Proxy(t)
+		batch, err := r.another(onURI(link.URI())).NewBatch([]store.Request{{AtMostOnce: true}, fingerprinted(0)})
+		require.NoError(t, err)
+		ctx, giveUp := context.WithCancel(t.Context())
+		link.Set(proxy.Trap{Request: writesSignals, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
+			giveUp()
+			return false
+		}})
+		require.Error(t, second(batch.Submit(ctx)))
+		r.complete(r.ack(r.next()), r.ack(r.next()))
+		require.Equal(t, 2, r.act(store.Decision{Action: store.ActionDelete, All: true}).Changed)
+		require.NoError(t, second(batch.Submit(t.Context())))
+		assert.Empty(t, r.claim(store.ClaimRequest{}))
+	})
 	t.Run("with its cause", func(t *testing.T) {
 		t.Parallel()
 		r := open(t)
@@ -175,4 +203,33 @@ func TestASignalRetriedMeanwhileIsNotDeleted(t *testing.T) {
 	})
 	assert.Equal(t, []int{19, 1, 0}, counts(operator.act(store.Decision{Action: store.ActionDelete, All: true})))
 	assert.Equal(t, []string{id}, r.listIDs(store.Filter{}))
+}
+
+func TestADeletionIsCountedThoughASweepFinishesItFirst(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	operator, tap := r.tappedOn(byClient)
+	id, written := r.cancelled(20, plain)[3], false
+	tap.before(func(command bson.Raw) (done bool) {
+		switch {
+		case written:
+			r.sweep()
+			return true
+		case writesSignals(command):
+			r.retry(id) // so that the action must read what it has changed
+			written = true
+		}
+		return false
+	})
+	assert.Equal(t, []int{19, 1, 0}, counts(operator.act(store.Decision{Action: store.ActionDelete, All: true})))
+}
+
+func TestDeleteSparesASignalWhoseNewsWouldBringADependentBack(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	ids := r.submitLinked(store.Chain(store.Request{}, store.Request{})...)
+	r.fail(r.only(ids[0]), forGood)
+	r.settled()
+	r.set(bson.M{"phase": store.Completed, "unsettled": true}, ids[0]) // it was retried, and has told nothing since
+	require.ErrorIs(t, r.actOn(store.ActionDelete, ids[0]), store.ErrWrongPhase)
 }

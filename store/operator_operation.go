@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -69,14 +68,11 @@ type storedRecord struct {
 // update is the move's write: its transition, its record and its note, with fields and operators.
 func (m move) update(fields, operators bson.M) bson.M {
 	if m.Damage != "" { // a $push would fail if a list is what is damaged
-		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record), "unaudited": m.notes()}), operators)
+		return m.t.update(expr.Merge(fields, bson.M{"actions": append(m.Actions, m.record), "unaudited": append(m.Unaudited, m.note)}), operators)
 	}
 	push := bson.M{"actions": appending(storedRecord{m.record, m.ticket}), "unaudited": m.note}
 	return m.t.update(fields, expr.Merge(operators, bson.M{"$push": push}))
 }
-
-// notes returns what is unaudited once m is made.
-func (m move) notes() []auditNote { return append(slices.Clip(m.Unaudited), m.note) }
 
 // applyMove makes m, unless its signal has changed since it was read.
 func (s *Store) applyMove(ctx context.Context, m move, st statement) (written bool, err error) {

@@ -37,8 +37,12 @@ func (s *Store) plan(ctx context.Context, f Filter, after string) (plan, error) 
 		query["$and"] = bson.A{idIs("$lt", id)}
 	}
 	p := plan{query: query, sieve: sieveOf(f)}
-	if p.sieve != nil { // the server must pass over nothing, or one read could take any time
+	if p.sieve != nil {
+		// The server should pass over nothing, or one read could take long. But a scan tells what it has examined.
 		query = idConditions(query)
+		if f.Scope != nil {
+			maps.Copy(query, f.queues().at("queue"))
+		}
 	}
 	var err error
 	p.scans, err = s.scansFor(ctx, f, query)

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 var hastening = operation{
@@ -16,7 +18,10 @@ var hastening = operation{
 
 // runNowStatement lifts nothing but the wait for a time.
 func (s *Store) runNowStatement(m move) statement {
-	return statement{m.sameFence(), m.update(bson.M{"parked": false}, bson.M{"$min": bson.M{"runAt": m.record.At}})}
+	return statement{
+		conditions: expr.Merge(m.sameFence(), bson.M{"runAt": bson.M{"$gt": m.record.At}}),
+		update:     m.update(bson.M{"parked": false, "runAt": m.record.At}, nil),
+	}
 }
 
 func (s *Store) writeRunNow(ctx context.Context, m move) (written bool, err error) {

@@ -30,6 +30,13 @@ func TestAScopeHidesTheSignalsOfOtherQueues(t *testing.T) {
 		}
 	}
 
+	for _, filter := range []store.Filter{{IDs: []string{foreign}}, {Kind: "k"}, {Labels: store.Labels{"l": "v"}}, {Fingerprint: "f"}, {}} {
+		filter.Scope, filter.Text = store.Scope{"empty"}, "absent"
+		page, err := r.List(t.Context(), filter, "", 0)
+		require.NoError(t, err)
+		assert.Equal(t, store.Page{Signals: []store.Signal{}, Scan: &store.Scan{}}, page, "a scan of %+v", filter)
+	}
+
 	requireInvalid(t, second(r.Act(t.Context(), store.Decision{Action: store.ActionRetry, Filter: store.Filter{Scope: scope}})), "the filter")
 	named := func(id string) store.Report {
 		return r.act(store.Decision{Action: store.ActionRetry, Scope: scope, Seen: []store.Sighting{{ID: id}}})
@@ -63,6 +70,11 @@ func TestAScopeGuardsOtherQueuesAndTheirSchedules(t *testing.T) {
 	require.ErrorIs(t, try(store.Decision{Action: store.ActionSetSchedule, Schedule: in("ours", "c")}), store.ErrOutOfScope)
 	assert.Equal(t, 1, r.audited())
 	require.NoError(t, try(store.Decision{Action: store.ActionSetSchedule, Schedule: in("ours", "a")}))
+
+	require.NoError(t, second(r.RunSchedule(t.Context(), "theirs")))
+	moved, err := r.SetSchedule(t.Context(), in("theirs", "a"))
+	require.NoError(t, err)
+	assert.Empty(t, moved.LastSignal)
 }
 
 func TestStatsWithinAScopeSayNothingOfOtherQueues(t *testing.T) {

@@ -41,6 +41,9 @@ func (d *scheduleDocument) edit(spec scheduleSpec, timetable cron.Timetable, now
 		d.dropDue(now)
 		st.NextAt = timetable.Next(latestOf(now, st.Through))
 	}
+	if d.damage == nil && spec.Queue != d.Spec.Queue { // whoever may see the new queue need not know of the old
+		st.LastSignal = ""
+	}
 	d.Spec, d.damage, st.Trouble = spec, nil, ""
 }
 

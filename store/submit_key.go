@@ -48,7 +48,7 @@ func (o occurrence) keyID() string {
 	if o.isTick() {
 		return fmt.Sprintf("/%s/%d", o.schedule, o.scheduledFor.Unix())
 	}
-	return o.Queue + "/" + o.IdempotencyKey
+	return fmt.Sprintf("%s/%x", o.Queue, sha256.Sum256([]byte(o.IdempotencyKey))) // which outlives a deleted signal
 }
 
 // digest stands for the kind and the payload, less the space between its tokens.

@@ -60,7 +60,7 @@ type Candidate struct {
 // candidateFields are those of a Candidate, and those that must be sound before a claim.
 var candidateFields = append(schema.Keys(
 	"queue", "lane", "target", "kind", "group", "priority", "runAt", "fence", "attempt", "maxAttempts", "atMostOnce", "startBy", "spun", "suspicion",
-	"waitingFor", "needsApproval", "approvedAt", "dependencies", "afterFailure",
+	"waitingFor", "needsApproval", "approvedAt", "dependencies", "afterFailure", "deleted",
 ), sizeProjection)
 
 var sizeProjection = bson.E{Key: SizeField, Value: bson.M{"$bsonSize": "$$ROOT"}}
