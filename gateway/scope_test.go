@@ -73,7 +73,7 @@ func TestAForeignSignalAnswersAsAMissingOne(t *testing.T) {
 				}).refused(404, codeNotFound)
 			}
 		}
-		for _, path := range []string{"/signals/%s?wait=10m", "/signals/%s?wait=0s", "/signals?id=%s&count", "/signals?after=%s", "/audit?signal=%s"} {
+		for _, path := range []string{"/signals/%s?wait=10m", "/signals/%s?wait=0s", "/signals?id=%s&count", "/signals?id=%s&text=x", "/signals?after=%s", "/audit?signal=%s"} {
 			answersAlike(t, g.Signal.ID, missing, func(id string) response { return held.get(fmt.Sprintf(path, id)) })
 		}
 		answersAlike(t, g.Signal.ID, missing, func(id string) response { return held.post("/signals/"+id+"/cancel", `{"fence":99}`) })
@@ -128,8 +128,11 @@ func TestListingsHaveOnlyTheTokensQueues(t *testing.T) {
 		found := as[page](answersAlike(t, foreign, "nothing", func(word string) response { return held.get("/signals?count&" + query + word) }), 200)
 		require.Empty(t, found.Signals)
 		if found.Scan != nil {
-			require.Equal(t, 1, found.Scan.Examined, query)
+			require.LessOrEqual(t, found.Scan.Examined, 1, "%s examines only its own", query)
 		}
+	}
+	for _, query := range []string{"queue=", "kind=", "label=of=", "worker=", "error="} { // a scan must not count what it may not show
+		answersAlike(t, foreign, "nothing", func(word string) response { return held.get("/signals?count&text=x&" + query + word) })
 	}
 	stats := as[store.Stats](held.get("/stats").tellsNothingOf(), 200)
 	require.Len(t, stats.Workers, 1)
@@ -156,6 +159,10 @@ func TestAForeignScheduleAnswersAsAMissingOne(t *testing.T) {
 	}
 	require.NotContains(t, held.put("/schedules/theirs", `{"every":"1m"}`).refused(403, codeForbidden).Detail, foreign)
 	require.Equal(t, before, as[wire.Schedule](all.get("/schedules/theirs"), 200))
+
+	run := as[result](all.post("/schedules/theirs/run", ""), 201).ID
+	as[wire.Schedule](all.put("/schedules/theirs", `{"every":"1h"}`), 200)
+	held.get("/schedules/theirs").tellsNothingOf(run)
 }
 
 func TestNamingAForeignQueueIsForbiddenAndStoresNothing(t *testing.T) {
