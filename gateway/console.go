@@ -37,14 +37,14 @@ func (s *server) mountConsole(mux *http.ServeMux, unknown http.Handler) {
 
 func (s *server) newConsole(st *store.Store, admit func(*http.Request) (leave func(), err error)) *console.Console {
 	return console.New(st, console.Config{
-		Auth: s.auth, ReclaimAlert: s.cfg.ReclaimAlert, Timing: s.cfg.Timing,
+		Auth: s.auth, Public: s.public, Origins: s.origins, Standards: s.cfg.standards(),
 		Admit: admit, Report: s.storage.Report, Logger: s.cfg.Logger,
 	})
 }
 
 func (s *server) admitToConsole(r *http.Request) (leave func(), err error) {
 	class := s.pages
-	if r.Method == http.MethodPost {
+	if r.Method == http.MethodPost || strings.HasPrefix(r.Pattern, "GET /confirm/") {
 		class = s.forms
 	}
 	payer, room := s.roomForPage(r.Pattern)
@@ -72,7 +72,7 @@ func (s *server) roomForPage(pattern string) (payer *class, room int64) {
 	switch {
 	case pattern == "GET /signals", pattern == "GET /review", pattern == "GET /approvals":
 		return s.listings, pageRoom
-	case strings.HasPrefix(pattern, "GET /signals/{id}"):
+	case pattern == "GET /search", strings.HasPrefix(pattern, "GET /signals/{id}"):
 		return s.actions, signalRoom
 	}
 	return s.pages, 0

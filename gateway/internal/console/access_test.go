@@ -14,7 +14,7 @@ import (
 const token = "open-sesame"
 
 func pagesOf(id string) []string {
-	return []string{"/", "/workers", "/signals", "/review", "/approvals", "/schedules", "/limits", "/signals/" + id, "/signals/" + id + "/payload"}
+	return []string{"/", "/workers", "/signals", "/review", "/approvals", "/schedules", "/limits", "/audit", "/signals/" + id, "/signals/" + id + "/payload"}
 }
 
 func actionsOn(id string) []string {

@@ -2,172 +2,175 @@ package console
 
 import (
 	"cmp"
-	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/internal/wire"
 	"github.com/signal-spindle/spindle/store"
 )
 
-// A verb is an action, and the noun for what it acts on.
-type verb struct {
-	wire.Action
-	Noun string
-}
-
-// Path is where the verb's form posts.
-func (v verb) Path() string { return "/" + string(v.Name) }
-
 var (
-	signalVerbs = seq.Map(wire.Actions, func(action wire.Action) verb { return verb{action, "signal"} })
-	queueVerbs  = []verb{
-		{wire.Action{Name: store.ActionPause, Label: "Pause", Effect: "Workers claim nothing more from them.", Note: "Submissions and running spins go on."}, "queue"},
-		{wire.Action{Name: store.ActionResume, Label: "Resume", Effect: "Workers claim from them again."}, "queue"},
-	}
-)
-
-// verbsFor returns the verbs that would change any of signals.
-func (c *Console) verbsFor(signals ...store.Signal) []verb {
-	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool {
-		return !slices.ContainsFunc(signals, func(s store.Signal) bool {
-			// The store would refuse to reclaim from a worker that is heard from.
-			return s.Allows(v.Name) && (v.Name != store.ActionReclaim || c.now().Sub(s.ClaimedAt) > c.cfg.Timing.ReclaimAfter)
-		})
-	})
-}
-
-// verbsInBulk returns the verbs to offer for a filter that selects signals, and perhaps more.
-// A grave one, or approval, is left out unless it applies to one of those.
-func (c *Console) verbsInBulk(signals []store.Signal) []verb {
-	apt := c.verbsFor(signals...)
-	return slices.DeleteFunc(slices.Clone(signalVerbs), func(v verb) bool {
-		return (v.Grave || v.Name == store.ActionApprove) && !slices.Contains(apt, v)
-	})
-}
-
-// A preview is the dry run of an action, and the form that confirms it.
-type preview struct {
-	Verb  verb
-	Terms []term
-	Steps stepChoice
-	store.Report
-	// Action is where the form posts, and Back the page on which it all began.
-	Action, Back string
-	// Outdated says that the signals which need consent are no longer those that were confirmed.
-	Outdated bool
-}
-
-// Seen is what the form sends back, so that it changes only the signals that were counted.
-func (p preview) Seen() string { return formatSeen(p.Counted) }
-
-// Confirms is how many the form changes. It is less than Changed if that is too many to list.
-func (p preview) Confirms() int { return cmp.Or(len(p.Counted), p.Changed) }
-
-// Breakdown is empty unless signals would change.
-func (p preview) Breakdown() string {
-	if len(p.Counted) == 0 {
-		return ""
-	}
-	return wire.Breakdown(p.Report)
-}
-
-func (c *Console) showPreview(w http.ResponseWriter, r *http.Request, selected wire.Values, p preview) {
-	p.Terms, p.Action, p.Back = termsOf(selected), selected.At(p.Verb.Path()), backOf(r)
-	f := frame{template: "confirm", Title: p.Verb.Label + "?"}
-	if p.Outdated {
-		f.status = http.StatusConflict
-	}
-	show(c, w, r, f, p)
-}
-
-func confirmed(r *http.Request) bool { return r.PostForm.Get("confirmed") == "yes" }
-
-var (
-	formParams   = []wire.Param{{Name: "confirmed"}, {Name: "back"}}
-	signalParams = wire.FilterParams(slices.Concat([]wire.Param{{Name: "rerun"}, {Name: "seen"}, {Name: "reason"}}, stepParams, formParams)...)
+	formParams   = []wire.Param{{Name: "confirmed"}, {Name: "back"}, {Name: "reason"}}
+	signalParams = wire.FilterParams(slices.Concat([]wire.Param{{Name: "rerun"}, {Name: "seen"}}, stepParams, formParams)...)
 	queueParams  = append([]wire.Param{{Name: "queue", Kind: wire.KindList}}, formParams...)
 )
 
 // maxSelected is about as many signals as can be run again within actionTimeout.
 const maxSelected = store.MaxCounted
 
-var errTooMany = &failure{http.StatusBadRequest, "Too many signals", "The filter selects more than " + number(maxSelected) +
+var errTooMany = &failure{status: http.StatusBadRequest, Title: "Too many signals", Detail: "The filter selects more than " + number(maxSelected) +
 	" signals, and nothing was changed. Narrow it, by phase for example, or use the command line, which has no limit."}
 
-// onSignals acts on one signal at once. For a filter, a grave action, a choice about
-// steps or a signal that needs consent, it first shows a dry run.
-func (c *Console) onSignals(v verb) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		values, err := params(r, signalParams)
-		if err != nil {
-			return err
-		}
-		filter, filterErr := wire.ParseSelection(values, c.now())
-		seen, seenErr := parseSeen(values["seen"])
-		steps, stepsErr := parseStepChoice(values)
-		if err := cmp.Or(filterErr, seenErr, stepsErr); err != nil {
-			return err
-		}
-		d := store.Decision{
-			Action: v.Name, Filter: filter, FromStart: steps.FromStart, StepsDone: steps.Done,
-			Actor: c.actor(r), Reason: strings.TrimSpace(values["reason"]),
-		}
-		if v.Reruns {
-			// Mending a reclaim takes in the reviews that it caused. Those still need consent.
-			d.Limit, d.WithReviews = maxSelected, !filter.StrandedSince.IsZero()
-		}
-		if seen != nil {
-			d.Filter, d.Seen = store.Filter{}, seen
-		}
+func (v *visit) confirmed() bool { return v.r.PostForm.Get("confirmed") == "yes" }
 
-		outdated := false
-		if confirmed(r) || len(filter.IDs) == 1 && !v.Grave && steps.IsZero() {
-			if consent := r.PostForm.Get("rerun"); confirmed(r) && seen != nil {
-				d.Rerun = consent != "" // each signal is held to the fence at which it was shown
-			} else if confirmed(r) { // a script's form, which names no signals
-				d.Consent = consent
-			}
-			report, err := c.store.Act(r.Context(), d)
-			outdated = errors.Is(err, store.ErrChanged)
-			needsConsent := !confirmed(r) && errors.Is(report.Refusal, store.ErrNoConsent)
-			if !outdated && !needsConsent {
-				return c.conclude(w, r, v, report, err)
-			}
-		}
+func reasonOf(values wire.Values) string { return strings.TrimSpace(values["reason"]) }
 
-		d.DryRun, d.Rerun, d.Consent = true, true, ""
-		report, err := c.store.Act(r.Context(), d)
-		switch {
-		case errors.Is(err, context.DeadlineExceeded) && report.Changed+report.Skipped > maxSelected:
-			return errTooMany
-		case err == nil:
-			// Formatting turns "1h" into a time, so that the action means what its dry run meant.
-			c.showPreview(w, r, wire.FormatFilter(filter), preview{Verb: v, Steps: steps, Report: report, Outdated: outdated})
-		}
-		return err
-	}
+// A signalForm is what a form or a question's address says to do to signals.
+type signalForm struct {
+	store.Decision
+	// asked is the filter as it was given. The decision has none if the form says what was seen.
+	asked store.Filter
+	steps stepChoice
 }
 
-// onQueues acts on one queue at once, and on several after a dry run.
-func (c *Console) onQueues(v verb) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		values, err := params(r, queueParams)
-		if err != nil {
-			return err
-		}
-		queues := slices.Compact(slices.Sorted(slices.Values(values.List("queue"))))
-		dryRun := len(queues) > 1 && !confirmed(r)
-		report, err := c.store.Act(r.Context(), store.Decision{Action: v.Name, Queues: queues, Actor: c.actor(r), DryRun: dryRun})
-		if !dryRun {
-			return c.conclude(w, r, v, report, err)
-		}
-		if err == nil {
-			c.showPreview(w, r, wire.Values{"queue": values["queue"]}, preview{Verb: v, Report: report})
-		}
-		return err
+func (do verb) readSignalForm(v *visit) (signalForm, error) {
+	values, err := v.params(signalParams)
+	if err != nil {
+		return signalForm{}, err
 	}
+	filter, filterErr := wire.ParseSelection(values, v.now())
+	seen, seenErr := parseSeen(values["seen"])
+	steps, stepsErr := parseStepChoice(values)
+	d := store.Decision{Action: do.Name, Filter: filter, FromStart: steps.FromStart, StepsDone: steps.Done, Reason: reasonOf(values)}
+	if do.Reruns {
+		// Mending a reclaim takes in the reviews that it caused. Those still need consent.
+		d.Limit, d.WithReviews = maxSelected, !filter.StrandedSince.IsZero()
+	}
+	if seen != nil {
+		d.Filter, d.Seen = store.Filter{}, seen
+	}
+	return signalForm{d, filter, steps}, cmp.Or(filterErr, seenErr, stepsErr)
+}
+
+// onSignals acts on one signal at once. For a filter, a grave action, a choice about
+// steps or a signal that needs consent, it asks first.
+func (do verb) onSignals(v *visit) (answer, error) {
+	form, err := do.readSignalForm(v)
+	if err != nil {
+		return nil, err
+	}
+	outdated := false
+	if v.confirmed() || len(form.asked.IDs) == 1 && !do.Grave && form.steps.IsZero() {
+		d := form.Decision
+		if consent := v.r.PostForm.Get("rerun"); v.confirmed() && d.Seen != nil {
+			d.Rerun = consent != "" // each signal is held to the fence at which it was shown
+		} else if v.confirmed() { // a script's form, which names no signals
+			d.Consent = consent
+		}
+		report, err := v.view.Act(v.ctx, d)
+		outdated = errors.Is(err, store.ErrChanged)
+		needsConsent := !v.confirmed() && errors.Is(report.Refusal, store.ErrNoConsent)
+		if !outdated && !needsConsent {
+			return do.conclude(v, d, report, err)
+		}
+	}
+	if v.fromBrowser() && !outdated {
+		return do.sendToQuestion(v), nil
+	}
+	p, err := do.previewSignals(v, form)
+	p.Outdated = outdated
+	return p.show, err
+}
+
+// onQueues acts on one queue at once, and asks first about several.
+func (do verb) onQueues(v *visit) (answer, error) {
+	d, err := do.readQueueForm(v)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(d.Queues) <= 1 || v.confirmed():
+		report, err := v.view.Act(v.ctx, d)
+		return do.conclude(v, d, report, err)
+	case v.fromBrowser():
+		return do.sendToQuestion(v), nil
+	}
+	p, err := do.previewQueues(v, d)
+	return p.show, err
+}
+
+func (do verb) readQueueForm(v *visit) (store.Decision, error) {
+	values, err := v.params(queueParams)
+	return store.Decision{Action: do.Name, Queues: slices.Compact(slices.Sorted(slices.Values(values.List("queue")))), Reason: reasonOf(values)}, err
+}
+
+// conclude ends an action, which err may have cut short, by returning to the page it began on.
+func (do verb) conclude(v *visit, d store.Decision, done store.Report, err error) (answer, error) {
+	locked := errors.Is(err, store.ErrSignalLocked) // it has reached every signal, and counts those as skipped
+	if err != nil && failureOf(err) != errStorage { // it was refused before it began
+		return nil, err
+	}
+	v.acted(d, done, err)
+	headline := fmt.Sprintf("%s: %s changed, %d skipped.", do.Label, text.Count(done.Changed, do.Noun), done.Skipped)
+	if err != nil && !locked {
+		v.report(err)
+		return nil, v.cutShort(headline, d, done)
+	}
+
+	rec := receipt{Headline: headline, Reasons: done.Reasons, Warn: done.Changed == 0 || locked, Audit: link("/audit", "action", string(do.Name))}
+	if done.Changed > 0 {
+		rec.Note = do.noteOn(done)
+	}
+	rec.name(d, done)
+	back := v.back()
+	if page, _, _ := strings.Cut(back, "?"); do.Name == store.ActionDelete && done.Changed > 0 && strings.HasPrefix(page, "/signals/") {
+		back = "/signals"
+	}
+	return v.goBack(back, rec), nil
+}
+
+// noteOn leaves out what cancel says of spinning signals, if none was.
+func (do verb) noteOn(done store.Report) string {
+	if do.Name == store.ActionCancel && done.Phases[store.Processing] == 0 {
+		return ""
+	}
+	return do.Note
+}
+
+// acted follows every action that reached the store.
+func (v *visit) acted(d store.Decision, done store.Report, err error) {
+	v.shared.drop()
+	entry := v.cfg.Logger.Info().Str("action", v.r.URL.Path).Str("actor", v.who.Name)
+	if d.Schedule.Name != "" {
+		entry.Str("schedule", d.Schedule.Name)
+	}
+	entry.Int("changed", done.Changed).Int("skipped", done.Skipped).Int("unconfirmed", done.Unconfirmed).
+		Str("from", v.r.RemoteAddr).Err(err).Msg("an operator acted in the console")
+}
+
+// cutShort says how far an action got. If the form names what was seen, it can be sent again
+// for the rest: a signal whose unanswered write did take effect is no longer as it was seen.
+func (v *visit) cutShort(headline string, d store.Decision, done store.Report) error {
+	doubt := "Nothing else was changed."
+	if done.Unconfirmed > 0 {
+		doubt = fmt.Sprintf("%d more may or may not have changed.", done.Unconfirmed)
+	}
+	f := unavailable("The action was cut short", headline+" Then the database stopped answering, or time ran out. "+doubt)
+	changed := seq.GroupBy(done.Counted, func(s store.Sighting) string { return s.ID })
+	rest := slices.DeleteFunc(slices.Clone(d.Seen), func(s store.Sighting) bool { return changed[s.ID] != nil })
+	switch {
+	case len(rest) > 0:
+		f.Detail += " Finishing takes only the rest of those that you saw, and skips any that has changed since, so nothing is done twice."
+		f.Again = v.repost("Finish the other " + text.Count(len(rest), "signal"))
+		f.Again.Fields.Set("seen", formatSeen(rest))
+	case d.Queues != nil:
+		f.Again = v.repost("Finish")
+	case d.Seen == nil:
+		f.Detail += " Repeat the action for the rest."
+	}
+	return f
 }

@@ -4,10 +4,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/signal-spindle/spindle/gateway"
+	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -112,4 +114,32 @@ func TestPauseAndResume(t *testing.T) {
 	r.post("/resume", "queue=a&queue=b+c&confirmed=yes").says(400, "Queue")
 	r.post("/resume", "").says(400, "Queue is required")
 	require.Equal(t, 1, paused())
+}
+
+func TestABrowserThatPostsTwiceAtOnceRunsAScheduleOnce(t *testing.T) {
+	t.Parallel()
+	direct, link := start(t, gateway.Config{}), testdb.Proxy(t)
+	direct.schedule(store.Schedule{Name: "yearly", Cron: "0 0 1 7 *"})
+	r := startOn(t, store.Config{URI: link.URI(), Database: direct.database}, gateway.Config{})
+	link.Delay(200 * time.Millisecond) // so that the second comes before the first is answered
+	answers := make(chan page)
+	for range 2 {
+		go func() { answers <- r.post("/schedules/run?name=yearly", "", "Accept", "text/html") }()
+	}
+	require.Equal(t, (<-answers).says(303, "made signal").body, (<-answers).body)
+}
+
+func TestABrowsersQuestionHasAnAddress(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	id := r.failed(store.Request{AtMostOnce: true})
+	r.submit(store.Request{Queue: "other"})
+	sent := r.post("/retry?id="+id, "reason=why", "Accept", "text/html", "Referer", r.url+"/review").says(303)
+	asked := r.get(sent.header.Get("Location")).says(200, "Retry 1 signal?")
+	require.Equal(t, "why", asked.find(`name="reason" value="(.*?)"`))
+	r.get("/confirm/cancel?confirmed=yes&queue=other").says(200, "Cancel 1 signal?")
+	require.Empty(t, r.audited())
+
+	require.Equal(t, "/review", r.send(asked, "rerun", "ticked").says(303, "1 signal changed").header.Get("Location"))
+	r.send(r.get("/confirm/pause").says(200, "Pause 2 queues?", "default, other")).says(303, "2 queues changed")
 }

@@ -1,8 +1,6 @@
 package console
 
 import (
-	"encoding/json"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -23,18 +21,18 @@ type approvalsPage struct {
 	Newest, Older string
 }
 
-func (c *Console) approvals(w http.ResponseWriter, r *http.Request) error {
-	values, err := params(r, approvalsParams)
+func (v *visit) approvals() error {
+	values, err := v.params(approvalsParams)
 	if err != nil {
 		return err
 	}
-	filter := store.Filter{Queue: values["queue"], AwaitingApproval: true}
-	page, err := c.store.List(r.Context(), filter, values["after"], defaults.PageSize)
+	filter := store.Filter{Queue: strings.TrimSpace(values["queue"]), AwaitingApproval: true}
+	page, err := v.view.List(v.ctx, filter, values["after"], defaults.PageSize)
 	if err != nil {
 		return err
 	}
 	p := approvalsPage{Queue: filter.Queue, Signals: page.Signals, All: wire.FormatFilter(filter)}
-	p.Queues, err = c.awaited.get(r.Context())
+	p.Queues, err = v.readApprovals()
 	if err != nil {
 		return err
 	}
@@ -44,16 +42,10 @@ func (c *Console) approvals(w http.ResponseWriter, r *http.Request) error {
 	if page.Next != "" {
 		p.Older = link("/approvals", "queue", p.Queue, "after", page.Next)
 	}
-	show(c, w, r, frame{template: "approvals", Title: "Approvals", Tab: "approvals", Live: true}, p)
+	show(v, frame{template: "approvals", Title: "Approvals", Tab: "approvals", Live: true}, p)
 	return nil
 }
 
 func awaitsApproval(s store.Signal) bool {
 	return s.Phase == store.Waiting && slices.Contains(s.WaitingFor, store.ForApproval)
-}
-
-// glimpse fits the start of a payload into a table's cell, without copying the rest.
-func glimpse(payload json.RawMessage) string {
-	const enough = 4 << 10
-	return brief(strings.ToValidUTF8(string(first(payload, enough)), ""))
 }

@@ -9,12 +9,12 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
@@ -29,19 +29,21 @@ import (
 )
 
 // A browser is one tab of a headless Chromium. Its test fails if a page breaks
-// its policy, throws, or asks for anything from another origin.
+// its policy, throws, or asks for anything outside its console and those of the other rigs.
 type browser struct {
 	*rig
 	ctx context.Context
 }
 
-func (r *rig) browse() browser {
+func (r *rig) browse(others ...*rig) browser {
 	r.t.Helper()
 	path, err := exec.LookPath("chromium")
 	require.NoError(r.t, err, "install Chromium")
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("ignore-certificate-errors", true),                                                                         // those of httptest
+		chromedp.Flag("blink-settings", "primaryHoverType=2,availableHoverTypes=2,primaryPointerType=4,availablePointerTypes=4"), // a mouse
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.WindowSize(1280, 900))
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	r.t.Cleanup(cancel)
@@ -58,7 +60,8 @@ func (r *rig) browse() browser {
 		defer mu.Unlock()
 		switch e := event.(type) {
 		case *network.EventRequestWillBeSent:
-			if requests++; !strings.HasPrefix(e.Request.URL, r.url+"/") {
+			within := func(r *rig) bool { return strings.HasPrefix(e.Request.URL, r.url+"/") }
+			if requests++; !within(r) && !slices.ContainsFunc(others, within) {
 				faults = append(faults, "asked for "+e.Request.URL)
 			}
 		case *log.EventEntryAdded:
@@ -66,7 +69,7 @@ func (r *rig) browse() browser {
 				faults = append(faults, e.Entry.Text)
 			}
 		case *runtime.EventExceptionThrown:
-			faults = append(faults, e.ExceptionDetails.Text)
+			faults = append(faults, e.ExceptionDetails.Exception.Description)
 		}
 	}))
 	r.t.Cleanup(func() {
@@ -104,7 +107,7 @@ func shows(text string) string { return fmt.Sprintf("document.body.innerText.inc
 func (b browser) press(selector, keys string) {
 	b.t.Helper()
 	for tabs := 0; !b.is(fmt.Sprintf("document.activeElement.matches(%q)", selector)); tabs++ {
-		require.Less(b.t, tabs, 80, "the keyboard cannot reach %s", selector)
+		require.Less(b.t, tabs, 120, "the keyboard cannot reach %s", selector)
 		b.do(chromedp.KeyEvent(kb.Tab))
 	}
 	b.do(chromedp.KeyEvent(keys))
@@ -151,8 +154,7 @@ func TestBrowserSignsInAndMendsByKeyboard(t *testing.T) {
 			r := start(t, gateway.Config{Token: token})
 			id := r.lost("doomed", store.Request{AtMostOnce: true})
 			b := r.browse()
-			_, err := chromedp.Call(b.ctx, emulation.SetScriptExecutionDisabled, emulation.SetScriptExecutionDisabledParams{Value: !scripts})
-			require.NoError(t, err)
+			b.allowScripts(scripts)
 
 			b.open("/")
 			b.press("[name=token]", "wrong"+kb.Enter)

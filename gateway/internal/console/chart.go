@@ -73,7 +73,7 @@ func newChart(activity []store.Interval, bars func(store.Rate) []bar) chart {
 		if in.Ended > 0 {
 			ch.Columns = append(ch.Columns, column{
 				X: (share(i) + 0.12) / share(n), Width: 0.76 / share(n), Bars: bars(in.Rate), Open: i == n-1,
-				Title: fmt.Sprintf("%s UTC: %s ended, %s reclaimed (%s)", clock(in.Start), number(in.Ended), number(in.Reclaimed), percent(in.Ratio())),
+				Title: fmt.Sprintf("%s: %s ended, %s reclaimed (%s)", dated(in.Start), number(in.Ended), number(in.Reclaimed), percent(in.Ratio())),
 			})
 		}
 	}

@@ -18,8 +18,11 @@ import (
 )
 
 // funcs return plain strings, never [template.HTML], so all of them are escaped.
-func (c *Console) funcs() template.FuncMap {
+func (c *Console) funcs(mayOperate bool) template.FuncMap {
 	return template.FuncMap{
+		"root":       c.cfg.Public.EscapedPath,
+		"mayOperate": func() bool { return mayOperate },
+
 		"text":      text.Escape,
 		"lines":     lines,
 		"suspected": wire.WhySuspected,
@@ -32,13 +35,19 @@ func (c *Console) funcs() template.FuncMap {
 		"number":    number,
 		"count":     text.Count[int],
 		"percent":   percent,
-		"alerts":    c.alerts,
+		"dated":     dated,
+		"span":      func(d store.Duration) string { return text.Duration(time.Duration(d)) },
+		"matches":   matches,
+		"gist":      wire.Gist,
+		"excerpt":   excerpt,
+		"join":      func(names []string) string { return strings.Join(names, ", ") },
+		"labelLink": labelLink,
 		"phases":    store.Phases,
 		"link":      link,
 		"path":      signalPath,
 		"last":      lastAttempt,
 
-		"title":          wire.Title,
+		"title":          wire.Caption,
 		"progress":       wire.Progress,
 		"snoozed":        func(s store.Signal) bool { return wire.Snoozed(s, c.now()) },
 		"doubt":          wire.Doubt,
@@ -54,12 +63,10 @@ func (c *Console) funcs() template.FuncMap {
 		"awaitsApproval": awaitsApproval,
 		"awaited":        wire.Awaited,
 		"recurrence":     wire.Recurrence,
-		"glimpse":        glimpse,
 
-		"verbsInBulk": func(rows []signalRow) []verb { return c.verbsInBulk(signalsIn(rows)) },
-		"verbsFor":    c.verbsFor,
-		"seen":        func(s store.Signal) string { return formatSeen([]store.Sighting{s.Sighting()}) },
-		"verbsForAny": func(rows []signalRow) []verb { return c.verbsFor(signalsIn(rows)...) },
+		"verbsInBulk": verbsInBulk,
+		"verbsForAny": verbsForAny,
+		"actionOn":    actionOn,
 	}
 }
 
@@ -68,9 +75,6 @@ var stepTones = map[wire.StepState]string{
 	wire.StepFinished: "good", wire.StepSettled: "good", wire.StepBegun: "Processing", wire.StepInDoubt: "warn",
 }
 
-// alerts is the distributor's rule: a rate exactly at the threshold is not above it.
-func (c *Console) alerts(ratio float64) bool { return ratio > c.cfg.ReclaimAlert }
-
 // due tells of a time that is meant to lie ahead. One that has just passed may only be a cached one.
 func (c *Console) due(t time.Time) string {
 	if left := t.Sub(c.now()); left < time.Second && left > -2*cacheFor {
@@ -78,6 +82,9 @@ func (c *Console) due(t time.Time) string {
 	}
 	return text.Ago(t, c.now())
 }
+
+// dated is for wherever a time stands alone.
+func dated(t time.Time) string { return t.UTC().Format(time.DateTime) + " UTC" }
 
 func clock(t time.Time) string { return t.UTC().Format(time.TimeOnly) }
 
@@ -94,6 +101,26 @@ func brief(s string) string {
 		s = strings.ToValidUTF8(s[:limit], "") + "…"
 	}
 	return text.Escape(s)
+}
+
+// excerpt is empty for a payload that says nothing.
+func excerpt(payload json.RawMessage, around string) string {
+	line := wire.Excerpt(payload, around)
+	if line == "{}" {
+		return ""
+	}
+	return text.Escape(line)
+}
+
+// matches words a count, such as "at least 1,200 signals".
+func matches(count store.Count, noun string) string {
+	if count.Signals != 1 {
+		noun += "s"
+	}
+	if count.AtLeast {
+		return "at least " + number(count.Signals) + " " + noun
+	}
+	return number(count.Signals) + " " + noun
 }
 
 // sentence gives an error's message a capital and a full stop.
@@ -125,6 +152,10 @@ func link(path string, pairs ...string) string {
 		}
 	}
 	return query.At(path)
+}
+
+func labelLink(name, value string) string {
+	return wire.FormatFilter(store.Filter{Labels: store.Labels{name: value}}).At("/signals")
 }
 
 func signalPath(id string) string { return "/signals/" + url.PathEscape(id) }

@@ -59,18 +59,18 @@ type graphMember struct {
 }
 
 // drawingOf returns nothing, and asks the store nothing, for a signal that has no relatives.
-func (c *Console) drawingOf(ctx context.Context, s store.Signal) drawing {
+func (v *visit) drawingOf(s store.Signal) drawing {
 	if s.Dependencies.IsZero() && !s.HasDependents {
 		return drawing{}
 	}
-	ctx, cancel := context.WithTimeout(ctx, graphTimeout)
+	ctx, cancel := context.WithTimeout(v.ctx, graphTimeout)
 	defer cancel()
-	graph, err := c.store.DependencyGraph(ctx, s.ID)
+	graph, err := v.view.DependencyGraph(ctx, s.ID)
 	if err != nil {
-		c.cfg.Logger.Warn().Str("signal", s.ID).Err(err).Msg("cannot draw a signal's dependencies")
+		v.cfg.Logger.Warn().Str("signal", s.ID).Err(err).Msg("cannot draw a signal's dependencies")
 		return drawing{Unread: true}
 	}
-	return draw(s, graph, c.now())
+	return draw(s, graph, v.now())
 }
 
 func draw(s store.Signal, graph store.DependencyGraph, now time.Time) drawing {
@@ -80,7 +80,7 @@ func draw(s store.Signal, graph store.DependencyGraph, now time.Time) drawing {
 		return drawing{}
 	}
 	slices.Reverse(before)
-	self := graphBox{Title: cmp.Or(wire.Title(s), shortID(s.ID)), State: s, Current: true}
+	self := graphBox{Title: cmp.Or(wire.Caption(s), shortID(s.ID)), State: s, Current: true}
 	columns := slices.Concat(before, []graphColumn{{ID: "self", Heading: "This signal", Boxes: []graphBox{self}}}, after)
 
 	for i := 1; i < len(columns); i++ {
@@ -158,7 +158,7 @@ func boxOf(group store.SignalGroup, now time.Time) graphBox {
 	switch count := number(int64(group.Count)); {
 	case group.Count == 1 && len(group.Examples) == 1:
 		s := group.Examples[0]
-		box.Members = []graphMember{{s.ID, cmp.Or(wire.Title(s), shortID(s.ID)), noteOn(s, now)}}
+		box.Members = []graphMember{{s.ID, cmp.Or(wire.Caption(s), shortID(s.ID)), noteOn(s, now)}}
 		return box
 	case group.Kinds > 1:
 		box.Title = fmt.Sprintf("%s of %s kinds", count, number(int64(group.Kinds)))
@@ -188,7 +188,7 @@ func boxOf(group store.SignalGroup, now time.Time) graphBox {
 
 // noteOn says in a few words what has gone wrong with s, or how long it has been as it is.
 func noteOn(s store.Signal, now time.Time) string {
-	failure := lastAttempt(s).Error
+	failure := wire.Gist(lastAttempt(s).Error)
 	switch {
 	case s.Damage != "":
 		return "damaged"

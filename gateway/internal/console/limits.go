@@ -1,8 +1,6 @@
 package console
 
 import (
-	"net/http"
-
 	"github.com/signal-spindle/spindle/internal/seq"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -17,12 +15,12 @@ type limitsRow struct {
 // Pending counts the signals that have yet to start, due or not.
 func (row limitsRow) Pending() int64 { return row.Stats.Phases[store.Pending] }
 
-func (c *Console) limits(w http.ResponseWriter, r *http.Request) error {
-	limited, err := c.limited.get(r.Context())
+func (v *visit) limits() error {
+	limited, err := v.readLimits()
 	if err != nil {
 		return err
 	}
-	stats, err := c.stats.get(r.Context())
+	stats, err := v.readStats()
 	if err != nil {
 		return err
 	}
@@ -31,6 +29,6 @@ func (c *Console) limits(w http.ResponseWriter, r *http.Request) error {
 		byName[q.Name] = q
 	}
 	rows := seq.Map(limited, func(q store.QueueLimits) limitsRow { return limitsRow{q, byName[q.Queue]} })
-	show(c, w, r, frame{template: "limits", Title: "Limits", Tab: "limits", Live: true}, rows)
+	show(v, frame{template: "limits", Title: "Limits", Tab: "limits", Live: true}, rows)
 	return nil
 }

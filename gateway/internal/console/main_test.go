@@ -18,8 +18,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/signal-spindle/spindle/gateway"
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
 	"github.com/signal-spindle/spindle/store"
 )
@@ -178,12 +180,39 @@ func (r *rig) failed(req store.Request) string {
 func (r *rig) lost(worker string, req store.Request) string {
 	r.t.Helper()
 	id := r.submit(req)
+	r.loseNext(worker)
+	return id
+}
+
+func (r *rig) loseNext(worker string) {
+	r.t.Helper()
 	r.spin(worker, store.Timing{Heartbeat: 10 * time.Millisecond, ReclaimAfter: 30 * time.Millisecond})
 	require.Eventually(r.t, func() bool {
 		reclaims, _ := r.store.Sweep(r.t.Context(), 30*time.Millisecond)
 		return len(reclaims) == 1
 	}, patience, glance)
-	return id
+}
+
+// sweep records a sweep, as a distributor with these settings would.
+func (r *rig) sweep(standards store.Standards) {
+	r.t.Helper()
+	_, err := r.store.NewSweeper().Sweep(r.t.Context(), store.SweepRequest{ReclaimAfter: time.Hour, Standards: standards})
+	require.NoError(r.t, err)
+}
+
+// backdateSweep makes the last sweep this old.
+func (r *rig) backdateSweep(age time.Duration) {
+	r.t.Helper()
+	_, err := testdb.Client(r.t).Database(r.database).Collection(schema.Meta).
+		UpdateByID(r.t.Context(), schema.MetaSweep, bson.M{"$set": bson.M{"at": time.Now().Add(-age)}})
+	require.NoError(r.t, err)
+}
+
+func (r *rig) signal(id string) store.Signal {
+	r.t.Helper()
+	signal, err := r.store.Get(r.t.Context(), id)
+	require.NoError(r.t, err)
+	return signal
 }
 
 func (r *rig) awaitRate(want store.Rate) {

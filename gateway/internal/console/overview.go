@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 	"time"
 
@@ -10,21 +9,22 @@ import (
 	"github.com/signal-spindle/spindle/store"
 )
 
-const maxLosersShown, maxLossesShown = 5, 6
+const maxLosersShown = 5
 
 type overviewPage struct {
-	Stats     store.Stats
-	Threshold float64
+	Stats store.Stats
 	// Alerting has the queues whose reclaim rate is above the threshold.
 	Alerting []store.QueueStats
-	// Unswept is judged as a worker judges it: by the reclaim window.
-	Unswept bool
+	// Unserved has the queues whose due signals have no live worker.
+	Unserved []store.QueueStats
+	// Recovering says that the database's own trouble may be why there has been no sweep.
+	Recovering bool
 	// Outdated names the workers of an earlier release.
 	Outdated string
 
 	Pending, Processing, Review, Blocked int64
 	Fleet                                fleet
-	Losers                               []workerRow
+	Losers                               []store.WorkerStats
 	Losses                               losses
 
 	Queue, Range     string
@@ -32,8 +32,8 @@ type overviewPage struct {
 	Throughput, Rate chart
 }
 
-func (c *Console) overview(w http.ResponseWriter, r *http.Request) error {
-	p := overviewPage{Queue: r.Form.Get("queue"), Range: cmp.Or(r.Form.Get("range"), "15m"), Ranges: ranges, Threshold: c.cfg.ReclaimAlert}
+func (v *visit) overview() error {
+	p := overviewPage{Queue: v.r.Form.Get("queue"), Range: cmp.Or(v.r.Form.Get("range"), "15m"), Ranges: ranges}
 	if !slices.Contains(ranges, p.Range) {
 		return invalid("range", "must be one of %v, not %.40q", ranges, p.Range)
 	}
@@ -41,44 +41,46 @@ func (c *Console) overview(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	p.Stats, err = c.stats.get(r.Context())
+	p.Stats, err = v.readStats()
 	if err != nil {
 		return err
 	}
-	p.Losses, err = c.losses.get(r.Context())
+	p.Losses, err = v.readLosses()
 	if err != nil {
 		return err
 	}
 	span, _ := time.ParseDuration(p.Range)
-	activity, err := c.store.Activity(r.Context(), p.Queue, span/chartSteps, chartSteps)
+	activity, err := v.view.Activity(v.ctx, p.Queue, span/chartSteps, chartSteps)
 	if err != nil {
 		return err
 	}
-	p.Throughput, p.Rate = throughputChart(activity, span/chartSteps), rateChart(activity, span/chartSteps, p.Threshold)
+	p.Throughput, p.Rate = throughputChart(activity, span/chartSteps), rateChart(activity, span/chartSteps, p.Stats.Standards.ReclaimAlert)
 
-	p.Unswept = p.Stats.LastSweepAt == nil || p.Stats.At.Sub(*p.Stats.LastSweepAt) > c.cfg.Timing.ReclaimAfter
+	p.Recovering = p.Stats.LastSweepAt != nil && v.justRecovered(p.Stats)
 	for _, q := range p.Stats.Queues {
 		p.Pending += q.Phases[store.Pending]
 		p.Processing += q.Phases[store.Processing]
 		p.Blocked += q.Phases[store.Blocked]
 		p.Review += q.AwaitingReview
-		if c.alerts(q.ReclaimRatio) {
+		if q.Alerting {
 			p.Alerting = append(p.Alerting, q)
 		}
+		if q.Unserved {
+			p.Unserved = append(p.Unserved, q)
+		}
 	}
-	p.Fleet, p.Outdated = c.fleetOf(p.Stats), wire.OutdatedWorkers(p.Stats)
+	p.Fleet, p.Outdated = fleetOf(p.Stats), wire.OutdatedWorkers(p.Stats)
 	for _, worker := range first(p.Fleet.Workers, maxLosersShown) {
 		if worker.RecentReclaims > 0 {
 			p.Losers = append(p.Losers, worker)
 		}
 	}
-	p.Losses.Latest = first(p.Losses.Latest, maxLossesShown)
 
 	f := frame{template: "overview", Title: "Overview", Tab: "overview", Live: true}
 	if len(p.Alerting) > 0 {
 		f.Title = "Reclaim alert"
 	}
-	show(c, w, r, f, p)
+	show(v, f, p)
 	return nil
 }
 

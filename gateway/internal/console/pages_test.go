@@ -69,10 +69,12 @@ func TestARateAtTheThresholdIsNoAlert(t *testing.T) {
 	r.awaitRate(store.Rate{Ended: 2, Reclaimed: 1})
 	r.get("/").says(200, "No queue is above 50%", "alert above 50%")
 
-	hasty := store.Timing{Heartbeat: 10 * time.Millisecond, ReclaimAfter: 30 * time.Millisecond}
-	r = startOn(t, store.Config{Database: r.database}, gateway.Config{ReclaimAlert: 0.49, Timing: hasty})
+	r = startOn(t, store.Config{Database: r.database}, gateway.Config{ReclaimAlert: 0.49})
 	r.get("/").says(200, "The reclaim rate is above 49%")
+
+	r.sweep(store.Standards{ReclaimAlert: 0.6, SweepWithin: store.Duration(time.Millisecond)})
 	require.Eventually(t, func() bool { return strings.Contains(r.get("/").text(), "The last sweep was") }, patience, glance)
+	r.get("/").says(200, "No queue is above 60%") // the distributor's settings go before the gateway's
 }
 
 func TestFiltersAndPaging(t *testing.T) {

@@ -1,10 +1,8 @@
 package console
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -19,7 +17,7 @@ const lateAfter = time.Minute
 
 var (
 	schedulesParams = []wire.Param{{Name: "name"}, {Name: "after"}}
-	scheduleParams  = []wire.Param{{Name: "name"}, {Name: "back"}}
+	scheduleParams  = []wire.Param{{Name: "name"}, {Name: "back"}, {Name: "reason"}}
 )
 
 type schedulesPage struct {
@@ -37,25 +35,16 @@ type scheduleRow struct {
 	Last *store.Signal
 }
 
-// loadSchedules drops the payloads, which no page shows, so that the cache stays small.
-func (c *Console) loadSchedules(ctx context.Context) ([]store.ScheduleStatus, error) {
-	all, err := c.store.Schedules(ctx)
-	for i := range all {
-		all[i].Request.Payload = nil
-	}
-	return all, err
-}
-
-func (c *Console) schedules(w http.ResponseWriter, r *http.Request) error {
-	values, err := params(r, schedulesParams)
+func (v *visit) schedules() error {
+	values, err := v.params(schedulesParams)
 	if err != nil {
 		return err
 	}
-	all, err := c.scheduled.get(r.Context())
+	all, err := v.readSchedules()
 	if err != nil {
 		return err
 	}
-	p := schedulesPage{Name: values["name"]}
+	p := schedulesPage{Name: strings.TrimSpace(values["name"])}
 	for _, s := range all {
 		if !strings.Contains(s.Name, p.Name) {
 			continue
@@ -65,20 +54,20 @@ func (c *Console) schedules(w http.ResponseWriter, r *http.Request) error {
 		case s.Name <= values["after"]:
 			p.First = link("/schedules", "name", p.Name)
 		case len(p.Rows) < defaults.PageSize:
-			p.Rows = append(p.Rows, scheduleRow{ScheduleStatus: s, Late: !s.NextAt.IsZero() && c.now().Sub(s.NextAt) > lateAfter})
+			p.Rows = append(p.Rows, scheduleRow{ScheduleStatus: s, Late: !s.NextAt.IsZero() && v.now().Sub(s.NextAt) > lateAfter})
 		case p.Next == "":
 			p.Next = link("/schedules", "name", p.Name, "after", p.Rows[len(p.Rows)-1].Name)
 		}
 	}
-	if err := c.findLastRuns(r.Context(), p.Rows); err != nil {
+	if err := v.findLastRuns(p.Rows); err != nil {
 		return err
 	}
-	show(c, w, r, frame{template: "schedules", Title: "Schedules", Tab: "schedules", Live: true}, p)
+	show(v, frame{template: "schedules", Title: "Schedules", Tab: "schedules", Live: true}, p)
 	return nil
 }
 
 // findLastRuns sets each row's Last.
-func (c *Console) findLastRuns(ctx context.Context, rows []scheduleRow) error {
+func (v *visit) findLastRuns(rows []scheduleRow) error {
 	byRun := map[string]*scheduleRow{}
 	for i, row := range rows {
 		if row.LastSignal != "" {
@@ -88,7 +77,7 @@ func (c *Console) findLastRuns(ctx context.Context, rows []scheduleRow) error {
 	if len(byRun) == 0 { // no ids would select every signal
 		return nil
 	}
-	for run, err := range c.store.All(ctx, store.Filter{IDs: slices.Collect(maps.Keys(byRun))}) {
+	for run, err := range v.view.All(v.ctx, store.Filter{IDs: slices.Collect(maps.Keys(byRun))}) {
 		if err != nil {
 			return err
 		}
@@ -98,43 +87,44 @@ func (c *Console) findLastRuns(ctx context.Context, rows []scheduleRow) error {
 	return nil
 }
 
-// A scheduleVerb acts on the schedule with this name, and says what it did.
-type scheduleVerb func(ctx context.Context, name string) (receipt, error)
+// A scheduleVerb is an action on one schedule.
+type scheduleVerb struct {
+	action store.Action
+	path   string
+	// done is its past participle, and note follows that in its receipt.
+	done, note string
+}
 
-// onSchedule acts on one schedule at once.
-func (c *Console) onSchedule(act scheduleVerb) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		values, err := params(r, scheduleParams)
-		if err != nil {
-			return err
-		}
-		rec, err := act(r.Context(), values["name"])
-		if err != nil && failureOf(err) != errStorage {
-			return err
-		}
-		c.dropCaches()
-		c.cfg.Logger.Info().Str("action", r.URL.Path).Str("schedule", values["name"]).Str("actor", c.actor(r)).
-			Str("from", r.RemoteAddr).Err(err).Msg("an operator acted in the console")
-		if err != nil {
-			c.cfg.Report(err)
-			return &failure{http.StatusServiceUnavailable, "The action was not confirmed",
-				"The database stopped answering, or time ran out. It may or may not have taken effect, so look before you repeat it."}
-		}
-		goBack(w, r, rec)
-		return nil
+var scheduleVerbs = []scheduleVerb{
+	{store.ActionPauseSchedule, "/schedules/pause", "paused", "Signals that it had already made go on."},
+	{store.ActionResumeSchedule, "/schedules/resume", "resumed", ""},
+	{store.ActionRunSchedule, "/schedules/run", "run", "Its next run is unchanged."},
+}
+
+// onSchedule acts at once.
+func (do scheduleVerb) onSchedule(v *visit) (answer, error) {
+	values, err := v.params(scheduleParams)
+	if err != nil {
+		return nil, err
 	}
-}
-
-func (c *Console) pauseSchedule(ctx context.Context, name string) (receipt, error) {
-	return receipt{Headline: fmt.Sprintf("Schedule %q is paused.", name), Note: "Signals that it has already made go on."},
-		c.store.PauseSchedule(ctx, name)
-}
-
-func (c *Console) resumeSchedule(ctx context.Context, name string) (receipt, error) {
-	return receipt{Headline: fmt.Sprintf("Schedule %q is resumed.", name)}, c.store.ResumeSchedule(ctx, name)
-}
-
-func (c *Console) runSchedule(ctx context.Context, name string) (receipt, error) {
-	result, err := c.store.RunSchedule(ctx, name)
-	return receipt{Headline: fmt.Sprintf("Schedule %q made signal %s.", name, result.ID), Note: "Its next run is unchanged."}, err
+	name := values["name"]
+	d := store.Decision{Action: do.action, Schedule: store.Schedule{Name: name}, Reason: reasonOf(values)}
+	done, err := v.view.Act(v.ctx, d)
+	if err != nil && failureOf(err) != errStorage {
+		return nil, err
+	}
+	v.acted(d, done, err)
+	rec := receipt{Headline: fmt.Sprintf("Schedule %q was %s.", name, do.done), Note: do.note}
+	switch {
+	case err != nil:
+		v.report(err)
+		return nil, unavailable("The action was not confirmed",
+			"The database stopped answering, or time ran out. It may or may not have taken effect, so look at the audit trail before you repeat it.")
+	case done.Changed == 0:
+		rec = receipt{Headline: fmt.Sprintf("Schedule %q was not changed.", name), Reasons: done.Reasons, Warn: true}
+	case do.action == store.ActionRunSchedule:
+		rec.Headline = fmt.Sprintf("Schedule %q made signal %s.", name, done.Run.ID)
+		rec.Signals = []string{done.Run.ID}
+	}
+	return v.goBack(v.back(), rec), nil
 }

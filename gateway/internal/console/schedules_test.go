@@ -68,7 +68,7 @@ func TestAScheduleIsPausedResumedAndRun(t *testing.T) {
 	r := start(t, gateway.Config{})
 	r.schedule(store.Schedule{Name: "yearly", Cron: "0 0 1 7 *", Request: store.Request{Kind: "report"}})
 	press := func(label string) page {
-		return r.post(r.get("/schedules").find(`action="([^"]*)"><button aria-label="`+label+` yearly"`), "", "Referer", r.url+"/schedules")
+		return r.post(r.get("/schedules").button(label), "", "Referer", r.url+"/schedules")
 	}
 	paused := func() bool {
 		status, err := r.store.GetSchedule(t.Context(), "yearly")
@@ -78,8 +78,8 @@ func TestAScheduleIsPausedResumedAndRun(t *testing.T) {
 
 	require.Equal(t, "/schedules", press("Pause").says(303).header.Get("Location"))
 	require.True(t, paused())
-	r.get("/schedules").says(200, `Schedule "yearly" is paused`, "yearly paused")
-	press("Resume").says(303, "is resumed")
+	r.get("/schedules").says(200, `Schedule "yearly" was paused`, "yearly paused")
+	press("Resume").says(303, "was resumed")
 	require.False(t, paused())
 
 	id := press("Run now").says(303).find(`made signal (\w+)`)

@@ -18,6 +18,11 @@ func formatSeen(seen []store.Sighting) string {
 	}), " ")
 }
 
+// actionOn returns where a form posts to act on s as it is now, with more names and values in turn.
+func actionOn(path string, s store.Signal, pairs ...string) string {
+	return link(path, append(pairs, "id", s.ID, "seen", formatSeen([]store.Sighting{s.Sighting()}))...)
+}
+
 // parseSeen is the inverse of formatSeen. It returns nil for empty text.
 func parseSeen(text string) (seen []store.Sighting, err error) {
 	for entry := range strings.FieldsSeq(text) {

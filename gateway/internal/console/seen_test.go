@@ -34,7 +34,7 @@ func (r *rig) send(dryRun page, typed ...string) page {
 
 // button returns where the button with this label posts.
 func (p page) button(label string) string {
-	return p.find(`action="([^"]*)"><button aria-label="` + label + ` `)
+	return p.find(`action="([^"]*)"(?:><button)? aria-label="` + label + ` `)
 }
 
 func TestAConfirmationChangesOnlyWhatWasCounted(t *testing.T) {

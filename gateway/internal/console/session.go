@@ -1,138 +1,138 @@
 package console
 
 import (
-	"errors"
+	"context"
 	"net/http"
-	"net/url"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/signal-spindle/spindle/gateway/internal/auth"
+	"github.com/signal-spindle/spindle/gateway/internal/view"
 )
 
 const (
 	sessionCookie = "spindle_session"
 	sessionLasts  = 12 * time.Hour
+	// maxSessionCookies bounds the look-ups of one request.
+	maxSessionCookies = 8
 )
 
-// session returns the principal of the request's cookie.
-func (c *Console) session(r *http.Request) (auth.Principal, bool) {
-	cookie, err := r.Cookie(sessionCookie)
-	if err != nil {
-		return auth.Principal{}, false
+// sessionCookies returns those that may be of this deployment, the one with this console's name first.
+// The others count because a replica that is reached by another name sets a cookie of that name.
+func (v *visit) sessionCookies() []*http.Cookie {
+	if !v.cfg.Auth.TokenRequired() {
+		return nil
 	}
-	principal, ok, _ := c.cfg.Auth.Session(r.Context(), c.store, cookie.Value)
-	return principal, ok
+	own := v.cookieName(sessionCookie)
+	others := slices.DeleteFunc(v.r.Cookies(), func(c *http.Cookie) bool { return c.Name == own || !strings.HasPrefix(c.Name, sessionCookie) })
+	return first(append(v.r.CookiesNamed(own), others...), maxSessionCookies)
 }
 
-func (c *Console) principal(r *http.Request) (auth.Principal, bool) {
-	if principal, ok := c.session(r); ok {
-		return principal, true
+// identify finds out whom the visit comes from. It fails only if the store cannot say.
+func (v *visit) identify() error {
+	ctx, cancel := context.WithTimeout(v.ctx, pageTimeout)
+	defer cancel()
+	for _, cookie := range v.sessionCookies() {
+		who, ok, err := v.cfg.Auth.Session(ctx, v.store, cookie.Value)
+		if err != nil {
+			if v.ctx.Err() == nil {
+				v.report(err)
+			}
+			return err
+		}
+		if ok && who.May(auth.Read) { // one whose token has lost that role must be able to sign in with another
+			v.known, v.who, v.session, v.view = true, who, cookie.Value, view.Of(v.store, who)
+			return nil
+		}
 	}
-	return c.cfg.Auth.Header(r.Header)
-}
-
-func (c *Console) allows(r *http.Request) bool {
-	_, ok := c.principal(r)
-	return ok
-}
-
-// actor names the principal of a request that was allowed.
-func (c *Console) actor(r *http.Request) string {
-	principal, _ := c.principal(r)
-	return principal.Name
+	v.who, v.known = v.cfg.Auth.Header(v.r.Header)
+	v.view = view.Of(v.store, v.who)
+	return nil
 }
 
 type signInPage struct {
-	Next  string
-	Wrong bool
+	Next string
+	// Refused names one of refusals, or is empty.
+	Refused string
 	// Linked says that a link on another site led here. Browsers withhold the
 	// cookie from those, so the visitor may well be signed in.
 	Linked bool
 }
 
-// private asks for the token, in place of the page that needs it.
-func (c *Console) private(next handler) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		if c.allows(r) {
-			return next(w, r)
-		}
-		page := signInPage{Next: localPath(r.URL.RequestURI()), Linked: r.Header.Get("Sec-Fetch-Site") == "cross-site"}
-		if r.Method == http.MethodPost {
-			page.Next = backOf(r)
-		}
-		c.askForToken(w, r, page)
+var refusals = map[string]string{
+	"token": "That is not this gateway's token.",
+	"role":  "The console needs the read role, which that token does not have.",
+}
+
+// Refusal says why the token that was given will not do.
+func (p signInPage) Refusal() string { return refusals[p.Refused] }
+
+// signInInstead is the form that stands in for a page which needs a token.
+func (v *visit) signInInstead() signInPage {
+	page := signInPage{Next: localPath(v.r.URL.RequestURI()), Linked: v.r.Header.Get("Sec-Fetch-Site") == "cross-site"}
+	if v.r.Method == http.MethodPost {
+		page.Next = v.back()
+	}
+	return page
+}
+
+func (v *visit) askForToken(page signInPage) {
+	if v.r.Method == http.MethodPost && v.fromBrowser() { // a browser keeps no 401, so Back could not return to it
+		v.redirect(link("/sign-in", "next", page.Next, "refused", page.Refused))
+		return
+	}
+	v.w.Header().Set("WWW-Authenticate", `Bearer realm="spindle"`)
+	show(v, frame{template: "signin", status: http.StatusUnauthorized, Title: "Sign in", Bare: true}, page)
+}
+
+func (v *visit) signInForm() error {
+	if v.identify() == nil && v.known {
+		v.redirect("/")
 		return nil
 	}
+	show(v, frame{template: "signin", Title: "Sign in", Bare: true}, signInPage{Next: localPath(v.r.Form.Get("next")), Refused: v.r.Form.Get("refused")})
+	return nil
 }
 
-func (c *Console) askForToken(w http.ResponseWriter, r *http.Request, page signInPage) {
-	w.Header().Set("WWW-Authenticate", `Bearer realm="spindle"`)
-	show(c, w, r, frame{template: "signin", status: http.StatusUnauthorized, Title: "Sign in", Bare: true}, page)
-}
-
-func (c *Console) signInForm(w http.ResponseWriter, r *http.Request) error {
-	if c.allows(r) {
-		http.Redirect(w, r, "/", http.StatusSeeOther)
+func (v *visit) signIn() error {
+	next, secret := localPath(v.r.PostForm.Get("next")), v.r.PostForm.Get("token")
+	switch who, ok := v.cfg.Auth.Token(secret); {
+	case !v.cfg.Auth.TokenRequired():
+		v.redirect(next)
+		return nil
+	case !ok:
+		v.askForToken(signInPage{Next: next, Refused: "token"})
+		return nil
+	case !who.May(auth.Read):
+		v.askForToken(signInPage{Next: next, Refused: "role"})
 		return nil
 	}
-	show(c, w, r, frame{template: "signin", Title: "Sign in", Bare: true}, signInPage{Next: "/"})
-	return nil
-}
-
-func (c *Console) signIn(w http.ResponseWriter, r *http.Request) error {
-	next := localPath(r.PostForm.Get("next"))
-	if c.cfg.Auth.TokenRequired() {
-		cookie, _, err := c.cfg.Auth.SignIn(r.Context(), c.store, r.PostForm.Get("token"), sessionLasts)
-		if errors.Is(err, auth.ErrWrongToken) {
-			c.askForToken(w, r, signInPage{Next: next, Wrong: true})
-			return nil
+	return admitted(pageTimeout, func(v *visit) error {
+		cookie, _, err := v.cfg.Auth.SignIn(v.ctx, v.store, secret, sessionLasts)
+		if err == nil {
+			v.setCookie(v.cookieName(sessionCookie), cookie, sessionLasts)
+			v.redirect(next)
 		}
-		if err != nil {
-			return err
+		return err
+	})(v)
+}
+
+// signOut ends every session of this deployment that the browser has, or the next would stand in for the first.
+// If the store cannot end them, the cookie stays, so that its owner can try again.
+func (v *visit) signOut() error {
+	return admitted(pageTimeout, func(v *visit) error {
+		for _, cookie := range v.sessionCookies() {
+			_, ours, err := v.cfg.Auth.Session(v.ctx, v.store, cookie.Value)
+			if ours {
+				err = v.cfg.Auth.SignOut(v.ctx, v.store, cookie.Value)
+			}
+			if err != nil {
+				return err
+			}
 		}
-		setCookie(w, r, sessionCookie, cookie, sessionLasts)
-	}
-	http.Redirect(w, r, next, http.StatusSeeOther)
-	return nil
-}
-
-func (c *Console) signOut(w http.ResponseWriter, r *http.Request) error {
-	clearCookie(w, r, sessionCookie)
-	http.Redirect(w, r, "/sign-in", http.StatusSeeOther)
-	return nil
-}
-
-func setCookie(w http.ResponseWriter, r *http.Request, name, value string, lasts time.Duration) {
-	http.SetCookie(w, &http.Cookie{
-		Name: name, Value: value, Path: "/", MaxAge: int(lasts / time.Second),
-		HttpOnly: true, SameSite: http.SameSiteStrictMode,
-		// TLS ends in front of the gateway, but the browser says how it came.
-		Secure: strings.HasPrefix(r.Header.Get("Origin"), "https:"),
-	})
-}
-
-func clearCookie(w http.ResponseWriter, r *http.Request, name string) {
-	setCookie(w, r, name, "", -time.Second)
-}
-
-// localPath returns target if every browser would find it on this host, and else "/".
-// Browsers read a backslash as a slash, and drop tabs and line breaks.
-func localPath(target string) string {
-	odd := func(r rune) bool { return r <= ' ' || r > '~' || r == '\\' }
-	if !strings.HasPrefix(target, "/") || strings.HasPrefix(target, "//") || strings.ContainsFunc(target, odd) {
-		return "/"
-	}
-	return target
-}
-
-// backOf returns the page on which an action began.
-func backOf(r *http.Request) string {
-	if back := r.Form.Get("back"); back != "" {
-		return localPath(back)
-	}
-	if from, err := url.Parse(r.Referer()); err == nil {
-		return localPath(from.RequestURI())
-	}
-	return "/"
+		v.clearCookie(v.cookieName(sessionCookie))
+		v.redirect("/sign-in")
+		return nil
+	})(v)
 }

@@ -10,6 +10,8 @@ import (
 	"path"
 	"strings"
 	"time"
+
+	"github.com/signal-spindle/spindle/gateway/internal/auth"
 )
 
 //go:embed templates assets
@@ -19,7 +21,7 @@ var files embed.FS
 func parseTemplates(funcs template.FuncMap) map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(funcs).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/work.html", "templates/graph.html"))
 	pages := map[string]*template.Template{}
-	for name := range strings.FieldsSeq("overview workers signals signal review approvals schedules limits confirm signin error") {
+	for name := range strings.FieldsSeq("overview workers signals signal review approvals schedules limits audit confirm signin error") {
 		pages[name] = template.Must(template.Must(shared.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return pages
@@ -33,21 +35,33 @@ type frame struct {
 	Title, Tab string
 	Live       bool // it refreshes itself
 	Bare       bool // it has no navigation
+	Settling   bool // it follows a press, so the second half of a double click may land on it
 }
 
 // show renders the whole page before it sends any of it.
-func show[T any](c *Console, w http.ResponseWriter, r *http.Request, f frame, content T) {
+func show[T any](v *visit, f frame, content T) {
+	pages := v.readerPages
+	if v.known && v.who.May(auth.Operate) {
+		pages = v.operatorPages
+	}
+	rec := v.takeReceipt()
+	f.Settling = f.Settling || rec != nil || v.r.Method == http.MethodPost && !f.Bare
+	var who *auth.Principal
+	if v.known && v.cfg.Auth.TokenRequired() {
+		who = &v.who
+	}
 	var page bytes.Buffer
-	_, signedIn := c.session(r)
-	err := c.templates[f.template].ExecuteTemplate(&page, "layout", struct {
+	err := pages[f.template].ExecuteTemplate(&page, "layout", struct {
 		frame
 		Now      time.Time
+		Who      *auth.Principal
 		SignedIn bool
-		Receipt  *receipt
+		Receipt  *shownReceipt
 		Content  T
-	}{f, c.now(), signedIn, c.takeReceipt(w, r), content})
+	}{f, v.now(), who, v.session != "", rec, content})
+	w := v.w
 	if err != nil {
-		c.cfg.Logger.Error().Err(err).Str("page", f.template).Msg("cannot render a page of the console")
+		v.cfg.Logger.Error().Err(err).Str("page", f.template).Msg("cannot render a page of the console")
 		http.Error(w, "The page cannot be rendered: see the gateway's log.", http.StatusInternalServerError)
 		return
 	}
@@ -61,7 +75,8 @@ var assetTypes = map[string]string{
 	".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-func asset(w http.ResponseWriter, r *http.Request) error {
+func (v *visit) asset() error {
+	w, r := v.w, v.r
 	name := r.PathValue("name")
 	content, err := fs.ReadFile(files, "assets/"+name)
 	if err != nil {

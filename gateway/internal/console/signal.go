@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -14,8 +13,7 @@ import (
 )
 
 type signalPage struct {
-	Signal store.Signal
-	Wait   wait
+	Row signalRow
 	// Cause is the signal whose failure cancelled this one. It has only its id if it is no longer stored.
 	Cause    store.Signal
 	Graph    drawing
@@ -25,6 +23,9 @@ type signalPage struct {
 
 	Payload, Checkpoint, Output document
 }
+
+// Signal is what the page is about.
+func (p signalPage) Signal() store.Signal { return p.Row.Signal }
 
 // A detail is one field of a signal's request.
 type detail struct {
@@ -56,41 +57,41 @@ type event struct {
 	Detail       string
 }
 
-func (c *Console) signal(w http.ResponseWriter, r *http.Request) error {
-	s, err := c.store.Get(r.Context(), r.PathValue("id"))
+func (v *visit) signal() error {
+	s, err := v.view.Get(v.ctx, wire.ID(v.r.PathValue("id")))
 	if err != nil {
 		return err
 	}
-	why, err := c.waitOf(r.Context(), s)
-	if err != nil {
-		return err
-	}
-	cause, err := c.causeOf(r.Context(), s)
+	row, err := v.fullRowOf(s)
 	if err != nil {
 		return err
 	}
 	p := signalPage{
-		Signal: s, Wait: why, Cause: cause, Graph: c.drawingOf(r.Context(), s),
-		Request: requestOf(s), Timeline: timeline(s, c.now()), Steps: stepsOf(s, r.Form.Get("steps") == "all"),
+		Row: row, Graph: v.drawingOf(s),
+		Request: requestOf(s), Timeline: timeline(s, v.now()), Steps: stepsOf(s, v.r.Form.Get("steps") == "all"),
 		Payload:    documentOf(s, "payload", "Payload", s.Payload),
 		Checkpoint: documentOf(s, "checkpoint", "Checkpoint", s.Checkpoint),
 		Output:     documentOf(s, "output", "Output", s.Output),
+	}
+	if s.CancelCause != "" {
+		p.Cause, err = v.lookUp(v.ctx, s.CancelCause)
+		if err != nil {
+			return err
+		}
 	}
 	title := "Signal " + s.ID
 	if s.Kind != "" {
 		title = wire.Title(s)
 	}
-	show(c, w, r, frame{template: "signal", Title: title, Tab: "signals", Live: true}, p)
+	show(v, frame{template: "signal", Title: title, Tab: "signals", Live: true}, p)
 	return nil
 }
 
-func (c *Console) causeOf(ctx context.Context, s store.Signal) (store.Signal, error) {
-	if s.CancelCause == "" {
-		return store.Signal{}, nil
-	}
-	found, err := c.store.List(ctx, store.Filter{IDs: []string{s.CancelCause}}, "", 1)
+// lookUp returns a signal as a listing has it. One that is not found has only its id.
+func (v *visit) lookUp(ctx context.Context, id string) (store.Signal, error) {
+	found, err := v.view.List(ctx, store.Filter{IDs: []string{id}}, "", 1)
 	if len(found.Signals) == 0 {
-		return store.Signal{ID: s.CancelCause}, err
+		return store.Signal{ID: id}, err
 	}
 	return found.Signals[0], err
 }

@@ -61,19 +61,17 @@ var rawParts = map[string]part{
 	},
 }
 
-// raw sends the stored bytes, as a type that no browser would run.
-func (c *Console) raw(pick part) handler {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		s, err := c.store.Get(r.Context(), r.PathValue("id"))
-		if err != nil {
-			return err
-		}
-		stored, found := pick(s, r)
-		if !found {
-			return errNoPage
-		}
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		_, _ = w.Write(stored)
-		return nil
+// send sends the stored bytes, as a type that no browser would run.
+func (pick part) send(v *visit) error {
+	s, err := v.view.Get(v.ctx, wire.ID(v.r.PathValue("id")))
+	if err != nil {
+		return err
 	}
+	stored, found := pick(s, v.r)
+	if !found {
+		return errNoPage
+	}
+	v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	_, _ = v.w.Write(stored)
+	return nil
 }

@@ -1,61 +1,33 @@
 package console
 
-import (
-	"net/http"
-
-	"github.com/signal-spindle/spindle/store"
-)
+import "github.com/signal-spindle/spindle/store"
 
 const maxWorkersShown = 500
 
-// A pulse is what a worker's last heartbeat says of it.
-type pulse string
-
-const (
-	alive  pulse = "Alive"
-	late   pulse = "Late"   // it has missed a heartbeat
-	silent pulse = "Silent" // for longer than a claim is safe
-)
-
-type workerRow struct {
-	store.WorkerStats
-	Pulse pulse
-}
-
 type fleet struct {
 	// Workers has those that lost most claims first.
-	Workers             []workerRow
+	Workers             []store.WorkerStats
 	Alive, Late, Silent int
 	// Omitted counts the workers that are not in Workers.
-	Omitted int
-	Timing  store.Timing
+	Omitted   int
+	Standards store.Standards
 }
 
-func (c *Console) fleetOf(stats store.Stats) fleet {
-	f := fleet{Timing: c.cfg.Timing, Omitted: max(len(stats.Workers)-maxWorkersShown, 0)}
+func fleetOf(stats store.Stats) fleet {
+	pulses := map[store.Pulse]int{}
 	for _, w := range stats.Workers {
-		row := workerRow{WorkerStats: w}
-		switch quiet := stats.At.Sub(w.LastHeartbeat); {
-		case quiet > f.Timing.ReclaimAfter:
-			row.Pulse = silent
-			f.Silent++
-		case quiet > 2*f.Timing.Heartbeat:
-			row.Pulse = late
-			f.Late++
-		default:
-			row.Pulse = alive
-			f.Alive++
-		}
-		f.Workers = append(f.Workers, row)
+		pulses[w.Pulse]++
 	}
-	f.Workers = first(f.Workers, maxWorkersShown)
-	return f
+	return fleet{
+		Workers: first(stats.Workers, maxWorkersShown), Omitted: max(len(stats.Workers)-maxWorkersShown, 0), Standards: stats.Standards,
+		Alive: pulses[store.PulseAlive], Late: pulses[store.PulseLate], Silent: pulses[store.PulseSilent],
+	}
 }
 
-func (c *Console) workers(w http.ResponseWriter, r *http.Request) error {
-	stats, err := c.stats.get(r.Context())
+func (v *visit) workers() error {
+	stats, err := v.readStats()
 	if err == nil {
-		show(c, w, r, frame{template: "workers", Title: "Workers", Tab: "workers", Live: true}, c.fleetOf(stats))
+		show(v, frame{template: "workers", Title: "Workers", Tab: "workers", Live: true}, fleetOf(stats))
 	}
 	return err
 }

@@ -1,8 +1,8 @@
-// Keeps a page fresh by fetching it again and patching what differs. Elements that
-// stay are not replaced, so they keep their focus, scroll and open state.
+// Keeps a page fresh by fetching it again and patching what differs.
 "use strict";
 
 const EVERY = 5000; // between an answer and the next request
+const RAREST = 30000; // the same, for the costliest page
 const SLOW = 4000; // until an unanswered request is announced
 const GIVE_UP = 15000; // longer than the server takes to answer 503
 
@@ -11,62 +11,28 @@ const asOf = document.getElementById("as-of");
 const toggle = document.getElementById("live");
 const stale = document.getElementById("stale");
 let timer, busy = false, stopped = false;
+let lastCost = 0; // how long the last refresh took, or 0 if it failed
 
-// Not element.id: on a form, that is its field named "id".
-const idOf = (element) => element.getAttribute("id");
-
-// Two nodes are the same one only if they lead to the same place. So a button
-// never comes to act on another signal while someone is about to press it.
-function key(node) {
-  if (!(node instanceof Element)) return node.nodeName;
-  return idOf(node) || [node.nodeName, ...["href", "action", "formaction"].map((name) => node.getAttribute(name))].join(" ");
-}
-
-function patch(node, fresh) {
-  if (!(node instanceof Element)) {
-    if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
-    return;
-  }
-  if (node.hasAttribute("data-keep") || node.isEqualNode(fresh)) return;
-  for (const name of node.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
-  }
-
-  const spare = new Map();
-  for (const child of node.childNodes) {
-    if (!spare.has(key(child))) spare.set(key(child), []);
-    spare.get(key(child)).push(child);
-  }
-  const children = [...fresh.childNodes].map((child) => {
-    const old = spare.get(key(child))?.shift();
-    if (old) patch(old, child);
-    return old ?? child;
-  });
-  for (const gone of [...spare.values()].flat()) gone.remove();
-
-  // Moving an element blurs it, so the others are arranged around the focused one.
-  const anchor = children.findIndex((child) => child.contains(document.activeElement));
-  children.forEach((child, i) => {
-    if (i === anchor) {
-      for (const later of children.slice(i + 1).reverse()) {
-        if (later.compareDocumentPosition(child) & Node.DOCUMENT_POSITION_FOLLOWING) child.after(later);
-      }
-    } else if (node.childNodes[i] !== child) {
-      node.insertBefore(child, node.childNodes[i] ?? null);
-    }
-  });
-}
+const alertsOf = (page) => [...page.querySelectorAll("[data-alert]")].map((alert) => alert.dataset.alert).join("\n");
 
 // Says why patching now would get in the reader's way, if it would.
 function reasonToHold(page) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(main, true)) return "text is selected";
   const focused = document.activeElement;
-  if (main.contains(focused) && !page.getElementById(idOf(focused.closest("[id]")))) return "the focused item has gone";
+  if (focused.matches("main :is(a, button, input, summary)") && !page.getElementById(idOf(focused.closest("[id]")))) return "the focused item has gone";
   if (matchMedia("(hover: hover)").matches && main.querySelector("td button:hover")) return "pointing at a button";
+  return "";
+}
+
+// Shows a newer copy of the page, or says why it does not. An alert that comes or goes is never held back.
+function adopt(page) {
+  const hold = reasonToHold(page);
+  if (hold && alertsOf(page) === alertsOf(document)) return hold;
+  patch(main, page.querySelector("main"));
+  patch(asOf, page.getElementById("as-of"));
+  document.title = page.title;
+  if (hold) settle();
   return "";
 }
 
@@ -83,7 +49,7 @@ async function refresh() {
   if (busy || stopped || document.hidden) return;
   busy = true;
   const began = performance.now();
-  let rest = EVERY;
+  let cost = 0, rest = EVERY;
   const warn = (trouble) => stopped || say("stale", "Stale", trouble);
   const slow = setTimeout(() => stale.hidden && warn("Still waiting for an answer."), SLOW);
   try {
@@ -93,21 +59,22 @@ async function refresh() {
       warn("You are signed out: reload to sign in.");
     } else if (!response.ok) {
       warn(`${page.querySelector("#error h1")?.textContent ?? `The answer was HTTP ${response.status}`}.`);
+    } else if (!stopped && !page.getElementById("live")) {
+      location.reload(); // an error has given way to a page that does not refresh
     } else if (!stopped) {
-      rest = Math.max(EVERY, 5 * (performance.now() - began)); // a costly page is asked for less often
-      const hold = reasonToHold(page);
-      if (!hold) {
-        patch(main, page.querySelector("main"));
-        patch(asOf, page.getElementById("as-of"));
-        document.title = page.title;
-      }
-      say(hold ? "held" : "live", hold ? `Held: ${hold}` : "Live");
+      // A costly page is asked for less often. One slow answer may only have waited out an outage.
+      cost = performance.now() - began;
+      rest = Math.min(RAREST, Math.max(EVERY, 5 * Math.min(cost, lastCost)));
+      const hold = adopt(page);
+      if (hold) say("held", `Held: ${hold}`);
+      else say("live", rest > EVERY ? `Every ${Math.round(rest / 1000)} s` : "Live");
     }
   } catch {
     warn("The gateway is not answering.");
   } finally {
     clearTimeout(slow);
     busy = false;
+    lastCost = cost;
     timer = setTimeout(refresh, rest);
   }
 }
