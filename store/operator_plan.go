@@ -69,7 +69,11 @@ func (s *Store) scansFor(ctx context.Context, f Filter, query bson.M) ([]*scan, 
 	if len(f.IDs) > 0 {
 		return scansOfIDs(f.IDs, query), nil
 	}
-	best, err := s.narrowest(ctx, f.routes())
+	routes := f.routes()
+	if f.Scope != nil && f.Scans() { // a choice by counts would show in what is examined, and those take in other queues
+		routes = routes[:1]
+	}
+	best, err := s.narrowest(ctx, routes)
 	switch {
 	case err != nil:
 		return nil, err

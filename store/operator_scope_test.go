@@ -37,6 +37,15 @@ func TestAScopeHidesTheSignalsOfOtherQueues(t *testing.T) {
 		assert.Equal(t, store.Page{Signals: []store.Signal{}, Scan: &store.Scan{}}, page, "a scan of %+v", filter)
 	}
 
+	examined := func() int {
+		page, err := r.List(t.Context(), store.Filter{Scope: scope, Labels: store.Labels{"l": "theirs"}, Text: "absent"}, "", 0)
+		require.NoError(t, err)
+		return page.Scan.Examined
+	}
+	before := examined()
+	r.submitN(100, func(int) store.Request { return store.Request{Queue: "d", Labels: store.Labels{"l": "theirs"}} })
+	assert.Equal(t, before, examined())
+
 	requireInvalid(t, second(r.Act(t.Context(), store.Decision{Action: store.ActionRetry, Filter: store.Filter{Scope: scope}})), "the filter")
 	named := func(id string) store.Report {
 		return r.act(store.Decision{Action: store.ActionRetry, Scope: scope, Seen: []store.Sighting{{ID: id}}})
