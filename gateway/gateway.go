@@ -24,8 +24,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rs/zerolog"
-
 	"github.com/signal-spindle/spindle/store"
 )
 
@@ -109,8 +107,6 @@ func (s *server) serve(listener net.Listener) error {
 	if err != nil {
 		return err
 	}
-	// Anyone who can connect can make a handshake fail, and each failure is a line.
-	errorLog := s.cfg.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Minute}).With().Str("level", "error").Logger()
 	httpServer := &http.Server{
 		Handler:           s.handler(),
 		ReadHeaderTimeout: headerTimeout,
@@ -118,7 +114,7 @@ func (s *server) serve(listener net.Listener) error {
 		WriteTimeout:      writeTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          log.New(errorLog, "", 0),
+		ErrorLog:          log.New(newErrorLog(s.cfg.Logger), "", 0),
 	}
 	s.cfg.Logger.Info().Stringer("address", listener.Addr()).Bool("tokenRequired", s.cfg.needsToken()).
 		Bool("tls", s.cfg.TLSCertFile != "").Msg("the gateway is listening")

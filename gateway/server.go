@@ -75,6 +75,7 @@ func (s *server) handler() http.Handler {
 	}
 	unknown := s.timed("other", s.guard(anyToken, unrouted(mux)))
 	mux.Handle("/api/", unknown)
+	mux.Handle("/api", unknown) // or the mux would redirect it, without the public prefix
 	s.mountConsole(mux, unknown)
 	return s.underPrefix(mux, s.watchAdapters(mux))
 }

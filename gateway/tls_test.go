@@ -88,3 +88,14 @@ func TestBadTLSFilesAreRefusedAtTheStart(t *testing.T) {
 		require.NotContains(t, refused.Reason, strings.Split(pair.key, "\n")[1])
 	}
 }
+
+func TestFailedHandshakesCrowdNothingOutOfTheLog(t *testing.T) {
+	var book logBook
+	log := newErrorLog(zerolog.New(&book))
+	for range 30 {
+		_, _ = log.Write([]byte("http: TLS handshake error from 127.0.0.1:1: EOF\n"))
+	}
+	_, _ = log.Write([]byte("http: panic serving 127.0.0.1:1\n"))
+	require.Equal(t, 10, strings.Count(book.String(), "handshake"))
+	require.Contains(t, book.String(), "panic")
+}

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -52,21 +53,27 @@ func Add(path string, token Token) (secret string, err error) {
 	return secret, nil
 }
 
-// Remove takes the token with this name out of the file at path. A bad line elsewhere does not stop it.
+// Remove blanks the line of the token with this name in the file at path. A bad line elsewhere does not stop it.
 func Remove(path, name string) error {
 	return edit(path, 0, func(text string) (string, error) {
-		kept := strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(text)), func(line string) bool {
-			fields := fieldsOf(line)
-			return len(fields) > 0 && strings.EqualFold(fields[0], name)
-		}), "")
-		if kept == text {
-			return "", errors.New("no token has that name")
+		var kept strings.Builder
+		for line := range strings.Lines(text) {
+			if fields := fieldsOf(line); len(fields) > 0 && strings.EqualFold(fields[0], name) {
+				content := strings.TrimRight(line, "\r\n")
+				line = strings.Repeat(" ", len(content)) + line[len(content):]
+			}
+			kept.WriteString(line)
 		}
-		return kept, nil
+		if kept.String() == text {
+			_, faulty := Parse(text)
+			return "", errors.Join(errors.New("no token has that name"), faulty)
+		}
+		return kept.String(), nil
 	})
 }
 
 // edit changes the file in place, which keeps its owner and mode, and any link or mount that leads to it.
+// A gateway may read it meanwhile, so change must move no line: pieces of two could make a token.
 func edit(path string, flags int, change func(text string) (string, error)) error {
 	file, err := os.OpenFile(path, os.O_RDWR|flags, 0o600)
 	if err != nil {
@@ -79,7 +86,7 @@ func edit(path string, flags int, change func(text string) (string, error)) erro
 	}
 	defer lock.Close()
 
-	before, err := os.ReadFile(path)
+	before, err := io.ReadAll(file)
 	if err != nil {
 		return withoutPath("read", err)
 	}
@@ -87,11 +94,15 @@ func edit(path string, flags int, change func(text string) (string, error)) erro
 	if err != nil {
 		return err
 	}
-	if _, err := file.WriteString(after); err != nil {
+	if _, err := file.WriteAt([]byte(after), 0); err != nil {
 		_ = file.Truncate(int64(len(before))) // a full disk must not leave half a line
 		return withoutPath("written", err)
 	}
-	return withoutPath("written", errors.Join(file.Truncate(int64(len(after))), file.Sync()))
+	written, statErr := file.Stat()
+	if current, err := os.Stat(path); errors.Join(statErr, err) != nil || !os.SameFile(written, current) {
+		return errors.New("another program replaced the file meanwhile: try again")
+	}
+	return withoutPath("written", file.Sync())
 }
 
 // withoutPath leaves the path out of err, since a setting that should name the file may hold a secret by mistake.

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/signal-spindle/spindle/internal/seq"
@@ -23,22 +22,27 @@ func Parse(text string) (all []Token, err error) {
 	if strings.ContainsRune(text, 0) {
 		return nil, errors.New("it is not UTF-8 text: if it is UTF-16, save it as UTF-8")
 	}
-	number := 0
+	number, names, hashes := 0, map[string]bool{}, map[Hash]bool{}
 	for line := range strings.Lines(text) {
 		number++
 		fields := fieldsOf(line)
-		if len(fields) == 0 {
-			continue
-		}
 		token, bad := parseFields(fields)
-		if bad == nil {
-			bad = token.differsFrom(all)
+		switch {
+		case strings.Contains(strings.TrimSpace(line), "\r"):
+			bad = errors.New("it has a carriage return with no line feed: save the file with Unix or Windows line ends")
+		case len(fields) == 0:
+			continue
+		case bad != nil:
+		case names[strings.ToLower(token.Name)]:
+			bad = errors.New("an earlier line has the same name")
+		case hashes[token.Hash]:
+			bad = errors.New("an earlier line has the same secret")
 		}
 		if bad != nil {
 			err = cmp.Or(err, fmt.Errorf("line %d: %w", number, bad))
 			continue
 		}
-		all = append(all, token)
+		all, names[strings.ToLower(token.Name)], hashes[token.Hash] = append(all, token), true, true
 	}
 	return all, err
 }
@@ -66,16 +70,6 @@ func parseFields(fields []string) (Token, error) {
 		return Token{}, errors.New("the hash is that of an empty secret")
 	}
 	return token, token.Validate()
-}
-
-func (t Token) differsFrom(others []Token) error {
-	switch {
-	case slices.ContainsFunc(others, func(other Token) bool { return other.isNamed(t.Name) }):
-		return errors.New("an earlier line has the same name")
-	case slices.ContainsFunc(others, func(other Token) bool { return other.Hash == t.Hash }):
-		return errors.New("an earlier line has the same secret")
-	}
-	return nil
 }
 
 // line puts the hash last, so that a line which is only half written is no token.

@@ -36,6 +36,8 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 	}
 	_, err := tokens.Parse("\xff\xfea\x00m\x00")
 	require.ErrorContains(t, err, "UTF-16")
+	_, err = tokens.Parse(strings.ReplaceAll("# ours\n"+clean, "\n", "\r"))
+	require.ErrorContains(t, err, "carriage return")
 }
 
 func TestABadLineIsNamedButNotQuoted(t *testing.T) {
@@ -107,7 +109,7 @@ func TestEditsKeepTheRestOfTheFile(t *testing.T) {
 
 	text, err := os.ReadFile(path)
 	require.NoError(t, err)
-	require.Equal(t, "\ufeff# ours\r\nbob read * "+hash(secret)+"\n", string(text))
+	require.Equal(t, "\ufeff# ours\r\n"+strings.Repeat(" ", len("ada read * "+hash("a")))+"\nbob read * "+hash(secret)+"\n", string(text), "no line moves")
 	info, err := os.Stat(path)
 	require.NoError(t, err)
 	require.Equal(t, os.FileMode(0o640), info.Mode())

@@ -17,6 +17,9 @@ import (
 // rereadAfter bounds how long a change can go unseen that leaves the file's size and time as they were.
 const rereadAfter = time.Second
 
+// savingTakes is how long requests wait, once, for a file that has lost all of its tokens.
+const savingTakes = time.Second
+
 // A tokensFile follows the file at path. A bad line grants nothing and a missing file has no tokens. To
 // keep the last good version instead would let a slip in one line undo the removal of another.
 type tokensFile struct {
@@ -55,6 +58,11 @@ func sameVersion(a, b os.FileInfo) bool {
 
 func (f *tokensFile) reread(info os.FileInfo) {
 	all, err := tokens.Load(f.path)
+	// A program that saves in place empties the file first, and a sender takes 401 for final.
+	for began := time.Now(); len(all) == 0 && len(f.tokens) > 0 && !errors.Is(err, syscall.EMFILE) && time.Since(began) < savingTakes; {
+		time.Sleep(savingTakes / 100)
+		all, err = tokens.Load(f.path)
+	}
 	if errors.Is(err, syscall.EMFILE) && sameVersion(info, f.read) {
 		return // a flood of connections must not lock everyone out
 	}

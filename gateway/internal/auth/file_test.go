@@ -140,3 +140,27 @@ func TestWhatEndsASession(t *testing.T) {
 	brief := signIn("shared", 10*time.Millisecond)
 	require.Eventually(t, func() bool { return holder(one, brief).Name == "" }, patience, glance)
 }
+
+func TestSavingTheFileInPlaceRefusesNobody(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tokens")
+	write(t, path, ada, bob)
+	a := auth.New("").WithFile(path, zerolog.Nop())
+	require.Equal(t, "ab", accepted(a))
+	saved := make(chan struct{})
+	go func() {
+		defer close(saved)
+		for range 300 {
+			assert.NoError(t, os.WriteFile(path, []byte(ada+bob), 0o600))
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	for refused := 0; ; {
+		select {
+		case <-saved:
+			require.Zero(t, refused)
+			return
+		default:
+			refused += len("ab") - len(accepted(a))
+		}
+	}
+}
