@@ -53,7 +53,7 @@ Entries outlive their signals. They are kept for SPINDLE_AUDIT_RETENTION.`,
 }
 
 func listAudit(ctx context.Context, st *store.Store, filter store.AuditFilter, f pageFlags) error {
-	listing := render.AuditTable(os.Stdout, outputWidth())
+	listing := render.AuditTable(os.Stdout, outputWidth(), time.Now())
 	if f.asJSON {
 		listing = render.AuditJSON(os.Stdout)
 	}

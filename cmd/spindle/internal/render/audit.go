@@ -7,12 +7,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/signal-spindle/spindle/internal/text"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // AuditTable returns a table that fits width, unless that is 0. With no entries it writes nothing.
-func AuditTable(w io.Writer, width int) Listing[store.AuditEntry] {
-	return &auditTable{w: w, width: width, table: table{columns: []column{
+func AuditTable(w io.Writer, width int, now time.Time) Listing[store.AuditEntry] {
+	return &auditTable{w: w, width: width, now: now, table: table{columns: []column{
 		{title: "WHEN"},
 		{title: "ACTOR", least: 10},
 		{title: "ACTION"},
@@ -27,6 +28,7 @@ type auditTable struct {
 	table
 	w     io.Writer
 	width int
+	now   time.Time
 }
 
 func (l *auditTable) Add(e store.AuditEntry) error {
@@ -40,9 +42,16 @@ func (l *auditTable) Add(e store.AuditEntry) error {
 		details = append(details, "was "+string(e.Phase))
 	}
 	details = slices.DeleteFunc(details, func(detail string) bool { return detail == "" })
-	l.add(e.At.UTC().Format(time.RFC3339), cmp.Or(e.Actor, noActor), string(e.Action), subject, e.Queue, strings.Join(details, "; "), e.Reason)
+	when := e.At.UTC().Format(time.RFC3339)
+	if l.width > 0 && l.width < roomForDates {
+		when = text.Ago(e.At, l.now)
+	}
+	l.add(when, cmp.Or(e.Actor, noActor), string(e.Action), subject, e.Queue, strings.Join(details, "; "), e.Reason)
 	return nil
 }
+
+// roomForDates is the width below which whole dates would crowd the reasons out.
+const roomForDates = 100
 
 // noActor stands for the actor of a change that was made in Go, and named none.
 const noActor = "a program"

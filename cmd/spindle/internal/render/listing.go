@@ -49,8 +49,8 @@ func (v ListView) Table(w io.Writer) Listing[store.Signal] {
 		{title: "NOTE", least: 14, spare: 1},
 		{title: "PAYLOAD", least: 16, spare: 2},
 	}}}
-	if v.Sought != "" {
-		l.columns[noteColumn].spare, l.columns[payloadColumn].spare = 2, 1
+	if v.Sought != "" { // the excerpt goes last, and is wide enough to reach the text
+		l.columns[noteColumn].spare, l.columns[payloadColumn] = 2, column{title: "PAYLOAD", least: 40, spare: 1}
 	}
 	return l
 }
@@ -70,7 +70,11 @@ const noteWidth = 120
 func (l *tableListing) Add(s store.Signal) error {
 	title := s.Fingerprint
 	if s.Kind != "" {
-		title, l.columns[titleColumn] = cut(wire.Title(s), noteWidth), column{title: "SIGNAL", least: 18, spare: 1}
+		title, l.columns[titleColumn] = cut(wire.Title(s), noteWidth), column{title: "SIGNAL", least: 18, spare: l.columns[noteColumn].spare}
+	}
+	excerpt := wire.Excerpt(s.Payload, l.Sought)
+	if title == "" && excerpt != "" { // nothing else says what the signal is
+		l.columns[payloadColumn].spare = 1
 	}
 	if wire.Doubt(s) != "" {
 		l.columns[noteColumn].least = 20 // room for the step's name
@@ -81,7 +85,7 @@ func (l *tableListing) Add(s store.Signal) error {
 	}
 	l.add(s.ID, s.Queue, string(s.Phase), fmt.Sprintf("%d/%d", s.Attempt, s.MaxAttempts),
 		strconv.FormatInt(s.Deduplication.OccurrenceCount, 10), text.Ago(s.CreatedAt, l.Now),
-		title, s.Target, s.Group, s.ClaimedBy, cut(note(s, heldBack, l.Now), noteWidth), wire.Excerpt(s.Payload, l.Sought))
+		title, s.Target, s.Group, s.ClaimedBy, cut(note(s, heldBack, l.Now), noteWidth), excerpt)
 	return nil
 }
 

@@ -55,7 +55,7 @@ func TestNoStoredTextReachesTheTerminalRaw(t *testing.T) {
 		Queues:  []store.QueueStats{{Name: hostile, Alerting: true, Unserved: true, AwaitingReview: 1}},
 		Workers: []store.WorkerStats{{WorkerInfo: store.WorkerInfo{ID: hostile, Host: hostile, Queues: []string{hostile}}}},
 	}, Limits: []store.QueueLimits{{Queue: hostile}}, Approvals: []store.ApprovalStats{{Queue: hostile}}}))
-	for _, listing := range []render.Listing[store.AuditEntry]{render.AuditTable(&b, 0), render.AuditJSON(&b)} {
+	for _, listing := range []render.Listing[store.AuditEntry]{render.AuditTable(&b, 0, now), render.AuditJSON(&b)} {
 		require.NoError(t, listing.Add(store.AuditEntry{Actor: hostile, Reason: hostile, Queue: hostile, Kind: hostile, Detail: hostile, Schedule: hostile}))
 		require.NoError(t, listing.End())
 	}
@@ -81,6 +81,7 @@ func TestAListingSaysWhatASignalIsAndHowItStands(t *testing.T) {
 	}
 	plain := store.Signal{Fingerprint: "plain"}
 	assert.Regexp(t, `FINGERPRINT\n.* plain\n`, list(0, plain))
+	assert.Contains(t, list(80, store.Signal{Queue: "shop", Payload: []byte(`{"order":7}`)}, store.Signal{Queue: "mail-bulk", Phase: store.Completed, Kind: "a-kind-with-a-long-name"}), `{"order":7}`)
 
 	alert := store.Signal{Kind: "DiskFull", Fingerprint: strings.Repeat("f", 64), Labels: store.Labels{"instance": "db-1"}}
 	spinning, snoozed, doubted := alert, alert, alert
