@@ -19,8 +19,8 @@ func AuditTable(w io.Writer, width int, now time.Time) Listing[store.AuditEntry]
 		{title: "ACTION"},
 		{title: "ON", least: 26}, // an id stays whole
 		{title: "QUEUE", least: 9, spare: 3},
-		{title: "DETAIL", least: 14, spare: 2},
-		{title: "REASON", least: 8, spare: 1},
+		{title: "DETAIL", least: 20, spare: 2},
+		{title: "REASON", least: 14, spare: 1},
 	}}}
 }
 
