@@ -2,6 +2,8 @@ package console_test
 
 import (
 	"context"
+	"html"
+	"net/url"
 	"testing"
 	"time"
 
@@ -41,4 +43,27 @@ func TestAnActionThatIsCutShortSaysWhatIsInDoubt(t *testing.T) {
 	link.Set(proxy.Trap{Request: proxy.Command("update"), Spring: func([]byte) bool { link.Cut(); return true }})
 	defer link.Restore()
 	r.post("/cancel?queue=default", "confirmed=yes").says(503, "0 signals changed", "1 more may or may not have changed")
+}
+
+func TestAnOutageSignsNobodyOutAndLosesNoForm(t *testing.T) {
+	t.Parallel()
+	direct, link := start(t, gateway.Config{}), testdb.Proxy(t)
+	id := direct.failed(store.Request{})
+	r := startOn(t, store.Config{URI: link.URI(), Database: direct.database, OpTimeout: 3 * time.Second}, gateway.Config{Token: token})
+	r.post("/sign-in", "token="+token).says(303)
+	asked := r.get("/confirm/retry?phase=Failed&back=/review").says(200)
+
+	link.Cut()
+	refused := r.send(asked, "reason", "it is mended").says(503, "This try changed nothing", "Try again")
+	require.Empty(t, r.post("/sign-out", "").says(503).header.Get("Set-Cookie"), "the session could not be ended")
+	link.Restore()
+	require.Eventually(t, func() bool { return r.get("/limits").status == 200 }, patience, glance)
+
+	form := url.Values{}
+	for _, input := range hiddenInput.FindAllStringSubmatch(refused.body, -1) {
+		form.Add(input[1], html.UnescapeString(input[2]))
+	}
+	done := r.post(refused.find(`id="again".* action="(.*?)"`), form.Encode()).says(303, "1 signal changed")
+	require.Equal(t, "/review", done.header.Get("Location"))
+	require.Equal(t, "it is mended", r.signal(id).Actions[0].Reason)
 }

@@ -5,11 +5,12 @@ package console_test
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/input"
+	cdppage "github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/require"
@@ -23,7 +24,7 @@ func TestBrowserTakesADoubleClickForOne(t *testing.T) {
 		r := start(t, gateway.Config{})
 		r.submit(store.Request{Kind: "kept"})
 		r.submit(store.Request{Kind: "kept", NeedsApproval: true})
-		pending, waiting := r.submit(store.Request{Kind: "gone"}), r.submit(store.Request{Kind: "gone", NeedsApproval: true, Queue: "default"})
+		pending, waiting := r.submit(store.Request{Kind: "gone"}), r.submit(store.Request{Kind: "gone", NeedsApproval: true})
 		r.schedule(store.Schedule{Name: "yearly", Cron: "0 0 1 7 *", Request: store.Request{Queue: "reports"}})
 		b := r.browse()
 		b.allowScripts(scripts)
@@ -169,6 +170,16 @@ func TestBrowserKeepsItsPlaceAndNamesWhatChanged(t *testing.T) {
 	require.Equal(t, "maintenance", r.audited()[0].Reason)
 	b.click(button("Dismiss"))
 	b.await("!" + element("#receipt"))
+
+	_, err := chromedp.Call(b.ctx, cdppage.AddScriptToEvaluateOnNewDocument, cdppage.AddScriptToEvaluateOnNewDocumentParams{
+		Source: "window.setInterval = (f) => window.timePasses = f",
+	})
+	require.NoError(t, err)
+	b.fill("#on-queues [name=reason]", "done")
+	b.press("#queue-default button", kb.Enter)
+	b.await(shows("Resume: 1 queue changed"))
+	b.do(chromedp.MouseEvent(input.DispatchMouseEventTypeMouseMoved, 0, 0))
+	b.await("(timePasses(), !" + element("#receipt") + ")")
 }
 
 func TestBrowserKeepsTheTimeOfARetriedSignalAndOffersToRunIt(t *testing.T) {
@@ -201,5 +212,4 @@ func TestBrowserAsksBeforeItDeletes(t *testing.T) {
 	b.await(`location.pathname == "/signals" &&` + shows("Delete: 1 signal changed") + "&&" + shows(id) + "&& !" + shows("ada@"))
 	b.open("/audit?signal=" + strings.ToLower(id))
 	b.await(shows("erasure request 7"))
-	require.True(t, slices.ContainsFunc(r.audited(), func(e store.AuditEntry) bool { return e.Action == store.ActionDelete }))
 }

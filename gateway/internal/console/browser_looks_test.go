@@ -4,6 +4,8 @@ package console_test
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,7 +62,8 @@ func TestBrowserIsLegibleAndEasyToTouch(t *testing.T) {
 	b := r.browse()
 	b.signIn(token)
 
-	for _, path := range append(pagesOf(lost)[:len(pagesOf(lost))-1], "/signals/"+doubted, "/signals/"+waiting, "/confirm/retry?review=true", "/signals/gone") {
+	pages := slices.DeleteFunc(pagesOf(lost), func(path string) bool { return strings.HasSuffix(path, "/payload") })
+	for _, path := range append(pages, "/signals?id="+lost, "/signals/"+doubted, "/signals/"+waiting, "/confirm/retry?review=true", "/signals/gone") {
 		b.open(path)
 		for _, scheme := range []string{"light", "dark"} {
 			_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{

@@ -149,37 +149,35 @@ func TestBrowserShowsMarkupAsTextAtAnyWidth(t *testing.T) {
 }
 
 func TestBrowserSignsInAndMendsByKeyboard(t *testing.T) {
-	for _, scripts := range []bool{true, false} {
-		t.Run(fmt.Sprint("scripts=", scripts), func(t *testing.T) {
-			r := start(t, gateway.Config{Token: token})
-			id := r.lost("doomed", store.Request{AtMostOnce: true})
-			b := r.browse()
-			b.allowScripts(scripts)
+	withAndWithoutScripts(t, func(t *testing.T, scripts bool) {
+		r := start(t, gateway.Config{Token: token})
+		id := r.lost("doomed", store.Request{AtMostOnce: true})
+		b := r.browse()
+		b.allowScripts(scripts)
 
-			b.open("/")
-			b.press("[name=token]", "wrong"+kb.Enter)
-			b.await(shows("not this gateway's token"))
-			b.press("[name=token]", token+kb.Enter)
-			b.await(shows("Retry 1 stranded signal"))
-			require.Equal(t, scripts, b.is(shows("Live")))
-			require.True(t, b.is(`document.cookie == ""`))
+		b.open("/")
+		b.press("[name=token]", "wrong"+kb.Enter)
+		b.await(shows("not this gateway's token"))
+		b.press("[name=token]", token+kb.Enter)
+		b.await(shows("Retry 1 stranded signal"))
+		require.Equal(t, scripts, b.is(shows("Live")))
+		require.True(t, b.is(`document.cookie == ""`))
 
-			b.press("#mend button", kb.Enter)
-			b.await(shows("would do the work twice"))
-			b.press("[name=confirmed]", kb.Enter)
-			b.await(`document.activeElement.matches("[name=rerun]:invalid")`)
-			require.Equal(t, []store.Phase{store.Timeout}, r.phases(id))
-			b.press("[name=rerun]", " ")
-			b.press("[name=confirmed]", kb.Enter)
-			b.await(shows("1 signal changed"))
-			require.Equal(t, []store.Phase{store.Pending}, r.phases(id))
+		b.press("#mend button", kb.Enter)
+		b.await(shows("would do the work twice"))
+		b.press("[name=confirmed]", kb.Enter)
+		b.await(`document.activeElement.matches("[name=rerun]:invalid")`)
+		require.Equal(t, []store.Phase{store.Timeout}, r.phases(id))
+		b.press("[name=rerun]", " ")
+		b.press("[name=confirmed]", kb.Enter)
+		b.await(shows("1 signal changed"))
+		require.Equal(t, []store.Phase{store.Pending}, r.phases(id))
 
-			b.press(`[action="/sign-out"] button`, kb.Enter)
-			b.await(shows("Sign in to Spindle"))
-			b.open("/signals")
-			b.await(shows("Sign in to Spindle"))
-		})
-	}
+		b.press(`[action="/sign-out"] button`, kb.Enter)
+		b.await(shows("Sign in to Spindle"))
+		b.open("/signals")
+		b.await(shows("Sign in to Spindle"))
+	})
 }
 
 func TestBrowserRefreshesWithoutGettingInTheWay(t *testing.T) {

@@ -81,7 +81,7 @@ func (v *visit) withoutStraySpaces(typed wire.Values) wire.Values {
 	tidy := trimmed(typed)
 	if exact, err := wire.ParseFilter(typed, v.now()); err == nil && !exact.Scans() && !maps.Equal(typed, tidy) {
 		if page, err := v.view.List(v.ctx, exact, "", 1); err != nil || len(page.Signals) > 0 {
-			return typed // the listing itself meets the error again
+			return typed // after an error, the listing will meet it too
 		}
 	}
 	return tidy
