@@ -56,9 +56,10 @@ func (f *fleet) checkPanels(t *testing.T) {
 	defer f.spindle(t, "limit", "demo", "--clear")
 	f.spindle(t, "schedule", "set", "demo", "--every", "2s", "--overlap", "allow", "--queue", "demo", "--payload", "{}")
 	defer f.spindle(t, "schedule", "rm", "demo")
-	f.prometheus.await(t, `count(rate(spindle_held_back_seconds_total{queue="demo"}[20s]) > 0)`, 1)
-	f.prometheus.await(t, `count(rate(spindle_schedule_lateness_seconds_count[20s]) > 0)`, 1)
-	f.prometheus.await(t, `count(spindle_awaiting_approval{queue="demo"} > 0)`, 1)
+	// The last step of a range may be up to 6 s old, so these must have had data for longer than that.
+	f.prometheus.await(t, `count(rate(spindle_held_back_seconds_total{queue="demo"}[20s] offset 7s) > 0)`, 1)
+	f.prometheus.await(t, `count(rate(spindle_schedule_lateness_seconds_count[20s] offset 7s) > 0)`, 1)
+	f.prometheus.await(t, `count(spindle_awaiting_approval{queue="demo"} offset 7s > 0)`, 1)
 
 	queries := 0
 	for _, board := range dashboards(t) {
