@@ -31,6 +31,8 @@ type Decision struct {
 	Limits Limits
 	// Schedule is what [ActionSetSchedule] stores. The other actions on a schedule read only its Name.
 	Schedule Schedule
+	// SeenExtraRuns, unless it is nil, must still be [ScheduleStatus.ExtraRuns], or [ActionRunSchedule] is skipped with [ErrChanged].
+	SeenExtraRuns *int64
 	// Scope holds the actor to some queues. Naming another one gives [ErrOutOfScope].
 	Scope Scope
 	// Limit, if above zero, makes Act count the selection first. If that has more
@@ -90,6 +92,10 @@ type Report struct {
 	Phases map[Phase]int
 	// AtMostOnce counts those of them that are at most once.
 	AtMostOnce int
+	// WithDependents counts those that others depend on. A cancel or a retry goes on to those others, which are not counted.
+	WithDependents int
+	// Queues names the queues that were changed.
+	Queues []string
 	// Counted has the changed signals as they stood before, up to [MaxCounted] of them. Give
 	// that of a dry run as [Decision.Seen], to act on those and no others.
 	Counted []Sighting

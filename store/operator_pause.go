@@ -85,22 +85,23 @@ func (s *Store) actOnQueues(ctx context.Context, d Decision) (Report, error) {
 	if d.DryRun {
 		change = s.wouldChangeQueue
 	}
-	changed, skipped := 0, map[string]int{}
+	var changed []string
+	skipped := map[string]int{}
 	for _, queue := range slices.Compact(slices.Sorted(slices.Values(d.Queues))) {
 		switch differed, err := change(ctx, &d, queue); {
 		case err != nil:
-			report := Report{Summary: summarize(changed, skipped)}
+			report := Report{Summary: summarize(len(changed), skipped), Queues: changed}
 			if !d.DryRun {
 				report.Unconfirmed = 1
 			}
 			return report, err
 		case differed:
-			changed++
+			changed = append(changed, queue)
 		default:
 			skipped[d.queueChange().already]++
 		}
 	}
-	return Report{Summary: summarize(changed, skipped)}, nil
+	return Report{Summary: summarize(len(changed), skipped), Queues: changed}, nil
 }
 
 func (s *Store) changeQueue(ctx context.Context, d *Decision, queue string) (changed bool, err error) {

@@ -184,10 +184,10 @@ func (x *execution) eligible(d *document) (transition, error) {
 // A change is what the report keeps of a signal that was changed, as it stood before.
 type change struct {
 	Sighting
-	atMostOnce bool
+	atMostOnce, hasDependents bool
 }
 
-func changeOf(d *document) change { return change{d.Sighting(), d.AtMostOnce} }
+func changeOf(d *document) change { return change{d.Sighting(), d.AtMostOnce, d.HasDependents} }
 
 // countUnless counts d as changed, unless there is an error. It returns that.
 func (x *execution) countUnless(err error, d *document) error {
@@ -204,6 +204,9 @@ func (x *execution) count(c change) {
 	x.report.Phases[c.Phase]++
 	if c.atMostOnce {
 		x.report.AtMostOnce++
+	}
+	if c.hasDependents {
+		x.report.WithDependents++
 	}
 	if len(x.report.Counted) < MaxCounted {
 		x.report.Counted = append(x.report.Counted, c.Sighting)

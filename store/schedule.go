@@ -78,6 +78,8 @@ type ScheduleStatus struct {
 	Overlapped int64
 	// Backlog counts those that wait their turn under [MissedAll].
 	Backlog int64
+	// ExtraRuns counts the runs that [ActionRunSchedule] made, which are no ticks.
+	ExtraRuns int64
 	// Trouble says why it could not fire at the last try, if it could not. It is tried again.
 	Trouble string
 }

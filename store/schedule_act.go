@@ -149,6 +149,11 @@ func (t *scheduleTry) setPaused(ctx context.Context, paused bool) error {
 
 func (t *scheduleTry) submit(ctx context.Context) error {
 	d := t.old
+	if seen := t.decision.SeenExtraRuns; seen != nil && *seen != d.State.ExtraRuns {
+		t.report.Refusal = &refusal{ErrChanged, "somebody has run it since it was seen"}
+		t.skip(t.report.Refusal.Error())
+		return nil
+	}
 	req, err := t.accept(ctx, d.request(time.Time{}))
 	if err != nil {
 		return err
@@ -160,6 +165,7 @@ func (t *scheduleTry) submit(ctx context.Context) error {
 	p := &schedulePlan{doc: d, now: t.now, state: d.State}
 	p.state.Runs = slices.DeleteFunc(p.state.Runs, func(id string) bool { return !unended[id] })
 	p.run(req, t.now, t.db.NewID())
+	p.state.ExtraRuns++
 	t.writing = true
 	return t.storePlansWith(ctx, []*schedulePlan{p}, func(ctx context.Context) error {
 		t.report.Run = *p.signals[0].result

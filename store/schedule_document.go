@@ -81,6 +81,7 @@ type scheduleState struct {
 	Fired      int64     `bson:"fired"`
 	Missed     int64     `bson:"missed"`
 	Overlapped int64     `bson:"overlapped"`
+	ExtraRuns  int64     `bson:"extraRuns,omitempty"`
 	Trouble    string    `bson:"trouble,omitempty"`
 }
 
@@ -124,7 +125,7 @@ func (d *scheduleDocument) status() ScheduleStatus {
 	st := d.State
 	status := ScheduleStatus{
 		Schedule: d.schedule(), Paused: st.Paused, NextAt: st.NextAt, LastAt: st.LastAt, LastSignal: st.LastSignal,
-		Fired: st.Fired, MissedTicks: st.Missed, Overlapped: st.Overlapped, Backlog: st.backlogged(), Trouble: st.Trouble,
+		Fired: st.Fired, MissedTicks: st.Missed, Overlapped: st.Overlapped, Backlog: st.backlogged(), ExtraRuns: st.ExtraRuns, Trouble: st.Trouble,
 	}
 	if d.damage != nil {
 		status.Trouble = d.damage.Error()

@@ -130,6 +130,19 @@ func Breakdown(report store.Report) string {
 	return fmt.Sprintf("found %s; %d at most once", strings.Join(counts, ", "), report.AtMostOnce)
 }
 
+var cascades = map[store.Action]string{
+	store.ActionCancel: "The dependents of %s are cancelled too, at any depth, unless they run after a failure.",
+	store.ActionRetry:  "Dependents that were cancelled for %s come back too, at any depth.",
+}
+
+// Cascade says what an action does to dependents, which its counts leave out. It is empty if that is nothing.
+func Cascade(action store.Action, report store.Report) string {
+	if cascades[action] == "" || report.WithDependents == 0 {
+		return ""
+	}
+	return fmt.Sprintf(cascades[action], text.Count(report.WithDependents, "signal"))
+}
+
 // Reruns counts the signals whose retry needs consent, and says why, such as "2 signals with a once step to run again".
 func Reruns(report store.Report) string {
 	var parts []string

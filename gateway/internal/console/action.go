@@ -43,6 +43,10 @@ func (do verb) readSignalForm(v *visit) (signalForm, error) {
 	if err != nil {
 		return signalForm{}, err
 	}
+	return do.signalFormOf(v, values)
+}
+
+func (do verb) signalFormOf(v *visit, values wire.Values) (signalForm, error) {
 	filter, filterErr := wire.ParseSelection(values, v.now())
 	seen, seenErr := parseSeen(values["seen"])
 	steps, stepsErr := parseStepChoice(values)
@@ -58,14 +62,21 @@ func (do verb) readSignalForm(v *visit) (signalForm, error) {
 }
 
 // onSignals acts on one signal at once. For a filter, a grave action, a choice about
-// steps or a signal that needs consent, it asks first.
+// steps, a signal that needs consent, or a cancel that would reach dependents, it asks first.
 func (do verb) onSignals(v *visit) (answer, error) {
 	form, err := do.readSignalForm(v)
 	if err != nil {
 		return nil, err
 	}
-	outdated := false
-	if v.confirmed() || len(form.asked.IDs) == 1 && !do.Grave && form.steps.IsZero() {
+	outdated, atOnce := false, v.confirmed() || len(form.asked.IDs) == 1 && !do.Grave && form.steps.IsZero()
+	if atOnce && !v.confirmed() && do.Name == store.ActionCancel && v.fromBrowser() {
+		p, err := do.previewSignals(v, form)
+		if err != nil {
+			return nil, v.notBegun(err)
+		}
+		atOnce = p.Cascade() == ""
+	}
+	if atOnce {
 		d := form.Decision
 		if consent := v.r.PostForm.Get("rerun"); v.confirmed() && d.Seen != nil {
 			d.Rerun = consent != "" // each signal is held to the fence at which it was shown
@@ -123,7 +134,7 @@ func (do verb) conclude(v *visit, d store.Decision, done store.Report, err error
 
 	rec := receipt{Headline: headline, Reasons: done.Reasons, Warn: done.Changed == 0 || locked, Audit: link("/audit", "action", string(do.Name))}
 	if done.Changed > 0 {
-		rec.Note = do.noteOn(done)
+		rec.Note = strings.TrimSpace(do.noteOn(done) + " " + wire.Cascade(do.Name, done))
 	}
 	rec.name(d, done)
 	back := v.back()
@@ -169,6 +180,7 @@ func (v *visit) cutShort(headline string, d store.Decision, done store.Report) e
 		f.Again.Fields.Set("seen", formatSeen(rest))
 	case d.Queues != nil:
 		f.Again = v.repost("Finish")
+		f.Again.Fields["queue"] = slices.DeleteFunc(slices.Clone(d.Queues), func(queue string) bool { return slices.Contains(done.Queues, queue) })
 	case d.Seen == nil:
 		f.Detail += " Repeat the action for the rest."
 	}

@@ -109,7 +109,7 @@ func TestPauseAndResume(t *testing.T) {
 	require.Equal(t, 1, paused(), "the action drops the cache")
 	dryRun := r.post("/pause", "queue=a&queue=b").says(200, "Pause 1 queue?", "1 skipped: it is already paused")
 	require.Equal(t, 1, paused())
-	r.confirm(dryRun, false).says(303, "1 queue changed, 1 skipped")
+	r.confirm(dryRun, false).says(303, "1 queue changed, 0 skipped")
 	r.post("/resume?queue=b", "").says(303, "1 queue changed")
 	r.post("/resume", "queue=a&queue=b+c&confirmed=yes").says(400, "Queue")
 	r.post("/resume", "").says(400, "Queue is required")

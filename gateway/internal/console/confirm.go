@@ -24,9 +24,9 @@ type preview struct {
 	store.Report
 	// Action is where the form posts, and Back the page on which it all began.
 	Action, Back string
-	// Queues lists those that the form names, if they are not in Action.
-	Queues string
-	Reason string
+	// QueueList has those that the form names, if they are not in Action.
+	QueueList string
+	Reason    string
 	// Outdated says that the signals which need consent are no longer those that were confirmed.
 	Outdated bool
 }
@@ -44,6 +44,9 @@ func (p preview) Breakdown() string {
 	}
 	return wire.Breakdown(p.Report)
 }
+
+// Cascade is empty unless dependents would change too.
+func (p preview) Cascade() string { return wire.Cascade(p.Verb.Name, p.Report) }
 
 // Revives counts the cancelled signals that would come back.
 func (p preview) Revives() int {
@@ -69,15 +72,38 @@ func (do verb) sendToQuestion(v *visit) answer {
 }
 
 func (do verb) askAboutSignals(v *visit) error {
-	form, err := do.readSignalForm(v)
+	values, err := v.params(signalParams)
+	if err != nil {
+		return err
+	}
+	typed, err := v.params(wire.FilterParams())
+	fromFilter := err == nil // the buttons of a list send its filter's form, and nothing else
+	if fromFilter {
+		values = v.withoutStraySpaces(typed)
+	}
+	form, err := do.signalFormOf(v, values)
 	if err != nil {
 		return err
 	}
 	p, err := do.previewSignals(v, form)
-	if err == nil {
-		p.show(v)
+	if err != nil {
+		return err
 	}
-	return err
+	if fromFilter {
+		p.Back = listWith(values, p.Back)
+	}
+	p.show(v)
+	return nil
+}
+
+// listWith returns back, unless that is a list with another filter: one that was typed over, and not applied.
+func listWith(filter wire.Values, back string) string {
+	page, query, _ := strings.Cut(back, "?")
+	applied, _ := wire.ParseQuery(query, wire.FilterParams()) // which leaves out where its page begins
+	if page != "/signals" || maps.Equal(applied, filter) {
+		return back
+	}
+	return filter.At(page)
 }
 
 func (do verb) previewSignals(v *visit, form signalForm) (preview, error) {
@@ -108,17 +134,18 @@ func (do verb) askAboutQueues(v *visit) error {
 	}
 	p, err := do.previewQueues(v, d)
 	if err == nil {
-		p.Action, p.Queues = do.Path(), strings.Join(d.Queues, ",")
+		p.Action, p.QueueList = do.Path(), strings.Join(p.Queues, ",")
 		p.show(v)
 	}
 	return err
 }
 
+// previewQueues makes a form that names only the queues which would change.
 func (do verb) previewQueues(v *visit, d store.Decision) (preview, error) {
 	d.DryRun = true
 	report, err := v.view.Act(v.ctx, d)
 	return preview{
-		Verb: do, Terms: []term{{"queue", strings.Join(d.Queues, ", ")}}, Report: report,
-		Action: link(do.Path(), "queue", strings.Join(d.Queues, ",")), Back: v.back(), Reason: d.Reason,
+		Verb: do, Terms: []term{{"queue", strings.Join(report.Queues, ", ")}}, Report: report,
+		Action: link(do.Path(), "queue", strings.Join(report.Queues, ",")), Back: v.back(), Reason: d.Reason,
 	}, err
 }

@@ -47,10 +47,11 @@ func (rec *receipt) name(d store.Decision, done store.Report) {
 		total = len(ids)
 	}
 	if d.Queues != nil {
-		rec.Queues, rec.More = first(d.Queues, maxNamed), max(len(d.Queues)-maxNamed, 0)
-		if done.Changed > 0 && done.Skipped > 0 { // the report does not say which is which
-			rec.Queues, rec.More = nil, done.Changed
+		queues := d.Queues
+		if done.Changed > 0 {
+			queues = done.Queues
 		}
+		rec.Queues, rec.More = first(queues, maxNamed), max(len(queues)-maxNamed, 0)
 		return
 	}
 	rec.Signals = seq.Map(first(ids, maxNamed), brief)

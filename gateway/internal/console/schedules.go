@@ -17,7 +17,7 @@ const lateAfter = time.Minute
 
 var (
 	schedulesParams = []wire.Param{{Name: "name"}, {Name: "after"}}
-	scheduleParams  = []wire.Param{{Name: "name"}, {Name: "back"}, {Name: "reason"}}
+	scheduleParams  = []wire.Param{{Name: "name"}, {Name: "seen"}, {Name: "back"}, {Name: "reason"}}
 )
 
 type schedulesPage struct {
@@ -109,6 +109,13 @@ func (do scheduleVerb) onSchedule(v *visit) (answer, error) {
 	}
 	name := values["name"]
 	d := store.Decision{Action: do.action, Schedule: store.Schedule{Name: name}, Reason: reasonOf(values)}
+	if values["seen"] != "" {
+		var runs wire.Int
+		if err := values.Read("seen", &runs); err != nil {
+			return nil, err
+		}
+		d.SeenExtraRuns = new(int64(runs))
+	}
 	done, err := v.view.Act(v.ctx, d)
 	if err != nil && failureOf(err) != errStorage {
 		return nil, err

@@ -29,7 +29,9 @@ type signalRow struct {
 func (row signalRow) Plainly(v verb) bool { return !v.Reruns || len(undecidedSteps(row.Signal)) == 0 }
 
 // Asks reports whether the verb's button leads to a question.
-func (row signalRow) Asks(v verb) bool { return v.Grave || v.Reruns && row.AtMostOnce }
+func (row signalRow) Asks(v verb) bool {
+	return v.Grave || v.Reruns && row.AtMostOnce || v.Name == store.ActionCancel && row.HasDependents
+}
 
 // rowsOf finds out why each signal waits. It asks the store once for each queue and group.
 func (v *visit) rowsOf(signals ...store.Signal) (rows []signalRow, err error) {

@@ -16,6 +16,9 @@ func Report(d store.Decision, report store.Report, verb string) string {
 	if report.Changed > 0 {
 		lines += "  " + wire.Breakdown(report) + "\n" + stepNotes(d, report)
 	}
+	if cascade := wire.Cascade(d.Action, report); cascade != "" {
+		lines += "  " + cascade + "\n"
+	}
 	for _, skip := range report.Reasons {
 		lines += fmt.Sprintf("  %d skipped: %s\n", skip.Count, text.Escape(skip.Reason))
 	}

@@ -7,11 +7,11 @@ const PLACE = "spindle-place";
 const receipt = document.getElementById("receipt");
 const here = () => location.pathname + location.search;
 
-// Makes the page ignore the pointer for a moment, because what is under it has just changed. The stylesheet says for how long.
-function settle() {
-  document.body.classList.remove("settling");
+// Makes the page ignore the pointer for a moment, because what is under it has just changed. The stylesheet says where, and for how long.
+function settle(how) {
+  document.body.classList.remove("settling", "shifting");
   document.body.getAnimations({ subtree: true }); // applies the removal, so that the animation starts afresh
-  document.body.classList.add("settling");
+  document.body.classList.add(how);
 }
 
 const settling = () => document.querySelector("main").getAnimations().length > 0;

@@ -15,13 +15,21 @@ let lastCost = 0; // how long the last refresh took, or 0 if it failed
 
 const alertsOf = (page) => [...page.querySelectorAll("[data-alert]")].map((alert) => alert.dataset.alert).join("\n");
 
+const buttonsOf = (page) => [...page.querySelectorAll("main button")];
+const deedOf = (button) => button.getAttribute("formaction") ?? button.form?.getAttribute("action");
+
+// Says what each button in sight does, and where it is.
+const buttonsInSight = () => buttonsOf(document).map((button) => [deedOf(button), button.getBoundingClientRect()])
+  .filter(([, box]) => box.bottom > 0 && box.top < innerHeight).map(([deed, box]) => [deed, Math.round(box.x), Math.round(box.y)]).join("\n");
+
 // Says why patching now would get in the reader's way, if it would.
 function reasonToHold(page) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(main, true)) return "text is selected";
   const focused = document.activeElement;
   if (focused.matches("main :is(a, button, input, summary)") && !page.getElementById(idOf(focused.closest("[id]")))) return "the focused item has gone";
-  if (matchMedia("(hover: hover)").matches && main.querySelector("td button:hover")) return "pointing at a button";
+  const pointed = matchMedia("(hover: hover)").matches && main.querySelector("button:hover");
+  if (pointed && (pointed.matches("td *") || !buttonsOf(page).some((button) => deedOf(button) === deedOf(pointed)))) return "pointing at a button";
   return "";
 }
 
@@ -29,10 +37,12 @@ function reasonToHold(page) {
 function adopt(page) {
   const hold = reasonToHold(page);
   if (hold && alertsOf(page) === alertsOf(document)) return hold;
+  const before = buttonsInSight();
   patch(main, page.querySelector("main"));
   patch(asOf, page.getElementById("as-of"));
   document.title = page.title;
-  if (hold) settle();
+  if (hold) settle("settling");
+  else if (buttonsInSight() !== before) settle("shifting"); // a finger or a pointer may be on its way
   return "";
 }
 
@@ -54,7 +64,9 @@ async function refresh() {
   const slow = setTimeout(() => stale.hidden && warn("Still waiting for an answer."), SLOW);
   try {
     const response = await fetch(location.href, { headers: { "Spindle-Refresh": "1" }, signal: AbortSignal.timeout(GIVE_UP) });
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // The address of an error page may be that of a raw payload, which must never be taken for a page.
+    const isPage = response.headers.get("Content-Type")?.startsWith("text/html");
+    const page = new DOMParser().parseFromString(isPage ? await response.text() : "", "text/html");
     if (response.status === 401) {
       warn("You are signed out: reload to sign in.");
     } else if (!response.ok) {
