@@ -86,6 +86,12 @@ func TestFindingByKindLabelAndText(t *testing.T) {
 func TestASearchByKindOrLabelExaminesWhatItReturns(t *testing.T) {
 	t.Parallel()
 	r, tap := unopened(t).tapped()
+	shards := int64(1) // each of which reads a page
+	if r.routed() {
+		var err error
+		shards, err = r.db.Client().Database("config").Collection("shards").CountDocuments(t.Context(), bson.M{})
+		require.NoError(t, err)
+	}
 	rare := store.Request{Kind: "rare", Labels: store.Labels{"a": "common", "z": "rare"}}
 	r.submitN(5, func(int) store.Request { return rare })
 	r.submitN(5000, func(int) store.Request { return store.Request{Kind: "common", Labels: store.Labels{"a": "common"}} })
@@ -103,7 +109,7 @@ func TestASearchByKindOrLabelExaminesWhatItReturns(t *testing.T) {
 			page, err := r.List(t.Context(), c.filter, "", 0)
 			require.NoError(t, err)
 			assert.Len(t, page.Signals, c.found)
-		}), c.most, "%+v", c.filter)
+		}), c.most*int(shards), "%+v", c.filter)
 	}
 }
 
