@@ -100,6 +100,17 @@ func (a *activeClaim) expired() bool {
 	return true
 }
 
+// beforeAnyReclaim ends ctx halfway between the deadline and a possible reclaim. A handler that
+// waited longer for a write would go on, when that returned, beside the signal's next spin.
+func (a *activeClaim) beforeAnyReclaim(ctx context.Context) (_ context.Context, done func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.over { // its deadline means nothing now
+		return ctx, func() {}
+	}
+	return context.WithDeadline(ctx, a.deadline.Add(a.timing.Heartbeat/2))
+}
+
 // close says that the claim needs no more heartbeats, and no deadline.
 func (a *activeClaim) close() {
 	a.mu.Lock()

@@ -59,8 +59,8 @@ func encode(v any) (json.RawMessage, error) {
 
 // SaveCheckpoint stores v, as up to 256 KiB of JSON, for a later spin to go on from. It
 // returns nil once that is confirmed, and waits out trouble with the database until ctx
-// ends. It tries once even if ctx has ended, so a handler can save its place as it stops.
-// It refuses a context that carries a transaction.
+// ends. It tries once even if ctx has ended, so a handler can save its place as it stops, unless
+// the claim is about to be reclaimed. It refuses a context that carries a transaction.
 func (s *Spin) SaveCheckpoint(ctx context.Context, v any) error {
 	if inTransaction(ctx) {
 		return fmt.Errorf("save the checkpoint: %w", errInTransaction)
@@ -117,8 +117,8 @@ func unanswered(err error) bool {
 	return err != nil && !invalid && !errors.Is(err, ErrClaimLost)
 }
 
-// persist makes a write until the database answers, or ctx or the spin ends. No
-// try is cancelled in flight. What the store refuses as invalid is [Permanent].
+// persist makes a write until the database answers, or ctx or the spin ends. Neither
+// cancels a try in flight. What the store refuses as invalid is [Permanent].
 func (a *activeClaim) persist(ctx context.Context, write func(context.Context) error) error {
 	for failures := 1; ; failures++ {
 		err := a.noteLoss(a.try(context.WithoutCancel(ctx), write))
@@ -147,6 +147,8 @@ func (a *activeClaim) try(ctx context.Context, write func(context.Context) error
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	if a.writes.Load() == before || !unanswered(a.lastWrite) || a.ctx.Err() == nil {
+		ctx, done := a.beforeAnyReclaim(ctx)
+		defer done()
 		a.lastWrite = a.acknowledgeIfForgotten(ctx, write(ctx))
 		a.writes.Add(1)
 	}
