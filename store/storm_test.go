@@ -3,6 +3,7 @@ package store_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -97,4 +98,54 @@ func TestCompleteWithStoresBothOrNeither(t *testing.T) {
 	r.reclaim(former)
 	assert.ErrorIs(t, r.CompleteWith(t.Context(), former, pay), store.ErrClaimLost)
 	assert.EqualValues(t, 1, paid())
+}
+
+// A handler that stayed in the call for a command's whole timeout could return beside its signal's next spin.
+func TestCompleteWithEndsWithItsContextOnADeadLink(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"commitTransaction", "abortTransaction"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			direct, link, tap := open(t), testdb.Proxy(t), new(tap)
+			r := byClient(direct, link.URI(), tap.driver(), func(c *store.Config) { c.OpTimeout = time.Hour })
+			defer link.Restore()
+			c, returned := r.spinning(store.Request{}), make(chan error, 1)
+			ctx, giveUp := context.WithCancel(t.Context())
+			defer giveUp()
+			tap.before(func(sent bson.Raw) bool {
+				if name, _ := nameOf(sent); name != command {
+					return false
+				}
+				abandoned := bson.M{"killSessions": bson.A{slices.Clone(sent.Lookup("lsid").Document())}}
+				t.Cleanup(func() { assert.NoError(t, direct.db.RunCommand(context.Background(), abandoned).Err()) })
+				link.Cut()
+				giveUp()
+				return true
+			})
+			go func() {
+				returned <- r.CompleteWith(ctx, c, func(context.Context) error {
+					if command == "abortTransaction" {
+						return errors.New("declined")
+					}
+					return nil
+				})
+			}()
+			direct.until("the call returns", func() bool { return len(returned) > 0 })
+			require.Error(t, <-returned)
+			require.Error(t, ctx.Err(), "the link was never cut")
+			assert.Equal(t, store.Processing, direct.get(c.Signal.ID).Phase)
+		})
+	}
+}
+
+func TestCompleteWithFreesItsSignalAfterItsDeadline(t *testing.T) {
+	t.Parallel()
+	direct := open(t)
+	r := byClient(direct, testdb.URI(t), options.Client())
+	c := r.spinning(store.Request{})
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+	defer cancel()
+	err := r.CompleteWith(ctx, c, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	assert.False(t, direct.isLocked(c))
 }

@@ -105,10 +105,17 @@ func (a *activeClaim) expired() bool {
 func (a *activeClaim) beforeAnyReclaim(ctx context.Context) (_ context.Context, done func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.over { // its deadline means nothing now
+	if a.over && a.ctx.Err() == nil { // the handler has completed the signal, so none can follow it
 		return ctx, func() {}
 	}
 	return context.WithDeadline(ctx, a.deadline.Add(a.timing.Heartbeat/2))
+}
+
+// lost reports whether the claim is over, and cannot have been ended by the handler's own completion.
+func (a *activeClaim) lost() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.over && !a.completing.Load()
 }
 
 // close says that the claim needs no more heartbeats, and no deadline.

@@ -117,8 +117,8 @@ func unanswered(err error) bool {
 	return err != nil && !invalid && !errors.Is(err, ErrClaimLost)
 }
 
-// persist makes a write until the database answers, or ctx or the spin ends. Neither
-// cancels a try in flight. What the store refuses as invalid is [Permanent].
+// persist makes a write until the database answers, or ctx or the spin ends. Only a coming
+// reclaim ends a try in flight. What the store refuses as invalid is [Permanent].
 func (a *activeClaim) persist(ctx context.Context, write func(context.Context) error) error {
 	for failures := 1; ; failures++ {
 		err := a.noteLoss(a.try(context.WithoutCancel(ctx), write))
@@ -146,6 +146,9 @@ func (a *activeClaim) try(ctx context.Context, write func(context.Context) error
 	before := a.writes.Load()
 	a.writing.Lock()
 	defer a.writing.Unlock()
+	if a.lost() {
+		return ErrClaimLost
+	}
 	if a.writes.Load() == before || !unanswered(a.lastWrite) || a.ctx.Err() == nil {
 		ctx, done := a.beforeAnyReclaim(ctx)
 		defer done()

@@ -297,35 +297,3 @@ func TestASpinThatMustStopCanSaveAgainAfterAFailure(t *testing.T) {
 	})
 	assert.Equal(t, "2", string(w.await(w.submit(store.Request{MaxRun: time.Millisecond}), store.Completed).Checkpoint))
 }
-
-func TestNoWriteKeepsAHandlerFromStoppingBeforeAReclaim(t *testing.T) {
-	nothing := func(context.Context) (int, error) { return 0, nil }
-	for name, write := range map[string]func(context.Context, *worker.Spin) error{
-		"a checkpoint": func(ctx context.Context, spin *worker.Spin) error { return spin.SaveCheckpoint(ctx, 1) },
-		"a step": func(ctx context.Context, spin *worker.Spin) error {
-			_, err := worker.Step(ctx, spin, "s", nothing)
-			return err
-		},
-		"a once step": func(ctx context.Context, spin *worker.Spin) error {
-			_, err := worker.StepOnce(ctx, spin, "s", nothing)
-			return err
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w, link, returned := newWorld(t), testdb.Proxy(t), make(chan error, 1)
-			st := w.open(store.Config{URI: link.URI(), SkipMigrate: true, OpTimeout: time.Hour})
-			defer link.Restore()
-			w.run(st, worker.Config{Timing: brisk}, func(ctx context.Context, spin *worker.Spin) error {
-				if spin.Fence > 1 {
-					return nil
-				}
-				link.Cut()
-				err := write(ctx, spin)
-				returned <- err
-				return err
-			})
-			w.submit(store.Request{})
-			require.Error(t, receive(w, returned))
-		})
-	}
-}

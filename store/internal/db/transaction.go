@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -174,15 +175,23 @@ const endingGrace = time.Second
 
 // Outlast returns a context that ends a while after ctx is cancelled, but keeps to its deadline.
 func Outlast(ctx context.Context, while time.Duration) (_ context.Context, done func()) {
-	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, cancel) })
+	lasting, stop := endingAfter(ctx, while)
 	release := func() {}
 	if deadline, ok := ctx.Deadline(); ok {
 		lasting, release = context.WithDeadline(lasting, deadline)
 	}
 	return lasting, func() {
-		stop()
 		release()
+		stop()
+	}
+}
+
+// endingAfter returns a context that ends a while after ctx does, or after this call if that is later.
+func endingAfter(ctx context.Context, while time.Duration) (_ context.Context, done func()) {
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(while, cancel) })
+	return lasting, func() {
+		stop()
 		cancel()
 	}
 }
@@ -203,11 +212,14 @@ func (d *DB) tryCallersTransaction(ctx context.Context, do func(context.Context)
 	if err != nil {
 		return err
 	}
-	seenThrough := func() (context.Context, func()) { return d.WithDeadline(context.WithoutCancel(ctx)) }
+	// The commit and the abort share one grace, since a handler that must stop waits for both. It begins after do.
+	grace := sync.OnceValues(func() (context.Context, func()) { return endingAfter(ctx, endingGrace) })
 	defer func() {
-		ctx, done := seenThrough()
+		ending, stop := grace()
+		defer stop()
+		command, done := d.WithDeadline(ending)
 		defer done()
-		session.EndSession(ctx) // aborts what was not committed
+		session.EndSession(command) // aborts what was not committed
 	}()
 	if err := session.StartTransaction(durableTransaction()); err != nil {
 		return err
@@ -215,8 +227,9 @@ func (d *DB) tryCallersTransaction(ctx context.Context, do func(context.Context)
 	if err := do(mongo.NewSessionContext(ctx, session)); err != nil {
 		return err
 	}
+	ending, _ := grace()
 	for failures := 1; ; failures++ {
-		command, done := seenThrough()
+		command, done := d.WithDeadline(ending)
 		err := session.CommitTransaction(command)
 		done()
 		unknown := hasLabel(err, unknownCommitLabel) || mongo.IsTimeout(err) && !Aborted(err)
