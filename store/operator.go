@@ -92,7 +92,7 @@ type Report struct {
 	Phases map[Phase]int
 	// AtMostOnce counts those of them that are at most once.
 	AtMostOnce int
-	// WithDependents counts those that others depend on. A cancel or a retry goes on to those others, which are not counted.
+	// WithDependents counts those that others depend on. A cancel, a retry or a mark-done goes on to those others, which are not counted.
 	WithDependents int
 	// Queues names the queues that were changed.
 	Queues []string

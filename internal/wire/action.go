@@ -131,8 +131,9 @@ func Breakdown(report store.Report) string {
 }
 
 var cascades = map[store.Action]string{
-	store.ActionCancel: "The dependents of %s are cancelled too, at any depth, unless they run after a failure.",
-	store.ActionRetry:  "Dependents that were cancelled for %s come back too, at any depth.",
+	store.ActionCancel:   "The dependents of %s are cancelled too, at any depth, unless they run after a failure.",
+	store.ActionRetry:    "Dependents that were cancelled for %s come back too, at any depth.",
+	store.ActionMarkDone: "The dependents of %s run, unless they wait for something else.",
 }
 
 // Cascade says what an action does to dependents, which its counts leave out. It is empty if that is nothing.

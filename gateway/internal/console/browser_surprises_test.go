@@ -75,6 +75,29 @@ func TestBrowserPutsNoOtherActionWhereOneWasAimedAt(t *testing.T) {
 	require.Equal(t, []store.Phase{store.Cancelled, store.Pending}, r.phases(id, other))
 }
 
+func TestBrowserGuardsTheButtonsThatMovedAndNoOthers(t *testing.T) {
+	direct, link := start(t, gateway.Config{}), testdb.Proxy(t)
+	id := direct.submit(store.Request{})
+	b := startOn(t, store.Config{URI: link.URI(), Database: direct.database, OpTimeout: 2 * time.Second}, gateway.Config{}).browse()
+	guarded := func(target string) bool { return b.is(`getComputedStyle(` + target + `).pointerEvents == "none"`) }
+	cancel := button("Cancel " + id)
+	b.open("/signals")
+	b.locate(cancel)
+	b.animateAt(0)
+
+	b.run(`shift(() => ` + element("#signal-"+id) + `.style.translate = "0 3rem")`)
+	require.True(t, guarded(cancel))
+	require.False(t, guarded(element("#filter button")))
+
+	b.animateAt(1)
+	b.locate(cancel)
+	b.animateAt(0)
+	link.Cut()
+	defer link.Restore()
+	b.refreshUntil(shows("This page is from"))
+	require.True(t, guarded(cancel), "the banner has moved every row")
+}
+
 func TestBrowserAsksBeforeACancelReachesDependents(t *testing.T) {
 	r := start(t, gateway.Config{})
 	root := r.submit(store.Request{Kind: "order"})

@@ -77,6 +77,16 @@ func TestAStaleRowChangesNothing(t *testing.T) {
 	r.post("/cancel?seen=x", "confirmed=yes").says(400, "Seen")
 }
 
+func TestMarkingDoneSaysThatDependentsWillRun(t *testing.T) {
+	t.Parallel()
+	r := start(t, gateway.Config{})
+	id := r.lost("w", store.Request{AtMostOnce: true})
+	dependent := r.submit(store.Request{After: []string{id}})
+	asked := r.post(r.get("/signals/"+id).button("Mark done"), "").says(200, "dependents of 1 signal run")
+	r.send(asked).says(303, "1 signal changed")
+	r.awaitPhase(dependent, store.Pending)
+}
+
 func TestAReviewIsMarkedDoneWithAReason(t *testing.T) {
 	t.Parallel()
 	r := start(t, gateway.Config{})

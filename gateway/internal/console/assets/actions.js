@@ -8,10 +8,10 @@ const receipt = document.getElementById("receipt");
 const here = () => location.pathname + location.search;
 
 // Makes the page ignore the pointer for a moment, because what is under it has just changed. The stylesheet says where, and for how long.
-function settle(how) {
-  document.body.classList.remove("settling", "shifting");
+function settle() {
+  document.body.classList.remove("settling");
   document.body.getAnimations({ subtree: true }); // applies the removal, so that the animation starts afresh
-  document.body.classList.add(how);
+  document.body.classList.add("settling");
 }
 
 const settling = () => document.querySelector("main").getAnimations().length > 0;

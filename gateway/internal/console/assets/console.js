@@ -5,6 +5,7 @@ const EVERY = 5000; // between an answer and the next request
 const RAREST = 30000; // the same, for the costliest page
 const SLOW = 4000; // until an unanswered request is announced
 const GIVE_UP = 15000; // longer than the server takes to answer 503
+const SHIFTED = 800; // until a button that has moved can be pressed
 
 const main = document.querySelector("main");
 const asOf = document.getElementById("as-of");
@@ -18,9 +19,18 @@ const alertsOf = (page) => [...page.querySelectorAll("[data-alert]")].map((alert
 const buttonsOf = (page) => [...page.querySelectorAll("main button")];
 const deedOf = (button) => button.getAttribute("formaction") ?? button.form?.getAttribute("action");
 
-// Says what each button in sight does, and where it is.
-const buttonsInSight = () => buttonsOf(document).map((button) => [deedOf(button), button.getBoundingClientRect()])
-  .filter(([, box]) => box.bottom > 0 && box.top < innerHeight).map(([deed, box]) => [deed, Math.round(box.x), Math.round(box.y)]).join("\n");
+// Says what a button does, and where it is.
+function aimOf(button) {
+  const box = button.getBoundingClientRect();
+  return [deedOf(button), Math.round(box.x), Math.round(box.y)].join();
+}
+
+// Makes a change, after which each button that is new to its place ignores the pointer for a moment: one may be on its way there.
+function shift(change) {
+  const before = new Set(buttonsOf(document).map(aimOf));
+  change();
+  for (const button of buttonsOf(document).filter((button) => !before.has(aimOf(button)))) button.animate({ pointerEvents: ["none", "none"] }, SHIFTED);
+}
 
 // Says why patching now would get in the reader's way, if it would.
 function reasonToHold(page) {
@@ -37,21 +47,23 @@ function reasonToHold(page) {
 function adopt(page) {
   const hold = reasonToHold(page);
   if (hold && alertsOf(page) === alertsOf(document)) return hold;
-  const before = buttonsInSight();
-  patch(main, page.querySelector("main"));
-  patch(asOf, page.getElementById("as-of"));
+  shift(() => {
+    patch(main, page.querySelector("main"));
+    patch(asOf, page.getElementById("as-of"));
+  });
   document.title = page.title;
-  if (hold) settle("settling");
-  else if (buttonsInSight() !== before) settle("shifting"); // a finger or a pointer may be on its way
+  if (hold) settle();
   return "";
 }
 
 function say(state, label, trouble = "") {
-  toggle.className = state;
-  toggle.textContent = label;
   const text = trouble && `${trouble} This page is from ${asOf.textContent}.`;
-  if (stale.textContent !== text) stale.textContent = text;
-  stale.hidden = !trouble;
+  shift(() => {
+    toggle.className = state;
+    toggle.textContent = label;
+    if (stale.textContent !== text) stale.textContent = text;
+    stale.hidden = !trouble;
+  });
 }
 
 async function refresh() {
