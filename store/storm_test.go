@@ -100,10 +100,24 @@ func TestCompleteWithStoresBothOrNeither(t *testing.T) {
 	assert.EqualValues(t, 1, paid())
 }
 
+// timingOut is a context whose cancellation reads as its deadline, so that a test can choose the moment.
+type timingOut struct{ context.Context }
+
+func (c timingOut) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
 // A handler that stayed in the call for a command's whole timeout could return beside its signal's next spin.
 func TestCompleteWithEndsWithItsContextOnADeadLink(t *testing.T) {
 	t.Parallel()
-	for _, command := range []string{"commitTransaction", "abortTransaction"} {
+	declined := errors.New("declined")
+	for command, tc := range map[string]struct{ work, want error }{
+		"commitTransaction": {nil, context.DeadlineExceeded}, // which is worth retrying, as a cancellation is not
+		"abortTransaction":  {declined, declined},
+	} {
 		t.Run(command, func(t *testing.T) {
 			t.Parallel()
 			direct, link, tap := open(t), testdb.Proxy(t), new(tap)
@@ -122,16 +136,9 @@ func TestCompleteWithEndsWithItsContextOnADeadLink(t *testing.T) {
 				giveUp()
 				return true
 			})
-			go func() {
-				returned <- r.CompleteWith(ctx, c, func(context.Context) error {
-					if command == "abortTransaction" {
-						return errors.New("declined")
-					}
-					return nil
-				})
-			}()
+			go func() { returned <- r.CompleteWith(timingOut{ctx}, c, func(context.Context) error { return tc.work }) }()
 			direct.until("the call returns", func() bool { return len(returned) > 0 })
-			require.Error(t, <-returned)
+			require.ErrorIs(t, <-returned, tc.want)
 			require.Error(t, ctx.Err(), "the link was never cut")
 			assert.Equal(t, store.Processing, direct.get(c.Signal.ID).Phase)
 		})

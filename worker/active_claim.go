@@ -129,8 +129,11 @@ func (a *activeClaim) close() {
 // noteLoss cancels the handler if err says that the claim is lost, and returns err.
 func (a *activeClaim) noteLoss(err error) error {
 	if errors.Is(err, ErrClaimLost) {
+		a.mu.Lock() // so that the handler, which this wakes, finds the claim over
+		defer a.mu.Unlock()
 		a.cancel(ErrClaimLost)
-		a.close()
+		a.over = true
+		a.giveUp.Stop()
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package db
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -232,6 +233,9 @@ func (d *DB) tryCallersTransaction(ctx context.Context, do func(context.Context)
 		command, done := d.WithDeadline(ending)
 		err := session.CommitTransaction(command)
 		done()
+		if errors.Is(err, context.Canceled) && ctx.Err() != nil { // the grace is over, perhaps after a deadline
+			return fmt.Errorf("the commit was not confirmed: %w", ctx.Err())
+		}
 		unknown := hasLabel(err, unknownCommitLabel) || mongo.IsTimeout(err) && !Aborted(err)
 		if !unknown || !pace.Sleep(ctx, ConflictWait(failures)) {
 			return err
