@@ -127,17 +127,18 @@ func TestAWaitAfterARetryNeverGetsTheEndingBeforeIt(t *testing.T) {
 	link := testdb.Proxy(t)
 	r := startOn(t, store.Config{URI: link.URI()}, Config{})
 	id, claim := r.add(`{}`), r.begin()
-	first := r.waitFor(id, 1)
-	held, release := make(chan struct{}), make(chan struct{})
+	var held atomic.Bool
+	release := make(chan struct{})
 	deliver := sync.OnceFunc(func() { close(release) })
 	defer deliver()
 	link.Set(proxy.Trap{
 		Request: func(command []byte) bool { return bytes.Contains(command, []byte("$bsonSize")) },
 		Reply:   func(reply []byte) bool { return bytes.Contains(reply, []byte("Failed")) },
-		Spring:  func([]byte) bool { close(held); <-release; return true },
+		Spring:  func([]byte) bool { held.Store(true); <-release; return true },
 	})
+	first := r.waitFor(id, 1) // after the trap, since even its first read may be the one that finds the ending
 	as[ending](r.under(claim, "fail", `"permanent":true`), 200)
-	<-held
+	require.Eventually(t, held.Load, patience, glance, "the ending is read")
 	as[store.Signal](r.post("/signals/"+id+"/retry", ""), 200)
 	second := make(chan response, 1)
 	go func() { second <- r.get("/signals/" + id + "?wait=10m") }()
