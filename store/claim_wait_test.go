@@ -208,6 +208,7 @@ func TestWorkThatNobodyCanTakeWakesOneClaimerInAPoll(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, tap := unopened(t).tapped()
+			r.SetExtraPatience(0)
 			const every = 10 * tick
 			room, began := arrange(r), time.Now()
 			all := r.idle(every, room, slices.Repeat([]string{queue}, 1000)...)

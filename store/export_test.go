@@ -13,3 +13,6 @@ var OpenWith = open
 func (s *Store) SweepAt(ctx context.Context, at time.Time) error {
 	return (&sweep{Store: s, request: SweepRequest{ReclaimAfter: time.Hour, At: at}}).run(ctx)
 }
+
+// SetExtraPatience lets a write take this much longer before it is taken to be held up.
+func (s *Store) SetExtraPatience(extra time.Duration) { s.db.SetExtraPatience(extra) }

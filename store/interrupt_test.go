@@ -18,6 +18,7 @@ func TestASlowDatabaseIsNotTakenForALock(t *testing.T) {
 	t.Parallel()
 	r, link := open(t), testdb.Proxy(t)
 	far, tap := r.tapped(onURI(link.URI()))
+	far.SetExtraPatience(0)
 	r.submitN(2, plain)
 	claims := r.claimAll(store.ClaimRequest{Max: 2})
 	for range 32 {
@@ -56,6 +57,7 @@ func TestASessionIsNotUsedAgainWhileItsKillMayStillLand(t *testing.T) {
 	t.Parallel()
 	r, link := open(t), testdb.Proxy(t)
 	far, tap := r.tapped(onURI(link.URI()))
+	far.SetExtraPatience(0)
 	r.submit(fingerprinted(0))
 	c := r.ack(r.next())
 	abort := r.holdOpen(fingerprinted(0))

@@ -53,6 +53,7 @@ func onEveryClient(t *testing.T, test func(t *testing.T, direct, far *rig, mayIn
 
 func TestAHeartbeatRenewsAllButTheLocked(t *testing.T) {
 	onEveryClient(t, func(t *testing.T, r, far *rig, _ bool) {
+		far.SetExtraPatience(time.Second) // or on a busy machine a free signal's own write could pass for locked
 		ids := r.submitN(100, fingerprinted)
 		claims := r.claimAll(store.ClaimRequest{Max: len(ids), Acknowledge: true})
 		r.abandon(claims...)

@@ -48,7 +48,7 @@ func (r *rig) cancelled(n int, request func(i int) store.Request) []string {
 // tappedOn is tapped for either kind of client.
 func (r *rig) tappedOn(open opener) (*rig, *tap) {
 	tap := new(tap)
-	return open(r, testdb.URI(r.t), tap.driver()), tap
+	return open(r, testdb.URI(r.t), tap.driver()).patient(), tap
 }
 
 func TestBulkActionsGoInBatches(t *testing.T) {

@@ -17,7 +17,7 @@ func TestRepeatedCompletionsNeedNoTransactionEach(t *testing.T) {
 	onEitherClient(t, func(t *testing.T, open opener, transactions bool) {
 		const n = 20 // one batch that is large enough for a transaction, and no more
 		tap := new(tap)
-		r := open(unopened(t), testdb.URI(t), tap.driver())
+		r := open(unopened(t), testdb.URI(t), tap.driver()).patient()
 		r.submitN(n, fingerprinted)
 		claims := r.claim(store.ClaimRequest{Max: n, Acknowledge: true})
 		require.Len(t, claims, n)

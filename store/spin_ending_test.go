@@ -85,6 +85,7 @@ func TestFailuresShareAWriteAndKeepWhatIsTheirOwn(t *testing.T) {
 		const n = 100
 		r := open(t)
 		far, tap := r.farAndTapped(opener)
+		far.patient()
 		r.submitN(n, fingerprinted)
 		claims := r.claimAll(store.ClaimRequest{Max: n, Batch: 1, Acknowledge: true}) // so each has its own token
 		text := func(i int) string { return fmt.Sprint("$payload ", i) }
@@ -173,6 +174,7 @@ func TestABatchOfStrikesChangesOnlyTheStreaksOfThoseThatItEnds(t *testing.T) {
 	const n = 60
 	r := open(t)
 	far, tap := r.farAndTapped(byURI)
+	far.patient()
 	first := r.spinningN(n, fingerprinted)
 	sent := tap.during(func() { assert.Equal(t, allEnded(store.Failed, n), far.failAll(first)) })
 	assert.Less(t, len(sent), n/2)

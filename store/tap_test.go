@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -22,11 +23,17 @@ type tap struct {
 	trip     func(command bson.Raw) (done bool)
 }
 
-// tapped opens one more store on r's database, by URI as in production.
+// tapped opens one more store on r's database, by URI as in production. It is [rig.patient].
 func (r *rig) tapped(opts ...option) (*rig, *tap) {
 	r.t.Helper()
 	tap := new(tap)
-	return r.anotherWith(tap.driver(), opts...), tap
+	return r.anotherWith(tap.driver(), opts...).patient(), tap
+}
+
+// patient keeps r from taking a slow write for one that is held up, so that the machine's load changes none of its commands.
+func (r *rig) patient() *rig {
+	r.SetExtraPatience(time.Hour)
+	return r
 }
 
 func (tap *tap) driver() *options.ClientOptions {

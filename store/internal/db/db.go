@@ -45,6 +45,8 @@ type DB struct {
 	clock    clock
 	// searching is set during a search for abandoned transactions, and refused once the server has forbidden one.
 	searching, refused atomic.Bool
+	// extraPatience is a duration: see SetExtraPatience.
+	extraPatience atomic.Int64
 
 	trialMu       sync.Mutex
 	trial         *trial

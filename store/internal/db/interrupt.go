@@ -43,7 +43,7 @@ func (d *DB) UnlessHeldUp(ctx context.Context, load Load, do func(context.Contex
 	running, stop := context.WithCancelCause(context.WithValue(ctx, heldUpKey{}, new(atomic.Bool)))
 	defer stop(nil)
 	killed := make(chan killResult, 1)
-	watch := time.AfterFunc(load.patience(), func() { killed <- d.interruptIfHealthy(running, id, stop) })
+	watch := time.AfterFunc(load.patience()+time.Duration(d.extraPatience.Load()), func() { killed <- d.interruptIfHealthy(running, id, stop) })
 	err = do(withSession(running, session, watched))
 	stop(nil)
 	kill := notKilled
@@ -61,6 +61,10 @@ func (d *DB) UnlessHeldUp(ctx context.Context, load Load, do func(context.Contex
 	}
 	return err
 }
+
+// SetExtraPatience makes [DB.UnlessHeldUp] wait longer. On a busy machine a write can be slow enough
+// to pass for held up. That only costs more commands, but a test may be counting those.
+func (d *DB) SetExtraPatience(extra time.Duration) { d.extraPatience.Store(int64(extra)) }
 
 // heldUpKey leads to a flag that tells a transaction to stop repeating itself. It has its own session, which no kill reaches.
 type heldUpKey struct{}
