@@ -153,6 +153,7 @@ func TestTheEndOfABacklogWakesAClaimerForTheNextPriority(t *testing.T) {
 func TestALockedSignalIsNotOvertakenInABacklog(t *testing.T) {
 	t.Parallel()
 	r, _, ids := inLongBacklog(t, 1000)
+	r.SetExtraPatience(0)
 	line := r.submitN(2, onTarget("t"))
 	locked, behind := line[0], line[1]
 	r.dueInOrder(slices.Concat(line[:1], ids[:30], line[1:])...)
