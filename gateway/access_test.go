@@ -18,15 +18,19 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/signal-spindle/spindle/internal/seq"
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/internal/tokens"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // startWithTokens starts a gateway with an empty tokens file, and a rig that has the token with every role.
-func startWithTokens(t *testing.T, cfg Config) *rig {
+func startWithTokens(t *testing.T, cfg Config) *rig { return startWithTokensOn(t, store.Config{}, cfg) }
+
+func startWithTokensOn(t *testing.T, storeCfg store.Config, cfg Config) *rig {
 	cfg.Token, cfg.TokensFile = "shared-secret", filepath.Join(t.TempDir(), "tokens")
 	require.NoError(t, os.WriteFile(cfg.TokensFile, nil, 0o600))
-	r := start(t, cfg)
+	r := startOn(t, storeCfg, cfg)
 	r.secret = cfg.Token
 	return r
 }
@@ -202,6 +206,22 @@ func TestALongPollGetsNothingThatItsTokenHasLost(t *testing.T) {
 			require.Equal(t, store.Pending, r.signal(id).Phase)
 		})
 	}
+}
+
+func TestAClaimInFlightIsGivenBackIfItsTokenGoes(t *testing.T) {
+	t.Parallel()
+	link := testdb.Proxy(t)
+	r := startWithTokensOn(t, store.Config{URI: link.URI()}, Config{})
+	ada, id := r.holding("ada", nil, tokens.Work), r.add(`{"atMostOnce":true}`)
+	link.Set(proxy.Trap{Request: proxy.Command("findAndModify"), Spring: func([]byte) bool {
+		return assert.NoError(t, os.Truncate(r.cfg.TokensFile, 0))
+	}})
+
+	ada.post("/claims", `{"worker":"w"}`).refused(http.StatusUnauthorized, codeUnauthorized)
+	signal := r.signal(id)
+	require.Len(t, signal.History, 1)
+	require.Equal(t, store.OutcomeReleased, signal.History[0].Outcome)
+	require.Equal(t, id, r.take("").Signal.ID)
 }
 
 func TestEachChangeIsAuditedUnderItsTokensName(t *testing.T) {
