@@ -35,7 +35,7 @@ type activeClaim struct {
 	// locked says that the handler's transaction holds the signal, under a timeout that stands in for heartbeats.
 	locked atomic.Bool
 	// atWork is false while a delay is the pool's own: until it calls the handler, and
-	// during a write for the handler that began before the cancellation.
+	// during a write that the handler asked for before the cancellation.
 	atWork atomic.Bool
 	// result is how the handler ended. Only the spin's goroutine may use it.
 	result result

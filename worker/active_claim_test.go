@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,5 +86,24 @@ func TestThePoolsOwnWaitsDoNotMakeAHandlerStuck(t *testing.T) {
 		a = claim()
 		a.cancel(ErrCancelRequested)
 		assert.True(t, stuckInAWrite(a), "in one that began after it")
+
+		a = claim()
+		a.writing.Lock()
+		a.ctx = afterEachLook{a.ctx, sync.OnceFunc(func() {
+			a.cancel(ErrCancelRequested)
+			a.writing.Unlock()
+		})}
+		assert.False(t, stuckInAWrite(a), "in one that waited behind another as the cancellation came")
 	})
+}
+
+// afterEachLook calls then between reading the context's error and returning it.
+type afterEachLook struct {
+	context.Context
+	then func()
+}
+
+func (c afterEachLook) Err() error {
+	defer c.then()
+	return c.Context.Err()
 }

@@ -143,13 +143,13 @@ func (a *activeClaim) persist(ctx context.Context, write func(context.Context) e
 // try makes one write at a time. Once the spin must stop, those that waited behind a failure
 // share it: parallel steps would otherwise each wait out a timeout, one after another.
 func (a *activeClaim) try(ctx context.Context, write func(context.Context) error) error {
-	before := a.writes.Load()
+	before, askedInTime := a.writes.Load(), a.ctx.Err() == nil
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	if a.lost() {
 		return ErrClaimLost
 	}
-	if a.ctx.Err() == nil {
+	if askedInTime {
 		a.atWork.Store(false)
 		defer a.atWork.Store(true)
 	}
