@@ -34,9 +34,9 @@ type activeClaim struct {
 	completed atomic.Bool
 	// locked says that the handler's transaction holds the signal, under a timeout that stands in for heartbeats.
 	locked atomic.Bool
-	// atWork is false while a delay is the pool's own: until it calls the handler, and
-	// during a write that the handler asked for before the cancellation.
-	atWork atomic.Bool
+	// A delay is the pool's own until it has called the handler, and while excused counts any write.
+	called  atomic.Bool
+	excused atomic.Int32
 	// result is how the handler ended. Only the spin's goroutine may use it.
 	result result
 
@@ -141,12 +141,21 @@ func (a *activeClaim) noteLoss(err error) error {
 	return err
 }
 
+// excuseWait keeps a handler from passing for stuck while it waits for a write that it asked for before its cancellation.
+func (a *activeClaim) excuseWait() (over func()) {
+	if a.ctx.Err() != nil {
+		return func() {}
+	}
+	a.excused.Add(1)
+	return func() { a.excused.Add(-1) }
+}
+
 // inspect says whether to renew the claim, and whether its handler has only now
 // turned out to be stuck: cancelled a heartbeat ago, and still running.
 func (a *activeClaim) inspect() (renew, newlyStuck bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.state == handlerRunning && a.ctx.Err() != nil && a.atWork.Load() {
+	if a.state == handlerRunning && a.ctx.Err() != nil && a.called.Load() && a.excused.Load() == 0 {
 		if a.cancelledAt.IsZero() {
 			a.cancelledAt = time.Now()
 		} else if time.Since(a.cancelledAt) >= a.timing.Heartbeat {

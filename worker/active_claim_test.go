@@ -70,7 +70,7 @@ func TestThePoolsOwnWaitsDoNotMakeAHandlerStuck(t *testing.T) {
 			return stuck
 		}
 		stuckInAWrite := func(a *activeClaim) (stuck bool) {
-			a.atWork.Store(true)
+			a.called.Store(true)
 			require.NoError(t, a.try(t.Context(), func(context.Context) error {
 				stuck = stuckOnceCancelled(a)
 				return nil
@@ -86,24 +86,36 @@ func TestThePoolsOwnWaitsDoNotMakeAHandlerStuck(t *testing.T) {
 		a = claim()
 		a.cancel(ErrCancelRequested)
 		assert.True(t, stuckInAWrite(a), "in one that began after it")
-
-		a = claim()
-		a.writing.Lock()
-		a.ctx = afterEachLook{a.ctx, sync.OnceFunc(func() {
-			a.cancel(ErrCancelRequested)
-			a.writing.Unlock()
-		})}
-		assert.False(t, stuckInAWrite(a), "in one that waited behind another as the cancellation came")
 	})
 }
 
-// afterEachLook calls then between reading the context's error and returning it.
-type afterEachLook struct {
-	context.Context
-	then func()
-}
+func TestAWaitBehindAnotherWriteDoesNotMakeAHandlerStuck(t *testing.T) {
+	m, err := newCollectors(nil, nil)
+	require.NoError(t, err)
+	for name, c := range map[string]struct {
+		line  func(*activeClaim) *sync.Mutex
+		write func(*activeClaim) error
+	}{
+		"step":       {func(a *activeClaim) *sync.Mutex { return &a.writing }, func(a *activeClaim) error { return a.persist(t.Context(), nil) }},
+		"checkpoint": {func(a *activeClaim) *sync.Mutex { return &a.saving }, func(a *activeClaim) error { return (&Spin{active: a}).SaveCheckpoint(t.Context(), 1) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := newActiveClaim(t.Context(), &Pool{metrics: m}, &store.Claim{SentAt: time.Now()}, store.Timing{}.WithDefaults())
+			a.called.Store(true)
+			c.line(a).Lock()
+			written := make(chan error, 1)
+			go func() { written <- c.write(a) }()
+			require.Eventually(t, func() bool { return a.excused.Load() > 0 }, time.Minute, time.Millisecond)
 
-func (c afterEachLook) Err() error {
-	defer c.then()
-	return c.Context.Err()
+			a.cancel(ErrCancelRequested)
+			a.inspect()
+			assert.Zero(t, a.cancelledAt, "its time to stop runs as it waits")
+
+			a.close()
+			c.line(a).Unlock()
+			require.ErrorIs(t, <-written, ErrClaimLost)
+			a.inspect()
+			assert.NotZero(t, a.cancelledAt)
+		})
+	}
 }

@@ -124,7 +124,7 @@ func (p *Pool) handle(a *activeClaim, r *result) {
 		p.noteFailureToStart(a, r)
 		p.metrics.spinTime.Observe(time.Since(began).Seconds())
 	}()
-	a.atWork.Store(true)
+	a.called.Store(true)
 	r.err = errGoexit // remains only if Handle neither returns nor panics
 	r.err = p.handler.Handle(ctx, &Spin{Signal: a.claim.Signal, active: a})
 }

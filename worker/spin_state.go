@@ -73,6 +73,7 @@ func (s *Spin) SaveCheckpoint(ctx context.Context, v any) error {
 	if a == nil {
 		return nil
 	}
+	defer a.excuseWait()()
 	a.saving.Lock()
 	defer a.saving.Unlock()
 	err = a.persist(ctx, func(ctx context.Context) error { return a.pool.keeper.SaveCheckpoint(ctx, a.claim, text) })
@@ -143,15 +144,12 @@ func (a *activeClaim) persist(ctx context.Context, write func(context.Context) e
 // try makes one write at a time. Once the spin must stop, those that waited behind a failure
 // share it: parallel steps would otherwise each wait out a timeout, one after another.
 func (a *activeClaim) try(ctx context.Context, write func(context.Context) error) error {
-	before, askedInTime := a.writes.Load(), a.ctx.Err() == nil
+	defer a.excuseWait()()
+	before := a.writes.Load()
 	a.writing.Lock()
 	defer a.writing.Unlock()
 	if a.lost() {
 		return ErrClaimLost
-	}
-	if askedInTime {
-		a.atWork.Store(false)
-		defer a.atWork.Store(true)
 	}
 	if a.writes.Load() == before || !unanswered(a.lastWrite) || a.ctx.Err() == nil {
 		ctx, done := a.beforeAnyReclaim(ctx)
