@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -42,6 +44,12 @@ func (r *rig) holding(name string, queues store.Scope, roles ...tokens.Role) *ri
 	holder := *r
 	holder.secret = secret
 	return &holder
+}
+
+func (r *rig) editTokens(was, becomes string) {
+	text, err := os.ReadFile(r.cfg.TokensFile)
+	require.NoError(r.t, err)
+	require.NoError(r.t, os.WriteFile(r.cfg.TokensFile, bytes.Replace(text, []byte(was), []byte(becomes), 1), 0o600))
 }
 
 func basic(user, password string) string {
@@ -195,9 +203,7 @@ func TestALongPollGetsNothingThatItsTokenHasLost(t *testing.T) {
 			r.awaitPoll()
 			waited := ada.waitFor(awaited, 1)
 
-			text, err := os.ReadFile(r.cfg.TokensFile)
-			require.NoError(t, err)
-			require.NoError(t, os.WriteFile(r.cfg.TokensFile, bytes.Replace(text, []byte(c.was), []byte(c.becomes), 1), 0o600))
+			r.editTokens(c.was, c.becomes)
 			id := r.add(`{}`)
 			as[store.Signal](r.post("/signals/"+awaited+"/cancel", ""), 200)
 
@@ -222,6 +228,40 @@ func TestAClaimInFlightIsGivenBackIfItsTokenGoes(t *testing.T) {
 	require.Len(t, signal.History, 1)
 	require.Equal(t, store.OutcomeReleased, signal.History[0].Outcome)
 	require.Equal(t, id, r.take("").Signal.ID)
+}
+
+func TestLongInputsBreakOffWhenTheirTokenChanges(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ was, becomes string }{"removed": {"ada", "#"}, "other queue": {"*", "join"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			link := testdb.Proxy(t)
+			r := startWithTokensOn(t, store.Config{URI: link.URI()}, Config{})
+			ada, join := r.holding("ada", nil, tokens.Read), r.joinOfLargeOutputs(34) // a page has 32
+			held, release := context.WithCancel(t.Context())
+			defer release()
+			link.Set(proxy.Trap{
+				Request: func(command []byte) bool { return bytes.Contains(command, []byte("outputDropped")) },
+				Reply:   func(reply []byte) bool { return len(reply) > 500_000 && len(reply) < 750_000 }, // the second page
+				Spring: func([]byte) bool {
+					<-held.Done()
+					return true
+				},
+			})
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, r.url+apiRoot+"/signals/"+join+"/inputs", nil)
+			require.NoError(t, err)
+			req.SetBasicAuth("", ada.secret)
+			answer, err := r.client.Do(req)
+			require.NoError(t, err)
+			defer answer.Body.Close()
+			require.Equal(t, http.StatusOK, answer.StatusCode)
+
+			r.editTokens(c.was, c.becomes)
+			release()
+			_, err = io.Copy(io.Discard, answer.Body)
+			require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+		})
+	}
 }
 
 func TestEachChangeIsAuditedUnderItsTokensName(t *testing.T) {

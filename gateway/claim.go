@@ -59,16 +59,15 @@ func (s *server) claim(c *call) error {
 	defer context.AfterFunc(s.running, cancel)()
 
 	claims, err := s.poll(ctx, c, req, wait)
+	if len(claims) > 0 { // the claim may have found a signal that came after the token had lost its right
+		err = cmp.Or(err, s.mayStillClaim(c, req.Queue))
+	}
 	// A shutdown can fail the check-in a moment before it has cancelled ctx.
 	switch {
 	case ctx.Err() != nil, s.running.Err() != nil: // the client has gone, or could not come back to acknowledge
 		s.giveBack(claims)
 		return reply(c, http.StatusOK, grants{[]grant{}})
 	case err != nil:
-		return err
-	}
-	// The claim may have found a signal that came after the token had lost its right.
-	if err := s.mayStillClaim(c, req.Queue); err != nil {
 		s.giveBack(claims)
 		return err
 	}

@@ -16,7 +16,7 @@ type inputs struct {
 func (s *server) inputs(c *call) error {
 	const partBytes = 256 << 10
 	part, long := bytes.NewBufferString(`{"inputs":[`), longAnswer{w: c.w}
-	separator := ""
+	separator, asked := "", c.question()
 	for input, err := range s.view(c).Inputs(c.ctx, c.id()) {
 		if err == nil {
 			part.WriteString(separator)
@@ -24,7 +24,9 @@ func (s *server) inputs(c *call) error {
 			part.Truncate(len(bytes.TrimSuffix(part.Bytes(), []byte("\n"))))
 		}
 		if err == nil && part.Len() >= partBytes {
-			err = long.write(part.Next(part.Len()))
+			if err = s.mayStillRead(c, asked); err == nil {
+				err = long.write(part.Next(part.Len()))
+			}
 		}
 		if err != nil && long.begun {
 			// The status has gone, and only a broken connection can now say that the answer is not whole.
@@ -43,6 +45,14 @@ func (s *server) inputs(c *call) error {
 		_ = send(c.w, http.StatusOK, "application/json", part.Bytes())
 	}
 	return nil
+}
+
+// mayStillRead ends an answer, which can take hours, once its token has gone or has other queues.
+func (s *server) mayStillRead(c *call, asked question) error {
+	if err := s.reauthorize(c); err != nil || c.question() == asked {
+		return err
+	}
+	return codeForbidden.problem("the token's queues have changed: ask again")
 }
 
 // A longAnswer is a 200 whose length is not known when it begins. Its client has as long to
