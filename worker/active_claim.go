@@ -143,6 +143,8 @@ func (a *activeClaim) noteLoss(err error) error {
 
 // excuseWait keeps a handler from passing for stuck while it waits for a write that it asked for before its cancellation.
 func (a *activeClaim) excuseWait() (over func()) {
+	a.mu.Lock() // so that inspect cannot start its clock between the look and the count
+	defer a.mu.Unlock()
 	if a.ctx.Err() != nil {
 		return func() {}
 	}
