@@ -232,17 +232,25 @@ func TestAClaimInFlightIsGivenBackIfItsTokenGoes(t *testing.T) {
 
 func TestLongInputsBreakOffWhenTheirTokenChanges(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ was, becomes string }{"removed": {"ada", "#"}, "other queue": {"*", "join"}} {
+	const page = 32
+	for name, c := range map[string]struct {
+		was, becomes string
+		inputs       int
+	}{
+		"removed":                      {"ada", "#", page + 2},
+		"other queue":                  {"*", "join", page + 2},
+		"removed before the last part": {"ada", "#", page + 1},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			link := testdb.Proxy(t)
 			r := startWithTokensOn(t, store.Config{URI: link.URI()}, Config{})
-			ada, join := r.holding("ada", nil, tokens.Read), r.joinOfLargeOutputs(34) // a page has 32
+			ada, join := r.holding("ada", nil, tokens.Read), r.joinOfLargeOutputs(c.inputs)
 			held, release := context.WithCancel(t.Context())
 			defer release()
 			link.Set(proxy.Trap{
 				Request: func(command []byte) bool { return bytes.Contains(command, []byte("outputDropped")) },
-				Reply:   func(reply []byte) bool { return len(reply) > 500_000 && len(reply) < 750_000 }, // the second page
+				Reply:   func(reply []byte) bool { return len(reply) > 250_000 && len(reply) < 750_000 }, // the second page
 				Spring: func([]byte) bool {
 					<-held.Done()
 					return true
@@ -258,8 +266,9 @@ func TestLongInputsBreakOffWhenTheirTokenChanges(t *testing.T) {
 
 			r.editTokens(c.was, c.becomes)
 			release()
-			_, err = io.Copy(io.Discard, answer.Body)
+			got, err := io.Copy(io.Discard, answer.Body)
 			require.ErrorIs(t, err, io.ErrUnexpectedEOF)
+			require.Less(t, got, int64(page*250_000+125_000), "it was sent some of the second page")
 		})
 	}
 }

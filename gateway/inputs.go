@@ -14,37 +14,49 @@ type inputs struct {
 
 // inputs may have gigabytes to send, so it sends a long answer in parts as it reads them.
 func (s *server) inputs(c *call) error {
+	long := &longAnswer{w: c.w}
+	err := s.sendInputs(c, long)
+	if err != nil && long.begun {
+		// The status has gone, and only a broken connection can now say that the answer is not whole.
+		s.cfg.Logger.Warn().Err(err).Str("signal", c.id()).Msg("broke off an answer with a signal's inputs")
+		panic(http.ErrAbortHandler)
+	}
+	return err
+}
+
+func (s *server) sendInputs(c *call, long *longAnswer) error {
 	const partBytes = 256 << 10
-	part, long := bytes.NewBufferString(`{"inputs":[`), longAnswer{w: c.w}
-	separator, asked := "", c.question()
+	part, separator, asked := bytes.NewBufferString(`{"inputs":[`), "", c.question()
 	for input, err := range s.view(c).Inputs(c.ctx, c.id()) {
-		if err == nil {
-			part.WriteString(separator)
-			err, separator = encodeTo(part, input), ","
-			part.Truncate(len(bytes.TrimSuffix(part.Bytes(), []byte("\n"))))
-		}
-		if err == nil && part.Len() >= partBytes {
-			if err = s.mayStillRead(c, asked); err == nil {
-				err = long.write(part.Next(part.Len()))
-			}
-		}
-		if err != nil && long.begun {
-			// The status has gone, and only a broken connection can now say that the answer is not whole.
-			s.cfg.Logger.Warn().Err(err).Str("signal", c.id()).Msg("broke off an answer with a signal's inputs")
-			panic(http.ErrAbortHandler)
-		}
 		if err != nil {
+			return err
+		}
+		part.WriteString(separator)
+		separator = ","
+		if err := encodeTo(part, input); err != nil {
+			return err
+		}
+		part.Truncate(part.Len() - len("\n"))
+		if part.Len() < partBytes {
+			continue
+		}
+		if err := s.mayStillRead(c, asked); err != nil {
+			return err
+		}
+		if err := long.write(part.Next(part.Len())); err != nil {
 			return err
 		}
 	}
 	part.WriteString("]}\n")
 	c.keepOnly(part.Cap())
-	if long.begun {
-		_ = long.write(part.Bytes()) // as in reply
-	} else {
-		_ = send(c.w, http.StatusOK, "application/json", part.Bytes())
+	if !long.begun {
+		_ = send(c.w, http.StatusOK, "application/json", part.Bytes()) // as in reply
+		return nil
 	}
-	return nil
+	if err := s.mayStillRead(c, asked); err != nil {
+		return err
+	}
+	return long.write(part.Bytes())
 }
 
 // mayStillRead ends an answer, which can take hours, once its token has gone or has other queues.
