@@ -183,14 +183,3 @@ func (s *Store) claimOnce(ctx context.Context, req ClaimRequest, want dispatch.D
 	}
 	return claims, offered, cmp.Or(err, claimErr)
 }
-
-// FindClaim rebuilds a Claim from its signal's id and its token, for a process
-// other than the one that made it. A claim that its worker has ended is still
-// found, so that the ending can be repeated. Its signal has no Checkpoint or Steps.
-func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error) {
-	d, err := s.load(ctx, id)
-	if err != nil {
-		return nil, wrap("find the claim", err)
-	}
-	return d.claimWith(token, d.size())
-}

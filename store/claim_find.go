@@ -2,8 +2,11 @@ package store
 
 import (
 	"context"
+	"errors"
+	"math"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
@@ -11,14 +14,43 @@ import (
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
+// FindClaim rebuilds a Claim from its signal's id and its token, for a process
+// other than the one that made it. A claim that its worker has ended is still
+// found, so that the ending can be repeated. Its signal has no Checkpoint or Steps.
+func (s *Store) FindClaim(ctx context.Context, id, token string) (*Claim, error) {
+	c, _, err := s.FindClaimUpTo(ctx, id, token, math.MaxInt32)
+	return c, err
+}
+
 // FindClaimUpTo is [Store.FindClaim], but leaves out the Payload, Output and Log of a signal that is
 // larger than maxBytes. Renewing or ending the claim needs none of them. It reports whether
 // it has read the whole signal: one with a checkpoint or steps has more.
 func (s *Store) FindClaimUpTo(ctx context.Context, id, token string, maxBytes int) (c *Claim, whole bool, err error) {
+	d, size, err := s.loadUpTo(ctx, s.db.Signals, id, maxBytes)
+	if err != nil {
+		return nil, false, wrap("find the claim", err)
+	}
+	c, err = d.claimWith(token, size)
+	if err == nil && !d.isUnder(c) {
+		// The signal may be a later claim's by now. If the ending were rolled back, the token
+		// would match again, and its writes would store that claim's fence and worker.
+		if d, size, err = s.loadUpTo(ctx, s.db.Confirmed(schema.Signals), id, maxBytes); err == nil {
+			c, err = d.claimWith(token, size)
+		}
+		if errors.Is(err, ErrClaimLost) || errors.Is(err, ErrNotFound) { // a new primary's view of the majority lags
+			err = errUnconfirmed
+		}
+		err = wrap("find the claim", err)
+	}
+	return c, err == nil && size <= maxBytes && d.Journal.IsZero(), err
+}
+
+// loadUpTo reads a signal, without its bulky fields if its size is over maxBytes.
+func (s *Store) loadUpTo(ctx context.Context, from *mongo.Collection, id string, maxBytes int) (_ *document, size int, err error) {
 	ifSmall := func(field string) bson.M {
 		return expr.If(bson.M{"$lte": bson.A{"$size", maxBytes}}, field, "$$REMOVE")
 	}
-	found, err := db.Aggregate[bson.Raw](ctx, s.db, s.db.Signals, options.Aggregate().SetHint(schema.ByID),
+	found, err := db.Aggregate[bson.Raw](ctx, s.db, from, options.Aggregate().SetHint(schema.ByID),
 		bson.M{"$match": undeleted(bson.M{"_id": id})},
 		bson.M{"$set": bson.M{"size": bson.M{"$bsonSize": "$$ROOT"}}},
 		bson.M{"$set": bson.M{"payload": ifSmall("$payload"), "output": ifSmall("$output"), "log": ifSmall("$log")}})
@@ -26,11 +58,9 @@ func (s *Store) FindClaimUpTo(ctx context.Context, id, token string, maxBytes in
 		err = ErrNotFound
 	}
 	if err != nil {
-		return nil, false, wrap("find the claim", err)
+		return nil, 0, err
 	}
-	d, size := decode(found[0]), int(found[0].Lookup("size").AsInt64())
-	c, err = d.claimWith(token, size)
-	return c, err == nil && size <= maxBytes && d.Journal.IsZero(), err
+	return decode(found[0]), int(found[0].Lookup("size").AsInt64()), nil
 }
 
 // claimWith rebuilds the claim that has this token, if it is valid or its worker has ended it.

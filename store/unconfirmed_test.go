@@ -1,0 +1,98 @@
+package store_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/signal-spindle/spindle/internal/mongod"
+	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/store"
+)
+
+// withOwnServer returns a rig, and a switch that keeps its server from confirming what it writes.
+func withOwnServer(t *testing.T) (_ *rig, holdConfirmations func(hold bool)) {
+	server := testdb.Server(t, mongod.Config{Args: []string{"--setParameter", "enableTestCommands=1"}})
+	client := callersClient(t, server.URI(), options.Client())
+	r := (&rig{t: t, db: schema.Durable(client, "spindle")}).another(onURI(server.URI()))
+	return r, func(hold bool) {
+		failPoint := bson.D{{Key: "configureFailPoint", Value: "disableSnapshotting"}, {Key: "mode", Value: map[bool]string{true: "alwaysOn", false: "off"}[hold]}}
+		require.NoError(t, client.Database("admin").RunCommand(t.Context(), failPoint).Err())
+		if !hold { // a write moves the majority's point on
+			require.NoError(t, second(r.Submit(t.Context(), store.Request{Queue: "other"})))
+		}
+	}
+}
+
+func TestAListingOfOnePhaseIsNotBehindGet(t *testing.T) {
+	t.Parallel()
+	r, holdConfirmations := withOwnServer(t)
+	sent, err := r.Submit(t.Context(), store.Request{})
+	require.NoError(t, err)
+	claims, err := r.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Acknowledge: true})
+	require.NoError(t, err)
+
+	holdConfirmations(true)
+	completed := make(chan error, 1)
+	go func() { completed <- r.Complete(context.Background(), claims[0]) }()
+	require.Eventually(t, func() bool {
+		signal, err := r.Get(t.Context(), sent.ID)
+		return err == nil && signal.Phase == store.Completed
+	}, patience, tick)
+
+	for _, name := range []string{"", queue} {
+		for phase, want := range map[store.Phase]int{store.Processing: 0, store.Completed: 1} {
+			page, err := r.List(t.Context(), store.Filter{Queue: name, Phases: []store.Phase{phase}}, "", 10)
+			require.NoError(t, err)
+			assert.Len(t, page.Signals, want, "%s in %q", phase, name)
+		}
+	}
+	holdConfirmations(false)
+	require.NoError(t, <-completed)
+}
+
+func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	r, holdConfirmations := withOwnServer(t)
+	sent, err := r.Submit(ctx, store.Request{})
+	require.NoError(t, err)
+	claims, err := r.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "first"})
+	require.NoError(t, err)
+	signals, it := r.db.Collection(schema.Signals), bson.M{"_id": sent.ID}
+	confirmed, err := signals.FindOne(ctx, it).Raw()
+	require.NoError(t, err)
+
+	// A primary that is cut off takes the release, and the next claim.
+	holdConfirmations(true)
+	var writes errgroup.Group
+	awaitPhase := func(phase store.Phase) {
+		require.Eventually(t, func() bool {
+			signal, err := r.Get(ctx, sent.ID)
+			return err == nil && signal.Phase == phase
+		}, patience, tick)
+	}
+	writes.Go(func() error { return second(r.Release(ctx, claims[0], "")) })
+	awaitPhase(store.Pending)
+	writes.Go(func() error { return second(r.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "second"})) })
+	awaitPhase(store.Processing)
+	found, err := r.FindClaim(ctx, sent.ID, claims[0].Token)
+	holdConfirmations(false)
+	require.NoError(t, errors.Join(err, writes.Wait()))
+
+	// Its successor has neither, and takes the repeat of the release.
+	require.NoError(t, second(signals.ReplaceOne(ctx, it, confirmed)))
+	require.NoError(t, second(r.Release(ctx, found, "")))
+	signal, err := r.Get(ctx, sent.ID)
+	require.NoError(t, err)
+	require.Len(t, signal.History, 1)
+	assert.Equal(t, int64(1), signal.History[0].Fence)
+	assert.Equal(t, "first", signal.History[0].Worker)
+}
