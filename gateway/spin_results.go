@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/signal-spindle/spindle/gateway/internal/member"
@@ -63,6 +64,9 @@ func (s *server) completeWithFollowUps(ctx context.Context, c *call, claim *stor
 	completed, _, err := s.store.FindClaimUpTo(ctx, claim.Signal.ID, claim.Token, 0)
 	if err != nil {
 		return ending{}, err
+	}
+	if completed.Signal.Phase != store.Completed {
+		return ending{}, errors.New("a new primary does not show the completion yet")
 	}
 	return completionOf(completed.Signal), nil
 }

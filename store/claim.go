@@ -30,6 +30,8 @@ type Claim struct {
 	at db.Address
 	// fence is the signal's, safe from a caller who replaces Signal.
 	fence int64
+	// found says that Signal is from a read, which may yet be rolled back, and not from the claim's own write.
+	found bool
 	// bytes is about the size of the signal's document.
 	bytes int
 	// peers is how many were claimed together, and so are likely to complete together.

@@ -65,13 +65,11 @@ func (s *Store) loadUpTo(ctx context.Context, from *mongo.Collection, id string,
 
 // claimWith rebuilds the claim that has this token, if it is valid or its worker has ended it.
 func (d *document) claimWith(token string, bytes int) (*Claim, error) {
-	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence, bytes: bytes}
+	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence, bytes: bytes, found: true}
 	if token != "" && d.isUnder(c) {
 		return c, nil
 	}
-	r, hasReceipt := d.receiptOf(c)
-	endedByWorker := d.completedBy(c) || hasReceipt && r.Outcome != OutcomeReclaimed
-	if token == "" || !endedByWorker {
+	if token == "" || !d.endedBy(c) {
 		return nil, ErrClaimLost
 	}
 	c.counted.Store(true)

@@ -44,7 +44,7 @@ func (s *Store) Acknowledge(ctx context.Context, c *Claim, timeout time.Duration
 func (s *Store) writeAcknowledgement(ctx context.Context, c *Claim, timeout time.Duration) (Signal, error) {
 	ctx, done := s.db.WithDeadline(ctx)
 	defer done()
-	hasBegun := expr.Or("$acknowledged", c.Signal.Acknowledged) // they differ if a crash has lost the first acknowledgement
+	hasBegun := expr.Or("$acknowledged", c.Signal.Acknowledged && !c.found) // they differ if a crash has lost the first acknowledgement
 	mayBegin := expr.Or(hasBegun, expr.Not(expr.Or(expr.And("$cancelRequested", "$atMostOnce"), overdue())))
 	conditions := expr.Merge(underToken(c.Token), bson.M{"$expr": mayBegin})
 	raw, err := s.db.Signals.FindOneAndUpdate(ctx, c.at.Where(conditions), []bson.M{{"$set": bson.M{
@@ -85,7 +85,7 @@ func (s *Store) whyNotAcknowledged(ctx context.Context, c *Claim) error {
 	case d.Damage != "":
 		return cmp.Or(s.quarantine(ctx, d, Processing, underToken(c.Token)), ErrClaimLost)
 	case d.CancelRequested && d.AtMostOnce: // once acknowledged, it could only go to review
-		_, err = s.Release(ctx, c, "the signal was cancelled before its spin began")
+		_, err = s.Release(ctx, d.claim(c.SentAt), "the signal was cancelled before its spin began")
 		return cmp.Or(err, ErrCancelled)
 	}
 	expired, err := s.expire(ctx, d)

@@ -105,7 +105,7 @@ func (s *Store) completeWithoutStreak(ctx context.Context, claims []*Claim) (uns
 	}
 	// Those that did not match are mostly repeats, after a timeout. One read settles
 	// them, where a transaction for each would swamp a database that is already slow.
-	standings, err := s.standings(ctx, claims)
+	standings, err := s.standings(ctx, s.db.Confirmed(schema.Signals), claims)
 	for i, standing := range standings {
 		unsettled[i] = unsettled[i] || standing != ClaimCompleted
 	}
@@ -128,9 +128,9 @@ func (s *Store) completeAlone(ctx context.Context, c *Claim) error {
 		}
 		switch {
 		case d.completedBy(c) && db.Joined(ctx):
-			return ErrAlreadyCompleted
+			return s.alreadyCompleted(ctx, c)
 		case d.completedBy(c):
-			return nil
+			return s.confirmEnding(ctx, c)
 		case !d.isUnder(c):
 			return ErrClaimLost
 		case d.Damage != "":

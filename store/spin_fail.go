@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/seq"
 )
 
@@ -94,6 +93,9 @@ func (s *Store) failOrRelease(ctx context.Context, c *Claim, e ending) (Phase, e
 		r, ended := d.receiptOf(c)
 		switch {
 		case ended && r.Outcome == e.outcome: // this is a repeat
+			if err := s.confirmEnding(ctx, c); err != nil {
+				return "", err
+			}
 			s.afterTransition(ctx, e.transitionTo(r.Phase), subject{&d.Signal, c})
 			return r.Phase, nil
 		case !d.isUnder(c):
@@ -147,22 +149,4 @@ func (s *Store) expectedWith(w *endingWrite) int {
 		return w.ending.claim.peers
 	}
 	return 1
-}
-
-// reload reads a claim's signal after a write that matched nothing. That write
-// still waited for a majority, so whatever kept it from matching cannot be rolled back.
-func (s *Store) reload(ctx context.Context, c *Claim) (*document, error) {
-	found, err := s.loadAll(ctx, schema.ByID, c.at.Where(nil), withoutPayload().SetLimit(1))
-	if err != nil || len(found) == 0 {
-		return nil, cmp.Or(err, ErrClaimLost)
-	}
-	return found[0], nil
-}
-
-func (d *document) receiptOf(c *Claim) (receipt, bool) {
-	i := slices.IndexFunc(d.Receipts, func(r receipt) bool { return r.Token == c.Token })
-	if i < 0 {
-		return receipt{}, false
-	}
-	return d.Receipts[i], true
 }

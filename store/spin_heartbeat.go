@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -62,13 +63,27 @@ func (s *Store) renew(ctx context.Context, claims []*Claim) ([]Standing, error) 
 		return nil, err
 	}
 	// A token is never used twice, so a claim that is valid now was valid for the write.
-	return s.standings(ctx, claims)
+	standings, err := s.standings(ctx, s.db.Signals, claims)
+	if !slices.Contains(standings, ClaimCompleted) {
+		return standings, err
+	}
+	// A completion that came after the write can still be rolled back, and its claim would then need its heartbeats.
+	confirmed, err := s.standings(ctx, s.db.Confirmed(schema.Signals), claims)
+	if err != nil {
+		return nil, err
+	}
+	for i, standing := range standings {
+		if standing == ClaimCompleted && confirmed[i] != ClaimCompleted {
+			standings[i] = ClaimHeld
+		}
+	}
+	return standings, nil
 }
 
 // standings reads what has become of each claim.
-func (s *Store) standings(ctx context.Context, claims []*Claim) ([]Standing, error) {
+func (s *Store) standings(ctx context.Context, from *mongo.Collection, claims []*Claim) ([]Standing, error) {
 	addresses := seq.Map(claims, func(c *Claim) db.Address { return c.at })
-	raws, err := s.db.ReadAll(ctx, schema.ByID, s.db.AnyOf(addresses), db.Project("token", "phase", "cancelRequested"))
+	raws, err := db.Find[bson.Raw](ctx, s.db, from, s.db.AnyOf(addresses), db.Project("token", "phase", "cancelRequested").SetHint(schema.ByID))
 	if err != nil {
 		return nil, err
 	}

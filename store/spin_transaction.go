@@ -60,7 +60,7 @@ func (s *Store) lockSignal(ctx context.Context, c *Claim) error {
 	case err != nil:
 		return err
 	case d.completedBy(c):
-		return ErrAlreadyCompleted
+		return s.alreadyCompleted(ctx, c)
 	}
 	return ErrClaimLost
 }

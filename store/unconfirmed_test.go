@@ -1,9 +1,11 @@
 package store_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,15 +16,16 @@ import (
 	"github.com/signal-spindle/spindle/internal/mongod"
 	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/internal/testdb"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 	"github.com/signal-spindle/spindle/store"
 )
 
 // withOwnServer returns a rig, and a switch that keeps its server from confirming what it writes.
-func withOwnServer(t *testing.T) (_ *rig, holdConfirmations func(hold bool)) {
-	server := testdb.Server(t, mongod.Config{Args: []string{"--setParameter", "enableTestCommands=1"}})
+func withOwnServer(t *testing.T) (_ *rig, server *mongod.Server, holdConfirmations func(hold bool)) {
+	server = testdb.Server(t, mongod.Config{Args: []string{"--setParameter", "enableTestCommands=1"}})
 	client := callersClient(t, server.URI(), options.Client())
 	r := (&rig{t: t, db: schema.Durable(client, "spindle")}).another(onURI(server.URI()))
-	return r, func(hold bool) {
+	return r, server, func(hold bool) {
 		failPoint := bson.D{{Key: "configureFailPoint", Value: "disableSnapshotting"}, {Key: "mode", Value: map[bool]string{true: "alwaysOn", false: "off"}[hold]}}
 		require.NoError(t, client.Database("admin").RunCommand(t.Context(), failPoint).Err())
 		if !hold { // a write moves the majority's point on
@@ -33,7 +36,7 @@ func withOwnServer(t *testing.T) (_ *rig, holdConfirmations func(hold bool)) {
 
 func TestAListingOfOnePhaseIsNotBehindGet(t *testing.T) {
 	t.Parallel()
-	r, holdConfirmations := withOwnServer(t)
+	r, _, holdConfirmations := withOwnServer(t)
 	sent, err := r.Submit(t.Context(), store.Request{})
 	require.NoError(t, err)
 	claims, err := r.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Acknowledge: true})
@@ -61,7 +64,7 @@ func TestAListingOfOnePhaseIsNotBehindGet(t *testing.T) {
 func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	r, holdConfirmations := withOwnServer(t)
+	r, _, holdConfirmations := withOwnServer(t)
 	sent, err := r.Submit(ctx, store.Request{})
 	require.NoError(t, err)
 	claims, err := r.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "first"})
@@ -95,4 +98,91 @@ func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
 	require.Len(t, signal.History, 1)
 	assert.Equal(t, int64(1), signal.History[0].Fence)
 	assert.Equal(t, "first", signal.History[0].Worker)
+}
+
+func TestARepeatedCompletionWaitsForAMajority(t *testing.T) {
+	t.Parallel()
+	r, server, holdConfirmations := withOwnServer(t)
+	hasty := r.another(onClient(callersClient(t, server.URI(), options.Client())), func(c *store.Config) { c.OpTimeout = time.Second })
+	c := r.spinning(store.Request{})
+	require.NoError(t, r.FollowUp(t.Context(), c, store.Request{Queue: "next"}))
+
+	holdConfirmations(true)
+	var first errgroup.Group
+	first.Go(func() error { return r.Complete(t.Context(), c) })
+	r.until("the completion", func() bool { return r.get(c.Signal.ID).Phase == store.Completed })
+	assert.Error(t, hasty.Complete(t.Context(), c))
+	completeWith := func() error { return hasty.CompleteWith(t.Context(), c, func(context.Context) error { return nil }) }
+	err := completeWith()
+	assert.True(t, err != nil && !errors.Is(err, store.ErrAlreadyCompleted), err)
+
+	holdConfirmations(false)
+	require.NoError(t, first.Wait())
+	require.NoError(t, r.Complete(t.Context(), c))
+	require.ErrorIs(t, completeWith(), store.ErrAlreadyCompleted)
+}
+
+func TestAnEndingThatOvertakesAReadIsNotTakenForConfirmed(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		overtakes func(context.Context, *rig, *store.Claim) error
+		check     func(*testing.T, *rig, *store.Claim)
+	}{
+		"release": {
+			func(ctx context.Context, r *rig, c *store.Claim) error { return second(r.Release(ctx, c, "")) },
+			func(t *testing.T, r *rig, c *store.Claim) { assert.Error(t, second(r.Release(t.Context(), c, ""))) },
+		},
+		"heartbeat": {
+			func(ctx context.Context, r *rig, c *store.Claim) error { return r.Complete(ctx, c) },
+			func(t *testing.T, r *rig, c *store.Claim) { assert.Equal(t, store.ClaimHeld, r.heartbeat(c)[0]) },
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, server, holdConfirmations := withOwnServer(t)
+			link, err := proxy.Listen(server.Addr())
+			require.NoError(t, err)
+			t.Cleanup(link.Close)
+			slow := r.another(onURI(link.URI()), func(c *store.Config) { c.OpTimeout = 5 * time.Second })
+			claim := r.spinning(store.Request{})
+			r.cancel(claim.Signal.ID) // so that an ending's first write misses, and it reads
+
+			reading, read := make(chan struct{}), make(chan struct{})
+			link.Set(proxy.Trap{
+				Request: func(command []byte) bool {
+					return proxy.Command("find")(command) && bytes.Contains(command, []byte(claim.Signal.ID))
+				},
+				Spring: func([]byte) bool {
+					close(reading)
+					<-read
+					return true
+				},
+			})
+			var calls errgroup.Group
+			checked := make(chan struct{})
+			go func() {
+				defer close(checked)
+				c.check(t, slow, claim)
+			}()
+			<-reading
+			holdConfirmations(true)
+			calls.Go(func() error { return c.overtakes(t.Context(), r, claim) })
+			r.until("the ending", func() bool { return r.get(claim.Signal.ID).Phase != store.Processing })
+			close(read)
+			<-checked
+			holdConfirmations(false)
+			require.NoError(t, calls.Wait())
+		})
+	}
+}
+
+func TestAnAcknowledgementThatIsRolledBackDoesNotOutrankACancel(t *testing.T) {
+	t.Parallel()
+	r := open(t)
+	c := r.spinning(store.Request{AtMostOnce: true})
+	found, err := r.FindClaim(t.Context(), c.Signal.ID, c.Token)
+	require.NoError(t, err)
+	r.set(bson.M{"acknowledged": false, "attempt": 0}, c.Signal.ID)
+	r.cancel(c.Signal.ID)
+	require.ErrorIs(t, second(r.Acknowledge(t.Context(), found, time.Minute)), store.ErrCancelled)
 }
