@@ -37,7 +37,10 @@ func (s *Store) FindClaimUpTo(ctx context.Context, id, token string, maxBytes in
 		if d, size, err = s.loadUpTo(ctx, s.db.Confirmed(schema.Signals), id, maxBytes); err == nil {
 			c, err = d.claimWith(token, size)
 		}
-		if errors.Is(err, ErrClaimLost) || errors.Is(err, ErrNotFound) { // a new primary's view of the majority lags
+		switch {
+		case err == nil:
+			c.counted.Store(true) // by the request that wrote the ending
+		case errors.Is(err, ErrClaimLost), errors.Is(err, ErrNotFound): // a new primary's view of the majority lags
 			err = errUnconfirmed
 		}
 		err = wrap("find the claim", err)
@@ -66,12 +69,8 @@ func (s *Store) loadUpTo(ctx context.Context, from *mongo.Collection, id string,
 // claimWith rebuilds the claim that has this token, if it is valid or its worker has ended it.
 func (d *document) claimWith(token string, bytes int) (*Claim, error) {
 	c := &Claim{Signal: d.Signal, Token: token, at: d.address(), fence: d.Fence, bytes: bytes, found: true}
-	if token != "" && d.isUnder(c) {
-		return c, nil
-	}
-	if token == "" || !d.endedBy(c) {
+	if token == "" || !d.isUnder(c) && !d.endedBy(c) {
 		return nil, ErrClaimLost
 	}
-	c.counted.Store(true)
 	return c, nil
 }

@@ -69,15 +69,16 @@ func (s *Store) renew(ctx context.Context, claims []*Claim) ([]Standing, error) 
 	}
 	// A completion that came after the write can still be rolled back, and its claim would then need its heartbeats.
 	confirmed, err := s.standings(ctx, s.db.Confirmed(schema.Signals), claims)
-	if err != nil {
-		return nil, err
-	}
 	for i, standing := range standings {
-		if standing == ClaimCompleted && confirmed[i] != ClaimCompleted {
+		switch {
+		case standing != ClaimCompleted:
+		case err != nil:
+			standings[i] = ClaimUnconfirmed
+		case confirmed[i] != ClaimCompleted:
 			standings[i] = ClaimHeld
 		}
 	}
-	return standings, nil
+	return standings, err
 }
 
 // standings reads what has become of each claim.

@@ -146,15 +146,19 @@ func TestAnEndingThatOvertakesAReadIsNotTakenForConfirmed(t *testing.T) {
 			slow := r.another(onURI(link.URI()), func(c *store.Config) { c.OpTimeout = 5 * time.Second })
 			claim := r.spinning(store.Request{})
 			r.cancel(claim.Signal.ID) // so that an ending's first write misses, and it reads
+			current, err := r.FindClaim(t.Context(), claim.Signal.ID, claim.Token)
+			require.NoError(t, err)
 
-			reading, read := make(chan struct{}), make(chan struct{})
+			reading := make(chan struct{})
+			held, letRead := context.WithCancel(t.Context())
+			defer letRead()
 			link.Set(proxy.Trap{
 				Request: func(command []byte) bool {
 					return proxy.Command("find")(command) && bytes.Contains(command, []byte(claim.Signal.ID))
 				},
 				Spring: func([]byte) bool {
 					close(reading)
-					<-read
+					<-held.Done()
 					return true
 				},
 			})
@@ -164,11 +168,15 @@ func TestAnEndingThatOvertakesAReadIsNotTakenForConfirmed(t *testing.T) {
 				defer close(checked)
 				c.check(t, slow, claim)
 			}()
-			<-reading
+			select {
+			case <-reading:
+			case <-checked:
+				require.Fail(t, "it did not read the signal")
+			}
 			holdConfirmations(true)
-			calls.Go(func() error { return c.overtakes(t.Context(), r, claim) })
+			calls.Go(func() error { return c.overtakes(t.Context(), r, current) })
 			r.until("the ending", func() bool { return r.get(claim.Signal.ID).Phase != store.Processing })
-			close(read)
+			letRead()
 			<-checked
 			holdConfirmations(false)
 			require.NoError(t, calls.Wait())
