@@ -33,7 +33,7 @@ func (r *rig) actTapped(tap *tap, d store.Decision) (report store.Report, sent [
 	sent = tap.during(func() { report = r.act(d) })
 	return report, slices.DeleteFunc(sent, func(command bson.Raw) bool {
 		_, collection := nameOf(command)
-		return collection != r.signals().Name()
+		return collection != r.signals().Name() || proxy.Probe(command)
 	})
 }
 

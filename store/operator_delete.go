@@ -75,7 +75,7 @@ func (s *Store) refuseIfAwaited(ctx context.Context, d *document) error {
 	}
 	for some := range slices.Chunk(edges, maxPageSize) {
 		dependents := expr.In(seq.Map(some, func(e edge) string { return e.Signal }))
-		unended, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": dependents, "$expr": mayRun}, db.Project("_id").SetLimit(1))
+		unended, err := s.db.ReadBothWays(ctx, bson.M{"_id": dependents, "$expr": mayRun}, db.Project("_id").SetLimit(1))
 		if len(unended) > 0 {
 			return &refusal{ErrWrongPhase, "a signal that depends on it has not ended"}
 		}

@@ -41,7 +41,13 @@ func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	}
 	x.WithReviews = d.WithReviews || x.op.onlyReviews || d.Filter.Review || x.Filter.IDs != nil
 	var reruns rerunList
-	err := x.survey(ctx)
+	var err error
+	if !d.DryRun { // or it could pass over a signal for the change of an earlier try, which is then rolled back
+		err = s.db.ProbeSignals(ctx)
+	}
+	if err == nil {
+		err = x.survey(ctx)
+	}
 	if err == nil {
 		err = x.run(ctx, &reruns)
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/signal-spindle/spindle/internal/pace"
@@ -107,6 +108,13 @@ func (t *scheduleTry) run(ctx context.Context) (err error) {
 
 func (t *scheduleTry) skip(reason string) { t.report.Summary = summarize(0, map[string]int{reason: 1}) }
 
+// skipIfCurrent skips an action that the schedule, as a majority has it, does not need. Its write changes nothing,
+// and misses if a later change is on its way to a majority, which would otherwise outlast this action.
+func (t *scheduleTry) skipIfCurrent(ctx context.Context, reason string) error {
+	t.skip(reason)
+	return t.writeSchedules(ctx, mongo.NewUpdateOneModel().SetFilter(t.old.unchanged()).SetUpdate(bson.M{"$set": bson.M{"revision": t.old.Revision}}))
+}
+
 func (t *scheduleTry) set(ctx context.Context) error {
 	schedule, scope := t.decision.Schedule, t.decision.Scope
 	spec, d := specOf(schedule.withDefaults()), scheduleDocument{Name: schedule.Name}
@@ -123,8 +131,7 @@ func (t *scheduleTry) set(ctx context.Context) error {
 		return ErrOutOfScope
 	case d.damage == nil && d.Spec.equal(spec):
 		t.report.Schedule = d.status()
-		t.skip("it is set so already")
-		return nil
+		return t.skipIfCurrent(ctx, "it is set so already")
 	}
 	d.edit(spec, timetable, t.now)
 	t.report.Schedule = d.status()
@@ -136,14 +143,12 @@ func (t *scheduleTry) setPaused(ctx context.Context, paused bool) error {
 	d.State.Paused = paused
 	switch {
 	case paused && t.old.State.Paused:
-		t.skip("it is already paused")
-		return nil
+		return t.skipIfCurrent(ctx, "it is already paused")
 	case paused:
 		d.dropDue(t.now)
 		return t.replace(ctx, d)
 	case !t.old.State.Paused:
-		t.skip("it is not paused")
-		return nil
+		return t.skipIfCurrent(ctx, "it is not paused")
 	}
 	timetable, err := d.schedule().timetable()
 	if err != nil {

@@ -230,7 +230,7 @@ func (s *Store) unendedRuns(ctx context.Context, docs []*scheduleDocument) (map[
 		return unended, nil
 	}
 	goingOn := bson.M{"_id": expr.In(ids), "phase": expr.In([]Phase{Waiting, Pending, Processing}), "$expr": expr.Not(overdue())}
-	raws, err := s.db.ReadAll(ctx, schema.ByID, goingOn, db.Project("_id"))
+	raws, err := s.db.ReadBothWays(ctx, goingOn, db.Project("_id"))
 	for _, raw := range raws {
 		unended[db.StringAt(raw, "_id")] = true
 	}

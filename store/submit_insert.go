@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
@@ -132,11 +133,12 @@ func (s *Store) insertApart(ctx context.Context, drafts []draft, ifHeld func(con
 			if len(refused) == 0 {
 				return err
 			}
-			own, err := s.db.ReadAll(ctx, schema.ByID, d.where(nil), db.Project("_id"))
+			// A read could find the first insert before a majority has it.
+			own, err := s.db.UpdateOne(ctx, d.where(nil), bson.M{"$set": bson.M{"beat": beat()}})
 			switch {
 			case err != nil:
 				return err
-			case len(own) == 0:
+			case !own:
 				return ifHeld(ctx, b)
 			case d.Tickets != nil: // it may be an earlier try's, with only a part of b
 				return s.finishTicketed(ctx, b)

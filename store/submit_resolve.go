@@ -21,6 +21,11 @@ func (s *Store) Resolve(ctx context.Context, req Request) (id string, err error)
 }
 
 func (s *Store) resolve(ctx context.Context, req Request) (id string, err error) {
+	// An earlier try may have cancelled it for no majority yet. This write matches nothing, and waits for that.
+	incident := identity{req.Queue, req.Target, req.Fingerprint}
+	if _, err := s.db.UpdateOne(ctx, incident.where(bson.M{"_id": bson.MinKey{}}), bson.M{"$set": bson.M{"beat": beat()}}); err != nil {
+		return "", err
+	}
 	notNewer := bson.M{}
 	if !req.OccurredAt.IsZero() {
 		notNewer["deduplication.lastOccurredAt"] = bson.M{"$not": bson.M{"$gt": req.OccurredAt}}
@@ -28,7 +33,7 @@ func (s *Store) resolve(ctx context.Context, req Request) (id string, err error)
 	// The successor comes first, so that one which takes the fingerprint meanwhile is not missed.
 	for _, p := range []place{successorPlace, holderPlace} {
 		for written := false; !written; {
-			d, err := s.loadFrom(ctx, p, identity{req.Queue, req.Target, req.Fingerprint})
+			d, err := s.loadFrom(ctx, p, incident)
 			if err != nil {
 				return id, err
 			}

@@ -137,14 +137,14 @@ func (s *sweep) weighNeeds(ctx context.Context, signals []*document) (needed map
 		return nil, false, err
 	}
 	others := slices.Concat(seq.Map(edges, func(e edge) string { return e.Signal }), seq.Map(signals, func(d *document) string { return d.CancelCause }))
-	found, err := s.db.ReadAll(ctx, schema.ByID, bson.M{"_id": expr.In(others)}, db.Project("phase"))
+	found, err := s.db.ReadBothWays(ctx, bson.M{"_id": expr.In(others)}, db.Project("phase"))
 	if err != nil {
 		return nil, false, err
 	}
 	stored, mayRun := map[string]bool{}, map[string]bool{}
 	for _, raw := range found {
 		id := db.StringAt(raw, "_id")
-		stored[id], mayRun[id] = true, Phase(db.StringAt(raw, "phase")) != Completed
+		stored[id], mayRun[id] = true, mayRun[id] || Phase(db.StringAt(raw, "phase")) != Completed
 	}
 
 	needed = map[string]bool{}

@@ -14,6 +14,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/signal-spindle/spindle/internal/schema"
+	"github.com/signal-spindle/spindle/internal/testdb/proxy"
 )
 
 // A tap records the commands that a client sends.
@@ -138,5 +139,5 @@ func isWrite(name string) bool {
 
 func writesSignals(command []byte) bool {
 	name, collection := nameOf(command)
-	return isWrite(name) && collection == schema.Signals
+	return isWrite(name) && collection == schema.Signals && !proxy.Probe(command)
 }

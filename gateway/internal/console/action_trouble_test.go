@@ -40,7 +40,7 @@ func TestAnActionThatIsCutShortSaysWhatIsInDoubt(t *testing.T) {
 	link := testdb.Proxy(t)
 	r := startOn(t, store.Config{URI: link.URI(), OpTimeout: 3 * time.Second}, gateway.Config{})
 	r.submit(store.Request{})
-	link.Set(proxy.Trap{Request: proxy.Command("update"), Spring: func([]byte) bool { link.Cut(); return true }})
+	link.Set(proxy.Trap{Request: proxy.Update, Spring: func([]byte) bool { link.Cut(); return true }})
 	defer link.Restore()
 	r.post("/cancel?queue=default", "confirmed=yes").says(503, "0 signals changed", "1 more may or may not have changed")
 }

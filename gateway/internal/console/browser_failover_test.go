@@ -68,7 +68,7 @@ func TestBrowserFinishesABulkActionThatAStepDownCutShort(t *testing.T) {
 	b.await(shows("Retry 1300 signals?"))
 
 	// The primary steps down just after it has stored a write, whose answer is lost.
-	link.Set(proxy.Trap{Request: proxy.Command("update"), Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
+	link.Set(proxy.Trap{Request: proxy.Update, Reply: func([]byte) bool { return true }, Spring: func([]byte) bool {
 		assert.NoError(t, admin(bson.E{Key: "replSetStepDown", Value: 600}, bson.E{Key: "force", Value: true}))
 		return false
 	}})

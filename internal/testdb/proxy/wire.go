@@ -31,6 +31,15 @@ func Command(name string) func(command []byte) bool {
 	}
 }
 
+// Probe matches the store's write to no signal, by which it waits for a majority.
+func Probe(command []byte) bool {
+	const idIsMinKey = "\xff_id\x00"
+	return Command("update")(command) && bytes.Contains(command, []byte(idIsMinKey))
+}
+
+// Update matches an update that is no [Probe].
+func Update(command []byte) bool { return Command("update")(command) && !Probe(command) }
+
 func readMessage(r io.Reader) ([]byte, error) {
 	var header [headerSize]byte
 	if _, err := io.ReadFull(r, header[:]); err != nil {

@@ -20,6 +20,17 @@ func (d *DB) ReadAll(ctx context.Context, index string, filter bson.M, opts *opt
 	return raws, err
 }
 
+// ReadBothWays reads signals by id as they stand, and then as a majority has them, so most come twice. What holds
+// of both holds after a rollback too, which matters to a write that rests on it and goes to another document.
+func (d *DB) ReadBothWays(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
+	latest, err := d.ReadAll(ctx, schema.ByID, filter, opts)
+	if err != nil || Joined(ctx) { // a transaction is rolled back with what it has read
+		return latest, err
+	}
+	confirmed, _, err := d.read(ctx, d.Confirmed(schema.Signals), schema.ByID, filter, opts, math.MaxInt)
+	return append(latest, confirmed...), err
+}
+
 // ReadPage is [DB.ReadAll], but stops once it has [MaxBytes]. It reports whether it did, so that more may match.
 func (d *DB) ReadPage(ctx context.Context, index string, filter bson.M, opts *options.FindOptionsBuilder) (raws []bson.Raw, cut bool, err error) {
 	return d.read(ctx, d.Signals, index, filter, opts, MaxBytes)
