@@ -43,7 +43,7 @@ func (s *Store) actOnSignals(ctx context.Context, d Decision) (Report, error) {
 	var reruns rerunList
 	var err error
 	if !d.DryRun { // or it could pass over a signal for the change of an earlier try, which is then rolled back
-		err = s.db.ProbeSignals(ctx)
+		err = s.db.ProbeSignalsIn(ctx, x.Filter.queues().at("queue"))
 	}
 	if err == nil {
 		err = x.survey(ctx)

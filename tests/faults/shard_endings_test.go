@@ -62,3 +62,20 @@ func TestFailuresDoNotWaitForAShardThatIsDown(t *testing.T) {
 	giveUp()
 	cutOff.Wait()
 }
+
+func TestAnActionOnAQueueNeedsNoOtherShard(t *testing.T) {
+	const database, spread, whole = "actions", "spread", "a"
+	c, ctx := rig.Sharded(t), t.Context()
+	require.NoError(t, migrations.Shard(ctx, c.Client.Database(database), spread))
+	st, err := store.Open(ctx, store.Config{URI: c.URI, Database: database})
+	require.NoError(t, err)
+	defer st.Close(ctx)
+	_, err = st.Submit(ctx, store.Request{Queue: whole})
+	require.NoError(t, err)
+
+	home := shardOf(t, c, database, whole, 0)
+	each(c.Shards[otherShard[home]].Nodes, (*rig.Node).Kill)
+	summary, err := st.CancelAll(ctx, store.Filter{Queue: whole}, false)
+	require.NoError(t, err)
+	assert.Equal(t, 1, summary.Changed)
+}

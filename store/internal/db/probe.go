@@ -5,6 +5,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
 // ProbeSignals returns nil once every replica set that holds signals has shown that it can confirm
@@ -13,8 +15,11 @@ import (
 //
 // Outside a transaction, a mongos would send the write to the shards without signals too. A
 // linearizable read would not do either: on a quiet server it hangs after a step back of the clock.
-func (d *DB) ProbeSignals(ctx context.Context) error {
-	nothing := mongo.NewUpdateManyModel().SetFilter(bson.M{"_id": bson.MinKey{}}).SetUpdate(bson.M{"$set": bson.M{"beat": int64(0)}})
+func (d *DB) ProbeSignals(ctx context.Context) error { return d.ProbeSignalsIn(ctx, nil) }
+
+// ProbeSignalsIn is [DB.ProbeSignals] for the shards that a condition on the shard key leads to.
+func (d *DB) ProbeSignalsIn(ctx context.Context, where bson.M) error {
+	nothing := mongo.NewUpdateManyModel().SetFilter(expr.Merge(where, bson.M{"_id": bson.MinKey{}})).SetUpdate(bson.M{"$set": bson.M{"beat": int64(0)}})
 	return d.AtomicallyIf(ctx, d.Sharded(), func(ctx context.Context) error {
 		_, err := d.WriteAll(ctx, []mongo.WriteModel{nothing})
 		return err
