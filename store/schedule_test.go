@@ -164,17 +164,19 @@ func TestTicksNeedNoDatabase(t *testing.T) {
 	requireInvalid(t, second(store.Schedule{Cron: "@yearly"}.Ticks(from, 10_000)), "count")
 }
 
-func TestSettingAnUnchangedScheduleWritesNothing(t *testing.T) {
+func TestSettingAnUnchangedScheduleChangesNothing(t *testing.T) {
 	t.Parallel()
-	r, tap := open(t).tapped()
+	r := open(t)
 	s, ticks := r.behind(store.Schedule{Name: "s", Request: store.Request{Labels: store.Labels{"a": "1", "b": "2", "c": "3"}}}, 1, time.Hour)
 	spelledOut := s
 	spelledOut.Cron, spelledOut.Zone, spelledOut.Missed, spelledOut.Request.Queue = " "+s.Cron, "UTC", store.MissedOnce, queue
-	commands := tap.during(func() {
-		assert.Equal(t, ticks[0], r.setSchedule(s).NextAt)
-		assert.Equal(t, r.scheduleStatus("s"), r.setSchedule(spelledOut))
-	})
-	assert.Empty(t, named("update", commands))
+	before, err := r.scheduleDocs().FindOne(t.Context(), bson.M{"_id": "s"}).Raw()
+	require.NoError(t, err)
+	assert.Equal(t, ticks[0], r.setSchedule(s).NextAt)
+	assert.Equal(t, r.scheduleStatus("s"), r.setSchedule(spelledOut))
+	after, err := r.scheduleDocs().FindOne(t.Context(), bson.M{"_id": "s"}).Raw()
+	require.NoError(t, err)
+	assert.Equal(t, before, after, "even its revision")
 }
 
 func TestAnEditKeepsADueTickUnlessItMovesTheTicks(t *testing.T) {
