@@ -28,7 +28,7 @@ func TestWritesGoToAMajorityAndReadsToThePrimaryWhateverTheURISays(t *testing.T)
 		var r *rig
 		var claims []*store.Claim
 		sent := tap.during(func() {
-			r = open(unopened(t), lax, tap.driver())
+			r = open(unopened(t), lax, tap.driver()).patient()
 			r.blocked(flaky)
 			r.submitN(64, plain)
 		})

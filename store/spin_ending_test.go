@@ -22,10 +22,11 @@ import (
 )
 
 // farAndTapped opens one more store, 10 ms from the server, so that calls made together also go together.
+// It is [rig.patient].
 func (r *rig) farAndTapped(open opener) (*rig, *tap) {
 	r.t.Helper()
 	link, tap := testdb.Proxy(r.t), new(tap)
-	far := open(r, link.URI(), tap.driver())
+	far := open(r, link.URI(), tap.driver()).patient()
 	link.Delay(10 * time.Millisecond)
 	return far, tap
 }
@@ -85,7 +86,6 @@ func TestFailuresShareAWriteAndKeepWhatIsTheirOwn(t *testing.T) {
 		const n = 100
 		r := open(t)
 		far, tap := r.farAndTapped(opener)
-		far.patient()
 		r.submitN(n, fingerprinted)
 		claims := r.claimAll(store.ClaimRequest{Max: n, Batch: 1, Acknowledge: true}) // so each has its own token
 		text := func(i int) string { return fmt.Sprint("$payload ", i) }
@@ -174,7 +174,6 @@ func TestABatchOfStrikesChangesOnlyTheStreaksOfThoseThatItEnds(t *testing.T) {
 	const n = 60
 	r := open(t)
 	far, tap := r.farAndTapped(byURI)
-	far.patient()
 	first := r.spinningN(n, fingerprinted)
 	sent := tap.during(func() { assert.Equal(t, allEnded(store.Failed, n), far.failAll(first)) })
 	assert.Less(t, len(sent), n/2)

@@ -58,6 +58,7 @@ func TestAConflictOverOneStrikeLeavesMostInBatches(t *testing.T) {
 	const n = 200
 	r := open(t)
 	distributor, tap := r.farAndTapped(byURI)
+	distributor.SetExtraPatience(2 * time.Second) // since it must give up the locked one
 	claims := r.spinningN(n, fingerprinted)
 	r.abandon(claims...)
 	r.set(bson.M{"maxAttempts": 1}, idsOf(claims)...)

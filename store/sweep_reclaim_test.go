@@ -174,7 +174,6 @@ func TestASweepReclaimsInBatchesAndCountsOnlyItsOwn(t *testing.T) {
 		const n = 90
 		r := open(t)
 		distributor, tap := r.farAndTapped(opener)
-		distributor.patient()
 		claims := r.spinningN(n, fingerprinted)
 		r.abandon(claims...)
 		renewed, rivals, ours := claims[:2], claims[2:4], claims[4:]
