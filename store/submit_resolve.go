@@ -21,9 +21,9 @@ func (s *Store) Resolve(ctx context.Context, req Request) (id string, err error)
 }
 
 func (s *Store) resolve(ctx context.Context, req Request) (id string, err error) {
-	// An earlier try may have cancelled it for no majority yet. This write matches nothing, and waits for that.
+	// An earlier try may have cancelled it for no majority yet.
 	incident := identity{req.Queue, req.Target, req.Fingerprint}
-	if _, err := s.db.UpdateOne(ctx, incident.where(bson.M{"_id": bson.MinKey{}}), bson.M{"$set": bson.M{"beat": beat()}}); err != nil {
+	if err := s.db.ProbeSignalsIn(ctx, incident.where(nil)); err != nil {
 		return "", err
 	}
 	notNewer := bson.M{}

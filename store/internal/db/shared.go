@@ -36,9 +36,9 @@ func (d *DB) WriteShared(ctx context.Context, load Load, atomic bool, write func
 func (d *DB) SharesAtomically() bool { return d.cfg.Client == nil || d.topology == standalone }
 
 // ReadSettled reads signals by id after a write that failed, and may be stored in part. It waits
-// until a majority has that part, on every shard, and returns only what no election can undo.
+// until a majority has that part, on each shard that it reads, and returns only what no election can undo.
 func (d *DB) ReadSettled(ctx context.Context, filter bson.M, opts *options.FindOptionsBuilder) ([]bson.Raw, error) {
-	if err := d.ProbeSignals(ctx); err != nil {
+	if err := d.ProbeSignalsIn(ctx, filter); err != nil {
 		return nil, err
 	}
 	return Find[bson.Raw](ctx, d, d.Confirmed(schema.Signals), filter, opts.SetHint(schema.ByID))
