@@ -27,6 +27,12 @@ func (s *server) inputs(c *call) error {
 func (s *server) sendInputs(c *call, long *longAnswer) error {
 	const partBytes = 256 << 10
 	part, separator, asked := bytes.NewBufferString(`{"inputs":[`), "", c.question()
+	sendPart := func() error {
+		if err := s.mayStillRead(c, asked); err != nil {
+			return err
+		}
+		return long.write(part.Next(part.Len()))
+	}
 	for input, err := range s.view(c).Inputs(c.ctx, c.id()) {
 		if err != nil {
 			return err
@@ -40,10 +46,7 @@ func (s *server) sendInputs(c *call, long *longAnswer) error {
 		if part.Len() < partBytes {
 			continue
 		}
-		if err := s.mayStillRead(c, asked); err != nil {
-			return err
-		}
-		if err := long.write(part.Next(part.Len())); err != nil {
+		if err := sendPart(); err != nil {
 			return err
 		}
 	}
@@ -53,10 +56,7 @@ func (s *server) sendInputs(c *call, long *longAnswer) error {
 		_ = send(c.w, http.StatusOK, "application/json", part.Bytes()) // as in reply
 		return nil
 	}
-	if err := s.mayStillRead(c, asked); err != nil {
-		return err
-	}
-	return long.write(part.Bytes())
+	return sendPart()
 }
 
 // mayStillRead ends an answer, which can take hours, once its token has gone or has other queues.

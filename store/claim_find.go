@@ -32,20 +32,26 @@ func (s *Store) FindClaimUpTo(ctx context.Context, id, token string, maxBytes in
 	}
 	c, err = d.claimWith(token, size)
 	if err == nil && !d.isUnder(c) {
-		// The signal may be a later claim's by now. If the ending were rolled back, the token
-		// would match again, and its writes would store that claim's fence and worker.
-		if d, size, err = s.loadUpTo(ctx, s.db.Confirmed(schema.Signals), id, maxBytes); err == nil {
-			c, err = d.claimWith(token, size)
-		}
-		switch {
-		case err == nil:
-			c.counted.Store(true) // by the request that wrote the ending
-		case errors.Is(err, ErrClaimLost), errors.Is(err, ErrNotFound): // a new primary's view of the majority lags
-			err = errUnconfirmed
-		}
-		err = wrap("find the claim", err)
+		return s.findEndedClaim(ctx, id, token, maxBytes)
 	}
 	return c, err == nil && size <= maxBytes && d.Journal.IsZero(), err
+}
+
+// findEndedClaim reads the signal again, as a majority has it. It may be a later claim's by now. If the ending
+// were rolled back, the token would match again, and its writes would store that claim's fence and worker.
+func (s *Store) findEndedClaim(ctx context.Context, id, token string, maxBytes int) (c *Claim, whole bool, err error) {
+	d, size, err := s.loadUpTo(ctx, s.db.Confirmed(schema.Signals), id, maxBytes)
+	if err == nil {
+		c, err = d.claimWith(token, size)
+	}
+	if errors.Is(err, ErrClaimLost) || errors.Is(err, ErrNotFound) { // a new primary's view of the majority lags
+		err = errUnconfirmed
+	}
+	if err != nil {
+		return nil, false, wrap("find the claim", err)
+	}
+	c.counted.Store(true) // by the request that wrote the ending
+	return c, size <= maxBytes && d.Journal.IsZero(), nil
 }
 
 // loadUpTo reads a signal, without its bulky fields if its size is over maxBytes.

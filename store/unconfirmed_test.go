@@ -37,18 +37,12 @@ func withOwnServer(t *testing.T) (_ *rig, server *mongod.Server, holdConfirmatio
 func TestAListingOfOnePhaseIsNotBehindGet(t *testing.T) {
 	t.Parallel()
 	r, _, holdConfirmations := withOwnServer(t)
-	sent, err := r.Submit(t.Context(), store.Request{})
-	require.NoError(t, err)
-	claims, err := r.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: "w", Acknowledge: true})
-	require.NoError(t, err)
+	c := r.spinning(store.Request{})
 
 	holdConfirmations(true)
 	completed := make(chan error, 1)
-	go func() { completed <- r.Complete(context.Background(), claims[0]) }()
-	require.Eventually(t, func() bool {
-		signal, err := r.Get(t.Context(), sent.ID)
-		return err == nil && signal.Phase == store.Completed
-	}, patience, tick)
+	go func() { completed <- r.Complete(context.Background(), c) }()
+	r.until("the completion", func() bool { return r.get(c.Signal.ID).Phase == store.Completed })
 
 	for _, name := range []string{"", queue} {
 		for phase, want := range map[store.Phase]int{store.Processing: 0, store.Completed: 1} {
@@ -65,10 +59,8 @@ func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	r, _, holdConfirmations := withOwnServer(t)
-	sent, err := r.Submit(ctx, store.Request{})
-	require.NoError(t, err)
-	claims, err := r.Claim(ctx, store.ClaimRequest{Queue: queue, Worker: "first"})
-	require.NoError(t, err)
+	sent := r.submit(store.Request{})
+	claims := r.claim(store.ClaimRequest{Worker: "first"})
 	signals, it := r.db.Collection(schema.Signals), bson.M{"_id": sent.ID}
 	confirmed, err := signals.FindOne(ctx, it).Raw()
 	require.NoError(t, err)
@@ -77,10 +69,7 @@ func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
 	holdConfirmations(true)
 	var writes errgroup.Group
 	awaitPhase := func(phase store.Phase) {
-		require.Eventually(t, func() bool {
-			signal, err := r.Get(ctx, sent.ID)
-			return err == nil && signal.Phase == phase
-		}, patience, tick)
+		r.until(string(phase), func() bool { return r.get(sent.ID).Phase == phase })
 	}
 	writes.Go(func() error { return second(r.Release(ctx, claims[0], "")) })
 	awaitPhase(store.Pending)
@@ -93,8 +82,7 @@ func TestAFoundClaimTakesNothingFromAnEndingThatIsRolledBack(t *testing.T) {
 	// Its successor has neither, and takes the repeat of the release.
 	require.NoError(t, second(signals.ReplaceOne(ctx, it, confirmed)))
 	require.NoError(t, second(r.Release(ctx, found, "")))
-	signal, err := r.Get(ctx, sent.ID)
-	require.NoError(t, err)
+	signal := r.get(sent.ID)
 	require.Len(t, signal.History, 1)
 	assert.Equal(t, int64(1), signal.History[0].Fence)
 	assert.Equal(t, "first", signal.History[0].Worker)
