@@ -70,11 +70,15 @@ func TestAnActionOnAQueueNeedsNoOtherShard(t *testing.T) {
 	st, err := store.Open(ctx, store.Config{URI: c.URI, Database: database})
 	require.NoError(t, err)
 	defer st.Close(ctx)
-	_, err = st.Submit(ctx, store.Request{Queue: whole})
+	incident := store.Request{Queue: whole, Fingerprint: "disk"}
+	submitted, err := st.SubmitBatch(ctx, []store.Request{incident, {Queue: whole}})
 	require.NoError(t, err)
 
 	home := shardOf(t, c, database, whole, 0)
 	each(c.Shards[otherShard[home]].Nodes, (*rig.Node).Kill)
+	resolved, err := st.Resolve(ctx, incident)
+	require.NoError(t, err)
+	assert.Equal(t, submitted[0].ID, resolved)
 	summary, err := st.CancelAll(ctx, store.Filter{Queue: whole}, false)
 	require.NoError(t, err)
 	assert.Equal(t, 1, summary.Changed)
