@@ -21,9 +21,10 @@ func (s *Store) Resolve(ctx context.Context, req Request) (id string, err error)
 }
 
 func (s *Store) resolve(ctx context.Context, req Request) (id string, err error) {
-	// An earlier try may have cancelled it for no majority yet.
+	// An earlier try may have cancelled it for no majority yet. This write matches nothing, and waits for that.
+	// Unlike a probe it is to one lane, so it needs no transaction, and the driver repeats it after an election.
 	incident := identity{req.Queue, req.Target, req.Fingerprint}
-	if err := s.db.ProbeSignalsIn(ctx, incident.where(nil)); err != nil {
+	if _, err := s.db.UpdateOne(ctx, incident.where(bson.M{"_id": bson.MinKey{}}), bson.M{"$set": bson.M{"beat": beat()}}); err != nil {
 		return "", err
 	}
 	notNewer := bson.M{}

@@ -6,6 +6,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/signal-spindle/spindle/internal/schema"
 	"github.com/signal-spindle/spindle/store/internal/expr"
 )
 
@@ -19,7 +20,8 @@ func (d *DB) ProbeSignals(ctx context.Context) error { return d.ProbeSignalsIn(c
 
 // ProbeSignalsIn is [DB.ProbeSignals] for the shards that a condition on the shard key leads to.
 func (d *DB) ProbeSignalsIn(ctx context.Context, where bson.M) error {
-	nothing := mongo.NewUpdateManyModel().SetFilter(expr.Merge(where, bson.M{"_id": bson.MinKey{}})).SetUpdate(bson.M{"$set": bson.M{"beat": int64(0)}})
+	nothing := mongo.NewUpdateManyModel().SetFilter(expr.Merge(where, bson.M{"_id": bson.MinKey{}})).SetHint(schema.ByID).
+		SetUpdate(bson.M{"$set": bson.M{"beat": int64(0)}})
 	return d.AtomicallyIf(ctx, d.Sharded(), func(ctx context.Context) error {
 		_, err := d.WriteAll(ctx, []mongo.WriteModel{nothing})
 		return err
