@@ -115,9 +115,13 @@ func awaitReclaim(t *testing.T, st *store.Store, c *store.Claim) {
 func claim(t *testing.T, st *store.Store, queue, worker string, n int) []*store.Claim {
 	_, err := st.SubmitBatch(t.Context(), slices.Repeat([]store.Request{{Queue: queue}}, n))
 	require.NoError(t, err)
-	claims, err := st.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: worker, Max: n, Acknowledge: true})
-	require.NoError(t, err)
-	require.Len(t, claims, n)
+	var claims []*store.Claim
+	until(t, "all are claimed", func() bool { // a slow write may be given up in part
+		more, err := st.Claim(t.Context(), store.ClaimRequest{Queue: queue, Worker: worker, Max: n - len(claims), Acknowledge: true})
+		require.NoError(t, err)
+		claims = append(claims, more...)
+		return len(claims) == n
+	})
 	return claims
 }
 

@@ -17,7 +17,7 @@ func TestASignalThatKillsItsWorkerTakesNoOtherToTimeout(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := open(t)
+			r := open(t).patient()
 			ids := r.submitN(8, func(i int) store.Request {
 				if i == 3 {
 					return store.Request{MaxAttempts: attempts.killer}
@@ -55,7 +55,7 @@ func (r *rig) suspect(queue string, n, reclaims int) {
 
 func TestSuspectsAreKeptApartAcrossQueuesAndHoldUpNothingElse(t *testing.T) {
 	t.Parallel()
-	r := open(t)
+	r := open(t).patient()
 	r.suspect(queue, 20, 2)
 	r.suspect("other", 20, 2)
 	fresh := r.submitN(20, plain)

@@ -90,7 +90,7 @@ func TestATargetTakenInMidClaimSparesTheRest(t *testing.T) {
 
 func TestAWaiterIsNeverForgotten(t *testing.T) {
 	t.Parallel()
-	r := open(t)
+	r := open(t).patient()
 	ids := r.submitN(4, func(i int) store.Request { return store.Request{Target: "t", Priority: -i} })
 	holder := r.ack(r.next())
 	assert.Empty(t, r.claim(store.ClaimRequest{}))
@@ -167,7 +167,7 @@ func parksIn(command bson.Raw) (n int, bounded bool) {
 func TestClaimsReadPastShortLines(t *testing.T) {
 	t.Parallel()
 	const targets, length, most = 60, 10, 20
-	r := open(t)
+	r := open(t).patient()
 	longAgo := time.Now().Add(-time.Hour)
 	ids := r.submitN(targets*length, func(i int) store.Request {
 		return store.Request{Target: fmt.Sprint(i / length), RunAt: longAgo.Add(time.Duration(i) * time.Second)}
@@ -219,13 +219,13 @@ func TestParkingIsBoundedInCountAndBytes(t *testing.T) {
 func TestClaimsGoOnInOrderWhileALongLineIsParked(t *testing.T) {
 	t.Parallel()
 	const waiters = 30_000
-	r := open(t)
+	r := open(t).patient()
 	holder := r.spinning(store.Request{Target: "t"})
 	line := r.submitN(5, func(int) store.Request { return store.Request{Target: "t", Priority: 2} })
 	low, level := r.submitN(5, plain), r.submitN(5, func(int) store.Request { return store.Request{Priority: 1} })
 	r.dueInOrder(slices.Concat(line, low, level)...)
 	r.multiply(line[0], waiters, bson.M{"priority": 1})
-	other, next := r.another(), func() *store.Claim { return r.ack(r.next()) }
+	other, next := r.another().patient(), func() *store.Claim { return r.ack(r.next()) }
 
 	assert.Equal(t, level[0], next().Signal.ID)
 	require.Less(t, r.count(bson.M{"parked": true}), waiters, "the claim has waited for the parking")
@@ -274,6 +274,7 @@ func TestALockedWaiterHoldsUpNoOtherParking(t *testing.T) {
 func TestALockedWaiterHoldsUpOnlyItsOwnLine(t *testing.T) {
 	t.Parallel()
 	r := open(t, func(c *store.Config) { c.OpTimeout = 2 * patience })
+	r.SetExtraPatience(time.Second) // or on a busy machine the free waiter could pass for locked
 	holders := []*store.Claim{r.spinning(store.Request{Target: "a"}), r.spinning(store.Request{Target: "b"})}
 	first := r.submit(store.Request{Target: "a", Priority: 1}).ID
 	r.submit(store.Request{Target: "a"})

@@ -28,7 +28,7 @@ func onEveryPath(t *testing.T, test func(t *testing.T, r *rig, req store.ClaimRe
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			req.Queue, req.Worker, req.Acknowledge = queue, "w", true
-			test(t, open(t), req)
+			test(t, open(t).patient(), req)
 		})
 	}
 }

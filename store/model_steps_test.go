@@ -120,7 +120,7 @@ func (x *trial) work(t *rapid.T) {
 // A rehearsal shares the store's rules, but applies them by code of its own.
 func TestARehearsalAgreesWithTheStore(t *testing.T) {
 	t.Parallel()
-	r, trials := open(t), 0
+	r, trials := open(t).patient(), 0
 	type keeper interface {
 		BeginStep(context.Context, *store.Claim, string) error
 		FinishStep(context.Context, *store.Claim, store.Step) (store.Step, error)

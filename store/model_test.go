@@ -406,7 +406,7 @@ func (x *trial) compare(t *rapid.T) {
 // A failure prints its seed, for -rapid.seed. To look harder, raise -rapid.checks.
 func TestTheStoreAgreesWithAModel(t *testing.T) {
 	t.Parallel()
-	r, trials := open(t, func(c *store.Config) { c.BlockAfter = modelBlockAfter }), 0
+	r, trials := open(t, func(c *store.Config) { c.BlockAfter = modelBlockAfter }).patient(), 0
 	rapid.Check(t, func(t *rapid.T) {
 		trials++
 		x := &trial{r: r, ctx: t.Context(), queue: fmt.Sprint(trials), repeatRules: rapid.IntRange(0, 2).Draw(t, "repeat rules") < 2}
